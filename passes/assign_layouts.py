@@ -1,0 +1,250 @@
+"""Decides where every value lives, so that as little as possible is ever copied.
+
+Images are channels-last. A view is its operand's memory with other strides; the parts of a concat are computed
+straight into it; a padded convolution's input gets a halo; and an output is written straight into the caller's
+array. A `copy` is inserted only where a kernel could not otherwise read or write what it must.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tnncc.ir import ops
+from tnncc.ir.graph import Graph, Value
+from tnncc.ir.memory import input_buffer, output_buffer
+from tnncc.ir.op import Assembly, View
+from tnncc.ir.schedule import Gemm
+from tnncc.ir.types import NO_PADS, Layout, Pads, Shape, dense_strides
+from tnncc.passes.manager import Context, graph_pass
+
+_PLANAR_CHANNELS = 4  # a float convolution reads this many planes as well as it reads pixels
+
+
+class Need(NamedTuple):
+    """What a kernel asks of the layout of an operand or of its result."""
+
+    contiguous: int | None = None  # an axis whose stride must be 1
+    halo: Pads = NO_PADS
+    fill: tuple[int, ...] = (0,)  # what the halo must hold
+    gapless: bool = False  # pixels follow each other directly
+    row_major: bool = False
+    in_arena: bool = False  # the kernel may read a few bytes too many
+
+
+def _operand_need(node: Value, index: int) -> Need:
+    op, x = node.op, node.operands[index]
+    if isinstance(op, ops.PackedConv) and index == 0:
+        gemm = op.schedule if isinstance(op.schedule, Gemm) else None
+        planar = gemm and x.type.dtype == "f32" and x.shape[1] <= _PLANAR_CHANNELS
+        overreads = bool(gemm and gemm.runs((*op.weights, 1, 1)[:4])[1] % gemm.depth)
+        gapless = bool(gemm and gemm.whole_rows)
+        return Need(None if planar else 1, op.halo(node.shape), op.conv.input_zero, gapless, in_arena=overreads)
+    if isinstance(op, ops.PackedConv | ops.Pool):
+        channel_axis = x.type.rank - node.type.rank + 1
+        return Need(channel_axis if channel_axis >= 0 else None)
+    if isinstance(op, ops.MatMul) and index == 1:
+        return Need(x.type.rank - 1)
+    return Need(row_major=isinstance(op, ops.Detect))
+
+
+def _result_need(node: Value) -> Need:
+    if isinstance(node.op, ops.PackedConv | ops.Pool):
+        return Need(1)
+    return Need(
+        node.type.rank - 1 if isinstance(node.op, ops.MatMul) else None, row_major=isinstance(node.op, ops.Detect)
+    )
+
+
+def _meets(need: Need, shape: Shape, layout: Layout) -> bool:
+    def has(axis: int, stride: int) -> bool:
+        return shape[axis] == 1 or layout.strides[axis] == stride
+
+    return (
+        (need.contiguous is None or has(need.contiguous, 1))
+        and all(wanted <= present for wanted, present in zip(need.halo, layout.halo))
+        and (not need.gapless or has(3, shape[1]))
+        and (not need.row_major or all(map(has, range(len(shape)), dense_strides(shape))))
+        and not (need.in_arena and not layout.buffer.startswith("b"))
+    )
+
+
+def _innermost(axis: int, rank: int) -> Shape:
+    return (*(other for other in range(rank) if other != axis), axis)
+
+
+def _order_of(shape: Shape, layout: Layout) -> Shape:
+    """Axes from outermost to innermost. Those with no stride of their own go outside."""
+    weight = [abs(stride) if extent > 1 and stride else math.inf for extent, stride in zip(shape, layout.strides)]
+    return tuple(sorted(range(len(shape)), key=lambda axis: -weight[axis]))
+
+
+def _dense(buffer: str, shape: Shape, order: Sequence[int] | None = None, halo: Pads = NO_PADS) -> Layout:
+    if not any(halo):
+        return Layout(buffer, dense_strides(shape, order))
+    top, left, bottom, right = halo
+    order = _innermost(1, 4) if order and order[-1] == 1 else None
+    strides = dense_strides((*shape[:2], top + shape[2] + bottom, left + shape[3] + right), order)
+    return Layout(buffer, strides, top * strides[2] + left * strides[3], halo)
+
+
+def _larger(a: Pads, b: Pads) -> Pads:
+    return (max(a[0], b[0]), max(a[1], b[1]), max(a[2], b[2]), max(a[3], b[3]))
+
+
+class _Planner:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.buffers = 0
+        self.channels_last: set[Value] = set()
+        self.orders: dict[Value, Shape] = {}
+        self.halos: dict[Value, Pads] = defaultdict(lambda: NO_PADS)
+        self.homes: dict[Value, Layout] = {}
+        self.fills: dict[str, dict[int, tuple[int, ...]]] = defaultdict(dict)
+        self.copies: dict[Value, list[Value]] = defaultdict(list)
+
+    def run(self) -> None:
+        for index, node in enumerate(self.graph.inputs):
+            self.homes[node] = _dense(input_buffer(index), node.shape)
+        self._gather_wishes()
+        self._choose_orders()
+        for index, name in enumerate(self.graph.outputs):
+            self._place_output(name, output_buffer(index))
+        self._place_parts()
+        for node in self.graph:
+            if not node.is_constant:
+                self._settle(node)
+
+    def _gather_wishes(self) -> None:
+        """Backward: which values their readers would like channels-last, and with what halo."""
+        for node in reversed(self.graph.computed()):
+            op = node.op
+            passes_on = isinstance(op, ops.Map | ops.Elementwise | ops.Resample | ops.Slice | Assembly)
+            for index, x in enumerate(node.operands):
+                need = _operand_need(node, index)
+                if x.type.rank == 4 and (need.contiguous == 1 or (passes_on and node in self.channels_last)):
+                    self.channels_last.add(x)
+                sliced = isinstance(op, ops.Slice) and op.keeps_image(x.shape)
+                self.halos[x] = _larger(self.halos[x], self.halos[node] if sliced else need.halo)
+
+    def _choose_orders(self) -> None:
+        """Forward: the order of each value's axes, were it to have a buffer of its own."""
+        drafts = dict(self.homes)
+        for node in self.graph.computed():
+            rank, need = node.type.rank, _result_need(node)
+            x = node.operands[0]
+            if isinstance(node.op, View) and x in drafts and (view := node.op.view(x.shape, drafts[x])):
+                drafts[node] = view
+                continue
+            alike = [x for x in node.operands if x in drafts and x.type.rank == rank and not isinstance(node.op, View)]
+            if isinstance(node.op, ops.Copy) and node.op.order is not None:
+                order = node.op.order
+            elif need.contiguous is not None or (node in self.channels_last and not need.row_major):
+                order = _innermost(1 if need.contiguous is None else need.contiguous, rank)
+            elif alike and not need.row_major:
+                largest = max(alike, key=lambda x: x.type.size)
+                order = _order_of(largest.shape, drafts[largest])
+            else:
+                order = tuple(range(rank))
+            self.orders[node], drafts[node] = order, _dense("", node.shape, order)
+
+    def _can_live_at(self, node: Value, layout: Layout) -> bool:
+        is_free = node.is_computed and not isinstance(node.op, View) and node not in self.homes
+        return is_free and _meets(_result_need(node), node.shape, layout)
+
+    def _suits_readers(self, node: Value, layout: Layout) -> bool:
+        return _meets(Need(1 if node in self.channels_last else None, self.halos[node]), node.shape, layout)
+
+    def _place_output(self, name: str, buffer: str) -> None:
+        """Any reshape of a row-major array is a view, so the value before the last reshapes can live there."""
+        value, reader = self.graph.outputs[name], None
+        shared = list(self.graph.outputs.values()).count(value) > 1
+        while isinstance(value.op, ops.Reshape) and not shared and (reader is None or value.only_user):
+            value, reader = value.operands[0], value
+        home = _dense(buffer, value.shape)
+        if not (self._can_live_at(value, home) and self._suits_readers(value, home)):
+            original, value = value, self._copy(value, None)
+            if reader:
+                self.graph.replace_uses(original, value, [reader])
+            else:
+                self.graph.outputs[name] = value
+        self.homes[value] = home
+
+    def _place_parts(self) -> None:
+        """Each operand of a concat is offered to it, and the concat gets the halo that its parts need."""
+        assemblies = [node for node in self.graph if isinstance(node.op, Assembly)]
+        for node in assemblies:
+            if isinstance(node.op, ops.Concat) and node.op.axis == 1:
+                for x in node.operands:
+                    self.halos[node] = _larger(self.halos[node], self.halos[x] if x in self.orders else NO_PADS)
+        for node in reversed(assemblies):
+            home = self.homes.setdefault(node, self.homes.get(node) or self._own_buffer(node))
+            for x, part in zip(node.operands, node.op.parts(node.operand_types, home)):
+                if self._can_live_at(x, part) and self._suits_readers(x, part):
+                    self.homes[x] = part
+
+    def _own_buffer(self, node: Value) -> Layout:
+        self.buffers += 1
+        return _dense(f"b{self.buffers}", node.shape, self.orders[node], self.halos[node])
+
+    def _copy(self, x: Value, order: Shape | None) -> Value:
+        return self.graph.add(ops.Copy(order), [x], x.type.bare, f"{x.name}.copy", x.layers, near=x)
+
+    def _settle(self, node: Value) -> None:
+        """Forward: fix `node`'s layout, after copying each operand that its kernel could not read."""
+        operands = [self._readable(x, _operand_need(node, index)) for index, x in enumerate(node.operands)]
+        if isinstance(node.op, View):
+            operands = [self._viewable(node, *operands)]
+            layout = node.op.view(operands[0].shape, operands[0].type.layout)
+        else:
+            layout = self.homes.get(node) or self._own_buffer(node)
+        if tuple(operands) != node.operands:
+            self.graph.set_operands(node, operands)
+        node.known_type = node.type.replace(layout=layout)
+
+    def _settled_copy(self, x: Value, order: Shape, halo: Pads = NO_PADS) -> Value:
+        copy = self._copy(x, order)
+        self.orders[copy], self.halos[copy] = order, halo
+        copy.known_type = copy.type.replace(layout=self._own_buffer(copy))
+        self.copies[x].append(copy)
+        return copy
+
+    def _readable(self, x: Value, need: Need) -> Value:
+        if x.is_constant and not (any(need.halo) or need.in_arena):
+            return x
+        for candidate in (x, *self.copies[x]):
+            layout = candidate.type.layout
+            if layout and _meets(need, x.shape, layout) and self._claim_halo(candidate, need):
+                return candidate
+        order = tuple(range(x.type.rank)) if need.contiguous is None else _innermost(need.contiguous, x.type.rank)
+        copy = self._settled_copy(x, order, _larger(need.halo, self.halos[x]) if any(need.halo) else NO_PADS)
+        self._claim_halo(copy, need)
+        return copy
+
+    def _claim_halo(self, x: Value, need: Need) -> bool:
+        """Readers may share a halo only if they agree on what each channel's border holds."""
+        if not any(need.halo):
+            return True
+        assert (layout := x.type.layout)
+        wanted = {layout.offset + c * layout.strides[1]: (need.fill[c % len(need.fill)],) for c in range(x.shape[1])}
+        claimed = self.fills[layout.buffer]
+        if any(claimed.get(channel, fill) != fill for channel, fill in wanted.items()):
+            return False
+        claimed.update(wanted)
+        return True
+
+    def _viewable(self, node: Value, x: Value) -> Value:
+        """`x`, or a copy of it in an order from which `node` is a view, and channels-last if that is wanted."""
+        if x.type.layout and node.op.view(x.shape, x.type.layout):
+            return x
+        if node in self.channels_last and isinstance(node.op, ops.Reshape):
+            wanted = _dense("", node.shape, _innermost(1, 4))
+            if source := ops.Reshape(x.shape).view(node.shape, wanted):
+                return self._settled_copy(x, _order_of(x.shape, source))
+        return self._settled_copy(x, tuple(range(x.type.rank)))
+
+
+@graph_pass("assign-layouts")
+def assign_layouts(graph: Graph, context: Context) -> None:
+    """Give every value a buffer and strides: channels-last, with halos, and with concats and views for free."""
+    _Planner(graph).run()

@@ -1,0 +1,21 @@
+from tnncc.errors import Error
+from tnncc.ir.graph import Graph
+from tnncc.passes.manager import Context, graph_pass
+from tnncc.quantization.grids import fitted_grid
+from tnncc.quantization.selection import select
+from tnncc.quantization.statistics import gather_statistics
+from tnncc.quantization.tnn_methods import blob_grid
+
+
+@graph_pass("calibrate")
+def calibrate(graph: Graph, context: Context) -> None:
+    """Run the samples, and annotate each value that is to be int8 with its scales."""
+    scheme, selection = context.scheme, select(graph, context.scheme)
+    if context.statistics is None or not context.statistics.covers(selection):
+        if context.observer is None:
+            raise Error("calibrate needs samples: add --int8 DIR")
+        context.statistics = gather_statistics(selection, scheme, context.observer)
+    for node in graph:
+        if node in selection.rounded:
+            choose = blob_grid if scheme.is_tnn_method else fitted_grid
+            node.known_type = node.type.replace(quant=choose(node, selection, context.statistics, scheme))

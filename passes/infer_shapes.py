@@ -1,0 +1,15 @@
+from tnncc.errors import located
+from tnncc.ir.graph import Graph
+from tnncc.ir.op import require
+from tnncc.passes.manager import Context, graph_pass
+
+
+@graph_pass("infer-shapes")
+def infer_shapes(graph: Graph, context: Context) -> None:
+    """Give every value its type, by asking its op."""
+    for node in graph.computed():
+        with located(node.label):
+            inferred = node.op.result_type(node.operand_types).bare
+            require(inferred.size, f"its result is the empty tensor {inferred}")
+            node.known_type = node.known_type or inferred
+            require(node.type.bare == inferred, f"its type is {node.type}, but its operands give {inferred}")

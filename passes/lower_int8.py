@@ -1,0 +1,80 @@
+"""Turns a float graph with annotated scales into an int8 one."""
+
+import numpy as np
+
+from tnncc.ir import ops
+from tnncc.ir.graph import Graph, Value
+from tnncc.ir.rewrite import Rewriter, apply_patterns
+from tnncc.ir.types import Quant
+from tnncc.passes.fuse_quantized import PATTERNS
+from tnncc.passes.manager import Context, graph_pass
+from tnncc.quantization.selection import is_quantizable, sole_clamp
+from tnncc.quantization.weights import quantize_weights
+
+# Their formulas are exact already, and the rules that fuse convolutions must recognise them.
+_PLAIN = (ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Relu, ops.Clip, ops.PRelu, ops.Maximum, ops.Minimum, ops.Exact)
+
+
+@graph_pass("lower-int8")
+def lower_int8(graph: Graph, context: Context) -> None:
+    """Quantize the weights, with their inputs' scales folded in, and convert only where int8 meets float."""
+    scheme, rw = context.scheme, Rewriter(graph)
+    grids = {node: node.type.quant for node in graph if node.type.quant and node.type.dtype == "f32"}
+    grids = {node: grid for node, grid in grids.items() if not node.is_constant}
+    convs = [
+        node
+        for node in graph
+        if is_quantizable(node, scheme) and node.operands[0] in grids
+        if not scheme.for_tnn or node in grids or sole_clamp(node) in grids
+    ]
+    for node in grids:
+        node.known_type = node.type.bare
+    feeding, fed = graph.upstream(grids), graph.downstream(convs)
+
+    for node in graph:
+        rw.focus(node)
+        result = node
+        if node in convs:
+            result = _lower_conv(node, rw, context)
+        elif node in feeding and not scheme.for_tnn:
+            result = _make_exact(node, rw)
+        if grid := grids.get(node):
+            # A reader gets the rounded value if it is rounded at its source, or if the reader is in int8 itself.
+            readers = [user for user in result.users if node in fed or user in convs or user in grids]
+            _round(result, grid, readers, scheme.for_tnn and node in fed, rw, context)
+    apply_patterns(graph, PATTERNS, context.trace)
+
+
+def _lower_conv(node: Value, rw: Rewriter, context: Context) -> Value:
+    source, weights, bias = node.operands
+    (x,) = source.operands
+    assert x.type.quant
+    moments = context.statistics.moments.get(node.name) if context.statistics else None
+    integers, grid, steps = quantize_weights(node.op, weights.data, bias.data, x.type.quant, moments, context.scheme)
+    result = rw(ops.QConv(node.op), x, rw.constant(integers, grid), steps.astype(np.int32))
+    rw.replace(node, result)
+    return result
+
+
+def _make_exact(node: Value, rw: Rewriter) -> Value:
+    """Whatever is rounded to a byte later must come out the same on every instruction set."""
+    is_float = all(value.type.dtype == "f32" for value in (node, *node.operands))
+    if not isinstance(node.op, ops.Elementwise) or isinstance(node.op, _PLAIN) or not is_float:
+        return node
+    result = rw(ops.Exact(ops.CoarseSilu() if isinstance(node.op, ops.Silu) else node.op), *node.operands)
+    rw.replace(node, result)
+    return result
+
+
+def _round(x: Value, grid: Quant, readers: list[Value], outputs_too: bool, rw: Rewriter, context: Context) -> None:
+    """The bytes take over the name of `x`, so that a quantized model's blobs are named as the float one's."""
+    name, graph = x.name, rw.graph
+    quantized = rw(ops.Quantize(grid, "away") if context.scheme.for_tnn else ops.Quantize(grid, reciprocal=True), x)
+    rounded = rw(ops.Dequantize(), quantized)
+    graph.replace_uses(x, rounded, readers)
+    if outputs_too:
+        graph.replace_outputs(x, rounded)
+    if x.is_computed and x.only_user:
+        graph.rename(x, f"{name}.real")
+        graph.rename(quantized, name)
+    graph.erase_if_dead(rounded)

@@ -1,0 +1,72 @@
+"""Gives each buffer an address in one arena, reusing memory as soon as its value is dead."""
+
+import bisect
+from collections import defaultdict
+
+from tnncc import limits
+from tnncc.ir import ops
+from tnncc.ir.graph import Graph, Value
+from tnncc.ir.memory import arena_bytes, buffer_sizes
+from tnncc.ir.op import require
+from tnncc.passes.manager import Context, graph_pass
+
+
+def _buffer(node: Value) -> str:
+    return node.type.layout.buffer if node.type.layout else ""
+
+
+def _overwritable(node: Value) -> list[Value]:
+    """The operands that a kernel reads only where it is about to write: a residual, say."""
+    if isinstance(node.op, ops.PackedConv):
+        candidates = node.operands[3:]
+    else:
+        candidates = node.operands if isinstance(node.op, ops.Map | ops.Elementwise) else ()
+    assert node.type.layout
+    return [
+        x
+        for x in candidates
+        if x.type == node.type.replace(layout=node.type.layout.replace(buffer=_buffer(x)))
+        and [other for other in node.operands if _buffer(other) == _buffer(x)] == [x]
+    ]
+
+
+class _Arena:
+    def __init__(self) -> None:
+        self.blocks: list[tuple[int, int]] = []  # the start and end of each in use, in order
+
+    def allocate(self, size: int) -> int:
+        """The lowest gap that fits, which keeps a pass within as little cache as it can."""
+        start = 0
+        for taken, end in self.blocks:
+            if taken - start >= size:
+                break
+            start = end
+        bisect.insort(self.blocks, (start, start + size))
+        return start
+
+    def free(self, start: int) -> None:
+        del self.blocks[bisect.bisect_left(self.blocks, (start, 0))]
+
+
+@graph_pass("plan-memory")
+def plan_memory(graph: Graph, context: Context) -> None:
+    """Give each buffer an address in one arena, reusing memory as soon as its value is dead."""
+    nodes = graph.computed()
+    require(all(node.type.layout for node in nodes), "layouts are not known: run assign-layouts first")
+    sizes = buffer_sizes(graph)
+    last_use = {_buffer(value): node for node in nodes for value in (node, *node.operands)}
+    dying: dict[Value, list[str]] = defaultdict(list)
+    for buffer in sizes:
+        dying[last_use[buffer]].append(buffer)
+
+    arena, graph.addresses = _Arena(), {}
+    for node in nodes:
+        buffer = _buffer(node)
+        if buffer in sizes and buffer not in graph.addresses:
+            donors = [_buffer(x) for x in _overwritable(node)]
+            if donor := next((d for d in donors if d in dying[node] and sizes[d] >= sizes[buffer]), None):
+                dying[node].remove(donor)
+            graph.addresses[buffer] = graph.addresses[donor] if donor else arena.allocate(sizes[buffer])
+        for dead in dying[node]:
+            arena.free(graph.addresses[dead])
+    limits.check("the arena's size in bytes", arena_bytes(graph), limits.ARENA_BYTES)

@@ -1,0 +1,59 @@
+"""What this process's CPU can run, and how much of it the process may use."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import math
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+_NUMPY_NAMES = {"fma": "FMA3", "avx512_vnni": "AVX512VNNI"}
+
+
+@functools.cache
+def _numpy_features() -> dict[str, bool]:
+    for name in ("numpy._core._multiarray_umath", "numpy.core._multiarray_umath"):
+        try:
+            return dict(importlib.import_module(name).__cpu_features__)
+        except (ImportError, AttributeError):
+            continue
+    return {}
+
+
+def _has(feature: str) -> bool:
+    # numpy asks the CPU itself, so unlike /proc/cpuinfo it is also right under an emulator.
+    known = _numpy_features().get(_NUMPY_NAMES.get(feature, feature.upper()))
+    return feature in _read(Path("/proc/cpuinfo")).split() if known is None else known
+
+
+def missing_features(features: Iterable[str]) -> list[str]:
+    return [feature for feature in features if not _has(feature)]
+
+
+def usable_cpus() -> int:
+    """The CPUs in this process's affinity mask, or fewer under a cgroup quota."""
+    quotas = cpu_quotas(_read(Path("/proc/self/cgroup")), Path("/sys/fs/cgroup"))
+    return max(1, min([len(os.sched_getaffinity(0)), *map(math.floor, quotas)]))
+
+
+def cpu_quotas(membership: str, root: Path) -> Iterator[float]:
+    """The quota, in CPUs, of each cgroup above this process that has one."""
+    for line in membership.splitlines():
+        controllers, _, group = line.partition(":")[2].partition(":")
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        for ancestor in (Path(group), *Path(group).parents):
+            folder = root / controllers / str(ancestor).lstrip("/")
+            names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+            numbers = " ".join(_read(folder / name) for name in names).split()
+            if len(numbers) == 2 and all(number.isdigit() and int(number) for number in numbers):
+                yield int(numbers[0]) / int(numbers[1])
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

@@ -1,0 +1,95 @@
+"""A compiled package on disk: its manifest, and the variants of it that this CPU can run."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import platform
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .cpu import missing_features
+from .memory import map_weights
+
+FORMAT_VERSION = 1
+
+
+class TensorInfo(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __str__(self) -> str:
+        return f"{self.name!r}: {self.dtype.name}{list(self.shape)}"
+
+
+class Variant:
+    """One extension module: the model for one instruction set and one set of input shapes."""
+
+    def __init__(self, folder: Path, package: str, entry: dict[str, Any]) -> None:
+        self.inputs, self.outputs = (
+            tuple(TensorInfo(t["name"], tuple(t["shape"]), np.dtype(t["dtype"])) for t in entry[side])
+            for side in ("inputs", "outputs")
+        )
+        self.shapes = [tensor.shape for tensor in self.inputs]
+        self.steps: list[dict[str, Any]] = entry["steps"]
+        path = folder / f"{entry['module']}.abi3.so"
+        spec = importlib.util.spec_from_file_location(f"{package}.{entry['module']}", path)
+        assert spec and spec.loader
+        if not path.is_file() or path.stat().st_size != entry["module_bytes"]:  # a cut library would be a SIGBUS
+            raise ImportError(f"{path} is missing or cut short: copy the whole package again, or recompile it")
+        self.extension: Any = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(self.extension)
+        self._arena_bytes, self._scratch_bytes = entry["arena_bytes"], entry["scratch_bytes"]
+
+    def arena_bytes(self, threads: int) -> int:
+        return self._arena_bytes + threads * self._scratch_bytes
+
+
+class Package:
+    """Checks the machine and the CPU before any compiled code is loaded."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        manifest = read_manifest(folder)
+        self.isa = _best_isa(manifest, folder)
+        self.preprocessing = manifest["preprocessing"]
+        self.weights = map_weights(folder / "weights.bin", manifest["weights"]["bytes"], manifest["weights"]["sha256"])
+        self.variants = [Variant(folder, name, entry) for entry in manifest["variants"] if entry["isa"] == self.isa]
+
+    def describe(self) -> str:
+        lines = []
+        for variant in self.variants:
+            for title, tensors in (("Inputs", variant.inputs), ("Outputs", variant.outputs)):
+                lines += ["", f"{title}:", *(f"    {tensor}" for tensor in tensors)]
+        return "\n".join([*lines, ""])
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / "manifest.json"
+    try:
+        manifest = json.loads(path.read_bytes())
+        version = manifest["tnncc_package"]
+    except (OSError, ValueError, KeyError, TypeError):
+        raise ImportError(f"{path} is missing or damaged: copy the whole package again, or recompile it") from None
+    if version != FORMAT_VERSION:
+        raise ImportError(f"{path} has format {version}, but this runtime reads format {FORMAT_VERSION}")
+    return manifest
+
+
+def _best_isa(manifest: dict[str, Any], folder: Path) -> str:
+    machine = platform.machine()
+    target, baseline = ("arm64", "neon") if machine == "aarch64" else ("x86_64", "avx2")
+    if manifest["machine"] != machine:
+        raise ImportError(
+            f"{folder} was compiled for {manifest['machine']}, but this is {machine}: rebuild it with --target {target}"
+        )
+    for variant in manifest["variants"]:
+        if not (missing := missing_features(variant["features"])):
+            return str(variant["isa"])
+    fallback = "generic" if {"avx2", "fma", "asimd"} & set(missing) else baseline
+    raise ImportError(
+        f"{folder} was compiled for {variant['isa']}, but this CPU lacks {', '.join(missing)}: "
+        f"rebuild it with --target {target} --isa {fallback}"
+    )

@@ -1,0 +1,41 @@
+"""Worker threads. They are Python's own, so they need no symbol that an old glibc lacks, and never hold the GIL."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from typing import Any
+
+from .memory import Block, allocate
+
+
+class Team:
+    """`size - 1` workers that join the calling thread in a forward pass. They stop when this is dropped."""
+
+    def __init__(self, extension: Any, size: int) -> None:
+        state = allocate(extension.TEAM_BYTES)
+        self.address = state.address
+        self.process = os.getpid()  # a forked child has none of these threads, and makes a team of its own
+        self.busy = threading.Lock()
+        workers: list[threading.Thread] = []
+        weakref.finalize(self, _dismiss, extension, state, workers).atexit = False
+        for index in range(1, size):
+            worker = threading.Thread(target=_serve, args=(extension, state, index), name="tnncc", daemon=True)
+            try:
+                worker.start()
+            except RuntimeError:  # the system has no more threads to give; fewer give the same results
+                break
+            workers.append(worker)
+        self.size = len(workers) + 1
+
+
+def _serve(extension: Any, state: Block, index: int) -> None:
+    extension.serve(state.address, index)
+
+
+def _dismiss(extension: Any, state: Block, workers: list[threading.Thread]) -> None:
+    extension.dismiss(state.address)
+    for worker in workers:
+        if worker is not threading.current_thread():
+            worker.join(timeout=1)

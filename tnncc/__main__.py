@@ -1,0 +1,5 @@
+import sys
+
+from tnncc.cli.main import main
+
+sys.exit(main())

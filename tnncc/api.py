@@ -1,0 +1,198 @@
+"""The public functions. docs/python-api.md describes them."""
+
+import keyword
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tnncc import driver
+from tnncc.errors import Error, FormatError, TnnccWarning, located
+from tnncc.files import PathLike
+from tnncc.formats.samples import InputReader, Samples, Source
+from tnncc.formats.tnn import reader as tnn_reader
+from tnncc.formats.tnn.random_weights import normalise_weights
+from tnncc.formats.tnnir import read_tnnir, write_tnnir
+from tnncc.ir.graph import Graph, Preprocessing
+from tnncc.ir.interpreter import random_inputs
+from tnncc.packaging.package import check_replaceable, write_package
+from tnncc.packaging.toolchain import find_toolchain
+from tnncc.packaging.wheel import check_wheel_name
+from tnncc.passes.manager import PassManager
+from tnncc.quantization.scheme import Choice, Scheme
+from tnncc.runtime.image import picture_shape
+from tnncc.targets.isa import resolve_target
+
+Shapes = Mapping[str, Sequence[int]]
+Numbers = float | Sequence[float] | None
+
+
+def load(
+    path: PathLike, *, input_shapes: Shapes | None = None, weights: PathLike | None = None, random_weights: bool = False
+) -> Graph:
+    """Read a `.onnx`, a `.tnnir`, or a `.tnnproto` with its `.tnnmodel`, which is beside it or at `weights`."""
+    path, shapes = Path(path), input_shapes or {}
+    suffix = path.suffix.lower()
+    if suffix == ".tnnmodel":
+        path, weights = tnn_reader.sibling(path, ".tnnproto"), path
+        if not path.exists():
+            raise FormatError(f"{weights} holds only weights: the network itself is in {path}, which is missing")
+    elif suffix != ".tnnproto" and weights is None:
+        if random_weights:
+            raise Error(f"{path}: --random-weights is for a .tnnproto that has no .tnnmodel")
+        return _load_single_file(path, shapes)
+    if random_weights:
+        return _with_random_weights(path, shapes)
+    return tnn_reader.read_tnn(path, Path(weights) if weights else tnn_reader.sibling(path, ".tnnmodel"), shapes)
+
+
+def _load_single_file(path: Path, shapes: Shapes) -> Graph:
+    if path.suffix.lower() == ".onnx":
+        from tnncc.formats.onnx.importer import read_onnx  # importing onnx takes a while
+
+        return read_onnx(path, shapes)
+    if path.suffix.lower() != ".tnnir":
+        problem = "is not a model that tnncc reads" if path.exists() else "does not exist"
+        raise FormatError(f"{path} {problem}: expected a .onnx, .tnnproto or .tnnir file")
+    graph = read_tnnir(path)
+    if any(tuple(shape) not in [x.shape for x in graph.inputs if x.name == name] for name, shape in shapes.items()):
+        raise Error(f"{path}: the input shapes of a .tnnir are fixed; edit its first line to change them")
+    return graph
+
+
+def _with_random_weights(path: Path, shapes: Shapes) -> Graph:
+    proto = tnn_reader.read_proto(path)
+    with located(path):
+        graph = tnn_reader.build_graph(proto, None, shapes)
+    normalise_weights(graph)
+    if not any(layer.is_quantized for layer in proto.layers):
+        return graph
+    graph = driver.simplified(graph)
+    floats = {layer.name for layer in proto.layers if not layer.is_quantized and layer.kind != "ReLU"}
+    scheme = Scheme.choose(True, "min_max", exclude=floats & {layer for node in graph for layer in node.layers})
+    return driver.quantized(graph, scheme, driver.interpreted_observer([random_inputs(graph)]))
+
+
+def save(graph: Graph, path: PathLike, *, half: bool = False) -> list[Path]:
+    """Write a `.tnnproto` with its `.tnnmodel`, or a lossless `.tnnir`. Returns the files written.
+
+    `half` stores a TNN model's float weights in half precision.
+    """
+    path = Path(path)
+    if path.suffix.lower() == ".tnnproto":
+        from tnncc.formats.tnn.writer import write_tnn
+
+        return write_tnn(driver.simplified(graph), path, half)
+    if path.suffix.lower() != ".tnnir" or half:
+        raise Error(f"cannot save to {path}: name a .tnnproto" + " or a .tnnir" * (not half))
+    return write_tnnir(graph, path)
+
+
+def declare_preprocessing(graph: Graph, mean: Numbers, scale: Numbers, bgr: bool) -> Graph:
+    """`graph`, or a copy of it that records how pictures become its input."""
+    if mean is None and scale is None and not bgr:
+        return graph
+    picture = picture_shape(graph.inputs[0].shape) if len(graph.inputs) == 1 else None
+    if picture is None:
+        raise Error(f"--mean, --scale and --bgr need a model with one picture input, not {graph.inputs}")
+    declared = graph.preprocessing or Preprocessing()
+    for flag, given in (("mean", mean), ("scale", scale)):
+        values = np.ravel(getattr(declared, flag) if given is None else given)
+        if len(values) not in (1, picture[2]) or not np.isfinite(values).all():
+            raise Error(f"--{flag} needs one finite number, or {picture[2]} for the channels, not {values.tolist()}")
+        declared = declared.replace(**{flag: values})
+    graph = graph.copy()
+    graph.preprocessing = declared.replace(bgr=bgr or declared.bgr)
+    return graph
+
+
+def _graph_of(model: Graph | PathLike) -> Graph:
+    return model if isinstance(model, Graph) else load(model)
+
+
+def _to_int8(graph: Graph, source: Source, scheme: Scheme, min_sqnr: float | None, manager: PassManager) -> Graph:
+    if any(node.type.is_quantized for node in graph):
+        raise Error("the model is quantized already: start from the float one")
+    samples = Samples(source, InputReader.of(graph))
+    if min_sqnr is not None:
+        from tnncc.tools.budget import quantize_within_budget
+
+        return quantize_within_budget(graph, samples, scheme, min_sqnr)
+    result = driver.quantized(graph, scheme, driver.compiled_observer(samples), manager)
+    if not any(node.type.is_quantized for node in result):
+        warnings.warn("no layer of this model can run in int8, so it stays in float", TnnccWarning, stacklevel=3)
+    return result
+
+
+def quantize(
+    model: Graph | PathLike,
+    samples: Source,
+    *,
+    for_tnn: bool = True,
+    blob_method: Choice = None,
+    weight_method: Choice = None,
+    merge_type: Choice = None,
+    mean: Numbers = None,
+    scale: Numbers = None,
+    bgr: bool = False,
+    exclude: Iterable[str] = (),
+    min_sqnr: float | None = None,
+) -> Graph:
+    """An int8 graph, calibrated on a folder or on a list of files, arrays or dicts of arrays.
+
+    It can be saved as TNN files, unless `for_tnn` is off: then it uses whatever our own kernels can run.
+    Naming any of TNN's three options selects TNN's algorithm in place of ours.
+    """
+    scheme = Scheme.choose(for_tnn, blob_method, weight_method, merge_type, exclude)
+    if scheme.is_asymmetric:
+        message = "TNN's x86 and arm back ends ignore zero points: an asymmetric model is wrong on them"
+        warnings.warn(message, TnnccWarning, stacklevel=2)
+    graph = driver.simplified(declare_preprocessing(_graph_of(model), mean, scale, bgr))
+    return _to_int8(graph, samples, scheme, min_sqnr, PassManager())
+
+
+def package_name(path: PathLike) -> str:
+    """A model's stem, made a valid identifier."""
+    name = "".join(c if f"_{c}".isidentifier() else "_" for c in Path(path).stem)
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"model_{name}"
+
+
+def compile(
+    model: Graph | PathLike | Sequence[Graph],
+    output: PathLike | None = None,
+    *,
+    target: str = "native",
+    isa: str | Sequence[str] = (),
+    int8: Source | None = None,
+    mean: Numbers = None,
+    scale: Numbers = None,
+    bgr: bool = False,
+    exclude: Iterable[str] = (),
+    min_sqnr: float | None = None,
+    wheel: bool = False,
+) -> Path:
+    """Build an importable package in the folder `output`, and return its path or, with `wheel`, the wheel's.
+
+    A list of graphs, the same model loaded with different input shapes, goes into one package.
+    """
+    is_path = not isinstance(model, Graph | list | tuple)
+    if output is None and not is_path:
+        raise Error("a graph has no file name to name its package after: give `output`")
+    folder = Path(package_name(model) if output is None else output)  # type: ignore[arg-type]
+    machine, isas = resolve_target(target, isa)
+    toolchain, scheme = find_toolchain(machine), Scheme.choose(False, exclude=exclude)
+    check_replaceable(folder)
+    if wheel:
+        check_wheel_name(folder.resolve().name)
+    if int8 is None and (scheme.exclude or min_sqnr is not None):
+        raise Error("--exclude and --min-sqnr choose among int8 layers, so they need --int8")
+
+    manager, graphs = PassManager(), []
+    for source in model if isinstance(model, list | tuple) else [model]:
+        graph = driver.simplified(declare_preprocessing(_graph_of(source), mean, scale, bgr))  # type: ignore[arg-type]
+        graphs.append(graph if int8 is None else _to_int8(graph, int8, scheme, min_sqnr, manager))
+    if len({(tuple(x.name for x in graph.inputs), tuple(graph.outputs)) for graph in graphs}) != 1:
+        raise Error("the graphs of one package must have the same inputs and outputs")
+    variants = ((driver.lowered(graph, each), each) for each in isas for graph in graphs)
+    return write_package(variants, toolchain, folder, wheel)

@@ -1,0 +1,31 @@
+"""Compile a model into a Python package that needs only numpy.
+
+examples:
+  tnncc compile resnet50.onnx --mean 123.675,116.28,103.53 --scale 0.017125,0.017507,0.017429
+  tnncc compile model.tnnproto --target arm64 --isa neon,dotprod --wheel
+"""
+
+import argparse
+from pathlib import Path
+
+from tnncc import api
+from tnncc.cli import options
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="the package (default: the model's stem)")
+    options.add_target(parser)
+    options.add_preprocessing(parser)
+    options.add_int8(parser)
+    options.add_min_sqnr(parser)
+    parser.add_argument("--wheel", action="store_true", help="also write a wheel, beside DIR")
+    options.add_pass_reports(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    shared = ("target", "isa", "int8", "mean", "scale", "bgr", "exclude", "min_sqnr", "wheel")
+    output = arguments.output or api.package_name(arguments.model)
+    with options.pass_reports(arguments):
+        graphs = options.load_variants(arguments)
+        print(api.compile(graphs, output, **{name: getattr(arguments, name) for name in shared}))

@@ -1,0 +1,64 @@
+"""Parses the command line, and turns errors and warnings into plain lines on standard error."""
+
+import argparse
+import importlib
+import os
+import re
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from tnncc import progress
+from tnncc._version import __version__
+from tnncc.errors import Error, TnnccWarning
+
+COMMANDS = (
+    "compile",
+    "opt",
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # so that `--mean -1,-1,-1` is a value
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="tnncc", description="Compile TNN and ONNX models into fast CPU kernels.")
+    parser.add_argument("--version", action="version", version=f"tnncc {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name in COMMANDS:
+        module = importlib.import_module(f"tnncc.cli.{name}")
+        summary, _, example = (module.__doc__ or "").partition("\n\n")
+        command = commands.add_parser(name, help=summary, description=summary, epilog=example)
+        module.declare(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"tnncc: warning: {message}", file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that half-made output is cleared away
+    try:
+        with warnings.catch_warnings(), progress.shown():
+            warnings.simplefilter("always", TnnccWarning)
+            warnings.showwarning = _show_warning
+            return arguments.run(arguments) or 0
+    except BrokenPipeError:  # the reader has seen enough, as `head` has
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (Error, OSError, ImportError, MemoryError) as error:
+        print(f"tnncc: error: {str(error) or 'out of memory'}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("tnncc: interrupted", file=sys.stderr)
+        return 130
+    finally:
+        signal.signal(signal.SIGTERM, previous)

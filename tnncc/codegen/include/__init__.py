@@ -1,0 +1,1 @@
+"""Cython headers that generated modules include."""

@@ -1,0 +1,76 @@
+# AVX-512 with VNNI. A count `n` of lanes is always a constant, so the masks and tests on it fold away.
+
+cdef extern from "immintrin.h" nogil:
+    """
+    #define first(n) ((__mmask16)((1u << (n)) - 1))
+    #define load_first(p, n) _mm512_maskz_loadu_ps(first(n), p)
+    #define store_first(p, v, n) _mm512_mask_storeu_ps(p, first(n), v)
+    #define load_ints(p, n) ((n) == 16 ? _mm512_loadu_si512(p) : _mm512_maskz_loadu_epi32(first(n), p))
+    #define load_bytes(p, n) ((n) == 16 ? _mm_loadu_si128((const __m128i *)(p)) : _mm_maskz_loadu_epi8(first(n), p))
+    #define load_u8(p, n) _mm512_cvtepu8_epi32(load_bytes(p, n))
+    #define load_i8(p, n) _mm512_cvtepi8_epi32(load_bytes(p, n))
+    #define if_less(a, b, x, y) _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), y, x)
+    #define if_equal(a, b, x, y) _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ), y, x)
+    #define with_sign(size, x) _mm512_or_ps(size, _mm512_and_ps(x, _mm512_set1_ps(-0.0f)))
+    #define max_bytes _mm512_max_epu8
+    #define splat_quad(p) _mm512_set1_epi32(peek(int32_t, p))
+
+    /* The empty asm stops gcc from loading the same weights again for each row of a tile. */
+    #define load_once(p) ({ __m512 w_ = _mm512_loadu_ps(p); __asm__("" : "+v"(w_)); w_; })
+    #define load_quads(p) _mm512_loadu_si512(p)
+
+    /* gcc 12 spills accumulators around _mm512_dpbusd_epi32, which costs two thirds of the speed. */
+    static inline __m512i dot(__m512i sum, __m512i inputs, __m512i weights) {
+        __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(inputs), "v"(weights));
+        return sum;
+    }
+
+    /* Packing saturates, and works within each 128 bits: one permutation puts the channels back in order. */
+    #define narrow(pack, ab, cd) _mm512_permutexvar_epi32( \\
+        _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), pack(ab, cd))
+    #define store_bytes(p, v, n) \\
+        ((n) == 16 ? _mm_storeu_si128((__m128i *)(p), v) : _mm_mask_storeu_epi8(p, first(n), v))
+    #define store_u8(p, a, n) store_bytes(p, _mm512_cvtusepi32_epi8(_mm512_max_epi32(a, _mm512_setzero_si512())), n)
+    #define store_i8(p, a, n) store_bytes(p, _mm512_cvtsepi32_epi8(a), n)
+    #define store_x2(pack, p, a, b) ({ __m512i ab_ = _mm512_packs_epi32(a, b); \\
+        _mm256_storeu_si256((__m256i *)(p), _mm512_castsi512_si256(narrow(pack, ab_, ab_))); })
+    #define store_x4(pack, p, a, b, c, d) \\
+        _mm512_storeu_si512(p, narrow(pack, _mm512_packs_epi32(a, b), _mm512_packs_epi32(c, d)))
+    #define store_u8_x2(...) store_x2(_mm512_packus_epi16, __VA_ARGS__)
+    #define store_i8_x2(...) store_x2(_mm512_packs_epi16, __VA_ARGS__)
+    #define store_u8_x4(...) store_x4(_mm512_packus_epi16, __VA_ARGS__)
+    #define store_i8_x4(...) store_x4(_mm512_packs_epi16, __VA_ARGS__)
+    """
+    ctypedef struct __m512:
+        pass
+    ctypedef struct __m512i:
+        pass
+
+    __m512 _mm512_loadu_ps(const float*)
+    void _mm512_storeu_ps(float*, __m512)
+    __m512 _mm512_set1_ps(float)
+    __m512 _mm512_add_ps(__m512, __m512)
+    __m512 _mm512_sub_ps(__m512, __m512)
+    __m512 _mm512_mul_ps(__m512, __m512)
+    __m512 _mm512_div_ps(__m512, __m512)
+    __m512 _mm512_min_ps(__m512, __m512)
+    __m512 _mm512_max_ps(__m512, __m512)
+    __m512 _mm512_fmadd_ps(__m512, __m512, __m512)
+    __m512 _mm512_sqrt_ps(__m512)
+    __m512 _mm512_abs_ps(__m512)
+    __m512 _mm512_roundscale_ps(__m512, int)
+    __m512 _mm512_scalef_ps(__m512, __m512)
+    __m512 _mm512_getexp_ps(__m512)
+    __m512 _mm512_cvtepi32_ps(__m512i)
+    __m512i _mm512_cvtps_epi32(__m512)
+    __m512i _mm512_set1_epi32(int)
+    __m512i _mm512_add_epi32(__m512i, __m512i)
+    __m512i _mm512_mullo_epi32(__m512i, __m512i)
+
+    __m512 load_once(const float*)
+    __m512i splat_quad(const uint8_t*)
+    __m512i load_quads(const int8_t*)
+    __m512i dot(__m512i, __m512i, __m512i)
+
+ctypedef __m512 floats
+ctypedef __m512i ints

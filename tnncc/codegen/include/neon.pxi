@@ -1,0 +1,77 @@
+# NEON, as in ARMv8.0. A count `n` of lanes is always a constant, so the tests on it fold away.
+
+cdef extern from "arm_neon.h" nogil:
+    """
+    #define load_some(T, p, bytes) ({ T v_ = {0}; memcpy(&v_, p, bytes); v_; })
+    #define load_ints(p, n) load_some(int32x4_t, p, 4 * (n))
+    #define load_word(p, n) ({ uint32_t w_ = 0; memcpy(&w_, p, n); vdup_n_u32(w_); })
+    #define load_u8(p, n) vreinterpretq_s32_u32(vmovl_u16(vget_low_u16(vmovl_u8(vreinterpret_u8_u32(load_word(p, n))))))
+    #define load_i8(p, n) vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_u32(load_word(p, n)))))
+    #define if_less(a, b, x, y) vbslq_f32(vcltq_f32(a, b), x, y)
+    #define if_equal(a, b, x, y) vbslq_f32(vceqq_f32(a, b), x, y)
+    #define with_sign(size, x) vbslq_f32(vdupq_n_u32(0x80000000), x, size)
+    #define max_bytes(a, b) vreinterpretq_s32_s8(vmaxq_s8(vreinterpretq_s8_s32(a), vreinterpretq_s8_s32(b)))
+    #define splat_pair(p) vreinterpret_s8_s16(vdup_n_s16(peek(int16_t, p)))
+
+    static inline float32x4_t load_first(const float *p, int n) {
+        return (float32x4_t){p[0], n > 1 ? p[1] : 0, n > 2 ? p[2] : 0, 0};
+    }
+
+    static inline void store_first(float *p, float32x4_t v, int n) {
+        if (n & 2) vst1_f32(p, vget_low_f32(v));
+        if (n & 1) p[n - 1] = v[n - 1];
+    }
+
+    /* Multiplies by a lane, since gcc would spend a slot in the multiply pipes on a broadcast. */
+    static inline float32x4_t fma_lane(float32x4_t sum, float input, float32x4_t weights) {
+        __asm__("fmla %0.4s, %2.4s, %1.s[0]" : "+w"(sum) : "w"(input), "w"(weights));
+        return sum;
+    }
+
+    #define halves(a, b) vqmovn_high_s32(vqmovn_s32(a), b)
+    #define store_some(narrow, p, ab, n) ({ __auto_type bytes_ = narrow(ab); memcpy(p, &bytes_, n); })
+    #define store_u8(p, a, n) store_some(vqmovun_s16, p, halves(a, vdupq_n_s32(0)), n)
+    #define store_i8(p, a, n) store_some(vqmovn_s16, p, halves(a, vdupq_n_s32(0)), n)
+    #define store_u8_x2(p, a, b) vst1_u8(p, vqmovun_s16(halves(a, b)))
+    #define store_i8_x2(p, a, b) vst1_s8(p, vqmovn_s16(halves(a, b)))
+    #define store_u8_x4(p, a, b, c, d) vst1q_u8(p, vqmovun_high_s16(vqmovun_s16(halves(a, b)), halves(c, d)))
+    #define store_i8_x4(p, a, b, c, d) vst1q_s8(p, vqmovn_high_s16(vqmovn_s16(halves(a, b)), halves(c, d)))
+    """
+    ctypedef struct float32x4_t:
+        pass
+    ctypedef struct int32x4_t:
+        pass
+    ctypedef struct int16x8_t:
+        pass
+    ctypedef struct int8x8_t:
+        pass
+
+    float32x4_t vld1q_f32(const float*)
+    void vst1q_f32(float*, float32x4_t)
+    float32x4_t vdupq_n_f32(float)
+    float32x4_t vaddq_f32(float32x4_t, float32x4_t)
+    float32x4_t vsubq_f32(float32x4_t, float32x4_t)
+    float32x4_t vmulq_f32(float32x4_t, float32x4_t)
+    float32x4_t vdivq_f32(float32x4_t, float32x4_t)
+    float32x4_t vminq_f32(float32x4_t, float32x4_t)
+    float32x4_t vmaxq_f32(float32x4_t, float32x4_t)
+    float32x4_t vfmaq_f32(float32x4_t, float32x4_t, float32x4_t)
+    float32x4_t vsqrtq_f32(float32x4_t)
+    float32x4_t vabsq_f32(float32x4_t)
+    float32x4_t vrndnq_f32(float32x4_t)
+    float32x4_t vrndmq_f32(float32x4_t)
+    float32x4_t vrndq_f32(float32x4_t)
+    float32x4_t vcvtq_f32_s32(int32x4_t)
+    int32x4_t vcvtnq_s32_f32(float32x4_t)
+    int32x4_t vdupq_n_s32(int)
+    int32x4_t vaddq_s32(int32x4_t, int32x4_t)
+    int32x4_t vmulq_s32(int32x4_t, int32x4_t)
+    int8x8_t vld1_s8(const int8_t*)
+    int16x8_t vmull_s8(int8x8_t, int8x8_t)
+    int32x4_t vpadalq_s16(int32x4_t, int16x8_t)
+
+    float32x4_t fma_lane(float32x4_t, float, float32x4_t)
+    int8x8_t splat_pair(const int8_t*)
+
+ctypedef float32x4_t floats
+ctypedef int32x4_t ints

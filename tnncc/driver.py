@@ -1,0 +1,84 @@
+"""Takes graphs through the passes to a package. The public functions in `api` and the tools both build on this."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tnncc import progress
+from tnncc.formats.samples import Samples
+from tnncc.ir.graph import Graph, Value
+from tnncc.ir.interpreter import trace
+from tnncc.ir.types import Array
+from tnncc.packaging.loading import load_package, unload_package
+from tnncc.packaging.package import write_package
+from tnncc.packaging.toolchain import find_toolchain
+from tnncc.passes.manager import Context, PassManager
+from tnncc.passes.pipeline import LOWER, QUANTIZE, SIMPLIFY
+from tnncc.quantization.scheme import Scheme
+from tnncc.quantization.statistics import Observer
+from tnncc.targets.isa import ISA, host_machine, resolve_target
+
+
+def simplified(graph: Graph, manager: PassManager | None = None) -> Graph:
+    with progress.stage("Simplifying the graph"):
+        return (manager or PassManager()).run(graph.copy(), SIMPLIFY)
+
+
+def lowered(graph: Graph, isa: ISA, manager: PassManager | None = None) -> Graph:
+    """A copy of a simplified graph, ready for code generation."""
+    manager = manager or PassManager()
+    manager.context.isa = isa
+    with progress.stage(f"Lowering for {isa.name}"):
+        return manager.run(graph.copy(), LOWER)
+
+
+def quantized(graph: Graph, scheme: Scheme, observer: Observer, manager: PassManager | None = None) -> Graph:
+    """An int8 copy of a simplified graph. A manager that is used again keeps its statistics."""
+    manager = manager or PassManager(Context())
+    manager.context.scheme, manager.context.observer = scheme, observer
+    with progress.stage("Quantizing"):
+        return manager.run(graph.copy(), QUANTIZE)
+
+
+def tapped(graph: Graph, names: Iterable[str]) -> Graph:
+    """A copy whose outputs are the values with these names."""
+    twin = graph.copy()
+    twin.outputs = {name: node for name in names if (node := twin.find(name))}
+    for node in twin:
+        twin.erase_if_dead(node)
+    return twin
+
+
+def native_model(graph: Graph, isa: ISA | None = None, threads: int | None = None, lower: bool = True) -> Any:
+    """A `Model` of a simplified graph that runs here, and leaves no files behind."""
+    isa = isa or resolve_target("native")[1][0]
+    with tempfile.TemporaryDirectory(prefix="tnncc-") as folder:
+        variant = (lowered(graph, isa) if lower else graph, isa)
+        module = load_package(write_package([variant], find_toolchain(host_machine()), Path(folder, "model")))
+    unload_package(module)
+    return module.Model(threads)
+
+
+def compiled_observer(samples: Samples) -> Observer:
+    """Calibration runs on our own kernels: the float graph, compiled with the observed values as its outputs."""
+
+    def observe(nodes: list[Value]) -> Callable[[], Iterable[Mapping[str, Array]]]:
+        # One thread, as numpy does most of the work and its own threads would fight ours.
+        model = native_model(tapped(nodes[0].graph, [node.name for node in nodes]), threads=1)
+        return lambda: map(model.run, progress.track(samples, "Calibrating", len(samples)))
+
+    return observe
+
+
+def interpreted_observer(samples: Sequence[Mapping[str, Array]]) -> Observer:
+    """For a sample or two, the interpreter is done before a build would be."""
+
+    def observe(nodes: list[Value]) -> Callable[[], Iterable[Mapping[str, Array]]]:
+        def run() -> Iterator[Mapping[str, Array]]:
+            for sample in samples:
+                yield {node.name: value for node, value in trace(nodes[0].graph, sample) if node in nodes}
+
+        return run
+
+    return observe

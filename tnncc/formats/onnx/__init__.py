@@ -1,0 +1,1 @@
+"""The ONNX importer. ONNX's opset history stays in here."""

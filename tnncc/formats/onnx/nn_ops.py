@@ -1,0 +1,224 @@
+"""ONNX's convolutions, pooling, matrix products and normalisations."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tnncc.errors import FormatError, UnsupportedError
+from tnncc.formats.onnx.node import OnnxNode, translates
+from tnncc.ir import ops
+from tnncc.ir.graph import Value
+from tnncc.ir.op import require
+from tnncc.ir.ops.window import same_padding
+from tnncc.ir.types import Pads, Pair
+
+_THREE_D = "3-D"
+
+
+def _as_2d(n: OnnxNode, x: Value) -> Value:
+    """A 1-D signal is an image of one row."""
+    if x.type.rank > 4:
+        raise UnsupportedError(f"only 1-D and 2-D windows are supported, and this one is for {x.type}")
+    require(x.type.rank >= 3, f"expected a batch, channels and a length, not {x.type}")
+    return ops.unsqueeze(n.b, x, [2]) if x.type.rank == 3 else x
+
+
+def _like_input(n: OnnxNode, y: Value) -> Value:
+    return ops.squeeze(n.b, y, [2]) if n[0].type.rank == 3 else y
+
+
+def _pair(n: OnnxNode, name: str, default: int, values: Sequence[int] | None = None) -> Pair:
+    axes = n[0].type.rank - 2
+    values = (n.attribute(name, None) or [default] * axes) if values is None else values
+    if len(values) != axes:
+        raise FormatError(f"{name} {list(values)} do not fit {n[0].type}")
+    return (default, *values)[-2:]  # type: ignore[return-value]
+
+
+def _explicit_pads(n: OnnxNode) -> Pads:
+    pads = n.attribute("pads", None) if n.attribute("auto_pad", "NOTSET") in ("NOTSET", "") else None
+    half = len(pads or ()) // 2
+    return (*_pair(n, "pads", 0, pads[:half]), *_pair(n, "pads", 0, pads[half:])) if pads else (0, 0, 0, 0)
+
+
+def _split_pads(totals: Sequence[int], more_at_end: bool) -> Pads:
+    top, left = (total // 2 if more_at_end else total - total // 2 for total in totals)
+    return (top, left, totals[0] - top, totals[1] - left)
+
+
+def _geometry(n: OnnxNode, x: Value, kernel: Sequence[int]) -> tuple[Pair, Pads, Pair]:
+    """Stride, padding and dilation."""
+    stride, dilation, mode = _pair(n, "strides", 1), _pair(n, "dilations", 1), n.attribute("auto_pad", "NOTSET")
+    if not mode.startswith("SAME"):
+        return stride, _explicit_pads(n), dilation
+    totals = [max(same_padding(x.shape[2 + i], dilation[i] * (kernel[i] - 1) + 1, stride[i]), 0) for i in range(2)]
+    return stride, _split_pads(totals, mode == "SAME_UPPER"), dilation
+
+
+def convolve(n: OnnxNode, x: Value, weights: Value, bias: Value | None) -> Value:
+    x, weights = _as_2d(n, x), _as_2d(n, weights)
+    stride, pads, dilation = _geometry(n, x, weights.shape[2:])
+    x, pads = ops.crop_negative_pads(n.b, x, pads)
+    op = ops.Conv(stride, pads, dilation, n.attribute("group", 1))
+    return _like_input(n, n.b(op, x, weights, bias or np.zeros(weights.shape[0], np.float32)))
+
+
+@translates("Conv", exceptions=_THREE_D)
+def _conv(n: OnnxNode) -> Value:
+    return convolve(n, n[0], n[1], n.optional(2))
+
+
+@translates("ConvTranspose", exceptions=_THREE_D)
+def _conv_transpose(n: OnnxNode) -> Value:
+    x, weights, groups = _as_2d(n, n[0]), _as_2d(n, n[1]), n.attribute("group", 1)
+    stride, dilation, extra = _pair(n, "strides", 1), _pair(n, "dilations", 1), _pair(n, "output_padding", 0)
+    mode, size = n.attribute("auto_pad", "NOTSET"), n.attribute("output_shape", None)
+    pads = _explicit_pads(n)
+    if size or mode.startswith("SAME"):
+        wanted = _pair(n, "output_shape", 1, size[2 - n[0].type.rank :]) if size else np.multiply(x.shape[2:], stride)
+        full = [
+            (x.shape[2 + i] - 1) * stride[i] + extra[i] + dilation[i] * (weights.shape[2 + i] - 1) + 1 for i in (0, 1)
+        ]
+        totals = [int(full[i] - wanted[i]) for i in range(2)]
+        top, left, _, _ = _split_pads([max(total, 0) for total in totals], mode == "SAME_UPPER")
+        pads = (top, left, totals[0] - top, totals[1] - left)
+    op = ops.ConvTranspose(stride, (*pads[:2], pads[2] - extra[0], pads[3] - extra[1]), dilation, groups)
+    return _like_input(n, n.b(op, x, weights, n.optional(2) or np.zeros(weights.shape[1] * groups, np.float32)))
+
+
+def pool(n: OnnxNode, x: Value, kind: Any, **options: Any) -> Value:
+    x, kernel = _as_2d(n, x), _pair(n, "kernel_shape", 1, n.attribute("kernel_shape"))
+    stride, pads, dilation = _geometry(n, x, kernel)
+    overhang = [0, 0]
+    for i in range(2) if n.attribute("ceil_mode", 0) and n.attribute("auto_pad", "NOTSET") != "VALID" else ():
+        room = x.shape[2 + i] + pads[i] + pads[2 + i] - dilation[i] * (kernel[i] - 1) - 1
+        extra = -room % stride[i]
+        # Ceil mode adds one more window, unless that would start beyond the image.
+        overhang[i] = extra if room + extra < x.shape[2 + i] + pads[i] else 0
+    return _like_input(n, n.b(kind(kernel, stride, pads, dilation, overhang, **options), x))
+
+
+@translates("MaxPool", exceptions=f"{_THREE_D}; the indices output", keeps_scales=True)
+def _max_pool(n: OnnxNode) -> Value:
+    return pool(n, n[0], ops.MaxPool)
+
+
+@translates("AveragePool", exceptions=_THREE_D)
+def _average_pool(n: OnnxNode) -> Value:
+    return pool(n, n[0], ops.AveragePool, count_pads=n.attribute("count_include_pad", 0))
+
+
+@translates("GlobalAveragePool", "GlobalMaxPool")
+def _global_pool(n: OnnxNode) -> Value:
+    return ops.reduction(n.b, n[0], "mean" if n.kind == "GlobalAveragePool" else "max", range(2, n[0].type.rank))
+
+
+@translates("MatMul", exceptions="integers")
+def _matmul(n: OnnxNode) -> Value:
+    return ops.matmul(n.b, n[0], n[1])
+
+
+def gemm(n: OnnxNode, left: Value, right: Value, addend: Value | None) -> Value:
+    b, flip, alpha = n.b, ops.Transpose((1, 0)), n.attribute("alpha", 1.0)
+    left = b(flip, left) if n.attribute("transA", 0) else left
+    if addend and n.attribute("beta", 1.0) != 1:
+        addend = b(ops.Mul(), addend, n.attribute("beta"))
+    if not right.is_constant:
+        y = b(ops.MatMul(), left, b(flip, right) if n.attribute("transB", 0) else right)
+    else:
+        weights = right if n.attribute("transB", 0) else b(flip, right)
+        if alpha == 1 and addend and addend.shape in [weights.shape[:1], (1, *weights.shape[:1])]:
+            return b(ops.Dense(), left, weights, ops.reshape(b, addend, [-1]))
+        y = b(ops.Dense(), left, weights, np.zeros(weights.shape[0], np.float32))
+    y = y if alpha == 1 else b(ops.Mul(), y, alpha)
+    return b(ops.Add(), y, addend) if addend else y
+
+
+@translates("Gemm")
+def _gemm(n: OnnxNode) -> Value:
+    return gemm(n, n[0], n[1], n.optional(2))
+
+
+@translates("BatchNormalization", exceptions="training mode")
+def _batch_norm(n: OnnxNode) -> Value:
+    if n.attribute("training_mode", 0):
+        raise UnsupportedError("training mode is not supported: export the model for inference")
+    b, (x, scale, bias, mean, variance) = n.b, n.operands
+    factor = b(ops.Div(), scale, b(ops.Sqrt(), b(ops.Add(), variance, n.attribute("epsilon", 1e-5))))
+    shift = b(ops.Sub(), bias, b(ops.Mul(), mean, factor))
+    if x.type.rank < 2 or factor.type.rank > 1:  # the old `spatial = 0` has numbers for every position
+        return b(ops.Add(), b(ops.Mul(), x, factor), shift)
+    return b(ops.BatchNorm(), x, factor, shift)
+
+
+@translates("InstanceNormalization")
+def _instance_norm(n: OnnxNode) -> Value:
+    y = n.b(ops.Standardize(tuple(range(2, n[0].type.rank)), n.attribute("epsilon", 1e-5)), n[0])
+    return n.b(ops.BatchNorm(), y, n[1], n[2])
+
+
+@translates("GroupNormalization")
+def _group_norm(n: OnnxNode) -> Value:
+    y = ops.group_norm(n.b, n[0], n.attribute("num_groups"), n.attribute("epsilon", 1e-5))
+    # Before opset 21, scale and bias have one number for each group.
+    spread = [np.arange(y.shape[1]) * x.type.size // y.shape[1] for x in (n[1], n[2])]
+    return n.b(ops.BatchNorm(), y, *(n.b(ops.Gather(), x, picks) for x, picks in zip((n[1], n[2]), spread)))
+
+
+def _inverse_root_mean_square(n: OnnxNode, x: Value, axes: tuple[int, ...]) -> Value:
+    mean_square = n.b(ops.Statistic("mean", axes), n.b(ops.Mul(), x, x))
+    return n.b(ops.Div(), 1.0, n.b(ops.Sqrt(), n.b(ops.Add(), mean_square, n.attribute("epsilon", 1e-5))))
+
+
+@translates("LayerNormalization")
+def _layer_norm(n: OnnxNode) -> list[Value]:
+    b, x, axes = n.b, n[0], tuple(range(n.axis(-1), n[0].type.rank))
+    y = b(ops.Mul(), b(ops.Standardize(axes, n.attribute("epsilon", 1e-5)), x), n[1])
+    mean = b(ops.Statistic("mean", axes), x)
+    inverse_deviation = _inverse_root_mean_square(n, b(ops.Sub(), x, mean), axes)
+    return [b(ops.Add(), y, n[2]) if n.optional(2) else y, mean, inverse_deviation]
+
+
+@translates("RMSNormalization")
+def _rms_norm(n: OnnxNode) -> Value:
+    factor = _inverse_root_mean_square(n, n[0], tuple(range(n.axis(-1), n[0].type.rank)))
+    return n.b(ops.Mul(), n.b(ops.Mul(), n[0], factor), n[1])
+
+
+@translates("MeanVarianceNormalization")
+def _mean_variance_norm(n: OnnxNode) -> Value:
+    axes = sorted(ops.positive_axis(axis, n[0].type.rank) for axis in n.attribute("axes", [0, 2, 3]))
+    return n.b(ops.Standardize(tuple(axes), 1e-18), n[0])
+
+
+@translates("LpNormalization")
+def _lp_norm(n: OnnxNode) -> Value:
+    norm = n.b(ops.Statistic({1: "l1", 2: "l2"}[n.attribute("p", 2)], (n.axis(-1),)), n[0])  # type: ignore[arg-type]
+    return n.b(ops.Div(), n[0], n.b(ops.Clip(low=2e-38), norm))
+
+
+@translates("LRN")
+def _lrn(n: OnnxNode) -> Value:
+    options = (n.attribute(name, default) for name, default in (("alpha", 1e-4), ("beta", 0.75), ("bias", 1.0)))
+    return n.b(ops.LocalResponseNorm(n.attribute("size"), *options), n[0])
+
+
+def softmax(n: OnnxNode, x: Value, opset: int, log: bool = False) -> Value:
+    """Before opset 13 it spans all axes from the given one."""
+    axis = n.axis(-1 if opset >= 13 else 1)
+    if opset >= 13 or set(x.shape[axis + 1 :]) <= {1}:
+        return n.b(ops.Softmax(axis, log), x)
+    return ops.reshape(n.b, n.b(ops.Softmax(1, log), ops.flatten(n.b, x, axis)), x.shape)
+
+
+@translates("Softmax", "LogSoftmax")
+def _softmax(n: OnnxNode) -> Value:
+    return softmax(n, n[0], n.opset, log=n.kind == "LogSoftmax")
+
+
+@translates("Dropout", exceptions="training mode", keeps_scales=True)
+def _dropout(n: OnnxNode) -> list[Value]:
+    if np.any(n.constant(2)) and n.numbers("ratio", 1, [0.5]) != [0]:
+        raise UnsupportedError("training mode is not supported: export the model for inference")
+    return [n[0], n.b.constant(np.broadcast_to(True, n[0].shape))]

@@ -1,0 +1,77 @@
+"""The table of ONNX ops, and what an entry of it gets to see of a node."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tnncc.errors import FormatError, UnsupportedError
+from tnncc.ir import ops
+from tnncc.ir.builder import Builder
+from tnncc.ir.graph import Value
+from tnncc.ir.types import Array
+
+_REQUIRED: Any = object()
+
+
+@dataclass
+class OnnxNode:
+    b: Builder
+    kind: str
+    opset: int
+    inputs: list[Value | None]
+    attributes: dict[str, Any]
+    outputs: int
+
+    def __getitem__(self, index: int) -> Value:
+        if (value := self.optional(index)) is None:
+            raise FormatError(f"input {index} is missing")
+        return value
+
+    @property
+    def operands(self) -> list[Value]:
+        return [self[index] for index in range(max(len(self.inputs), 1))]
+
+    def optional(self, index: int) -> Value | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def constant(self, index: int) -> Array | None:
+        """An input that decides shapes or scales, and so must be known now. An empty one counts as left out."""
+        value = self.optional(index)
+        if value and not value.is_constant:
+            raise UnsupportedError(f"input {index} ('{value.name}') must be a constant, but is only known at run time")
+        return value.data if value and value.type.size else None
+
+    def attribute(self, name: str, default: Any = _REQUIRED) -> Any:
+        if name not in self.attributes and default is _REQUIRED:
+            raise FormatError(f"attribute '{name}' is missing")
+        return self.attributes.get(name, default)
+
+    def numbers(self, name: str, index: int, default: Any = _REQUIRED) -> Any:
+        """A list that older opsets hold as an attribute, and newer ones as an input."""
+        if (array := self.constant(index)) is not None:
+            return array.ravel().tolist()
+        return [] if self.optional(index) and default is _REQUIRED else self.attribute(name, default)
+
+    def axis(self, default: int, rank: int | None = None) -> int:
+        return ops.positive_axis(self.attribute("axis", default), self[0].type.rank if rank is None else rank)
+
+
+Translation = Callable[[OnnxNode], Value | Sequence[Value]]
+
+
+@dataclass(frozen=True)
+class Entry:
+    translate: Translation
+    exceptions: str  # what the op allows and we refuse; docs/ops.md shows it
+    keeps_scales: bool  # it can take quantized values as they are, and not as plain bytes
+
+
+OPS: dict[str, Entry] = {}
+
+
+def translates(*kinds: str, exceptions: str = "", keeps_scales: bool = False) -> Callable[[Translation], Translation]:
+    def register(translate: Translation) -> Translation:
+        OPS.update(dict.fromkeys(kinds, Entry(translate, exceptions, keeps_scales)))
+        return translate
+
+    return register

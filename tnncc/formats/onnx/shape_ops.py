@@ -1,0 +1,215 @@
+"""ONNX's ops that make, move or resize data."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tnncc import limits
+from tnncc.errors import UnsupportedError
+from tnncc.formats.onnx.node import OnnxNode, translates
+from tnncc.ir import ops
+from tnncc.ir.graph import Value
+from tnncc.ir.op import require
+from tnncc.ir.ops.elementwise import broadcast_shape
+from tnncc.ir.types import TensorType
+
+
+@translates("Identity", keeps_scales=True, exceptions="sequences and optionals")
+def _identity(n: OnnxNode) -> Value:
+    return n[0]
+
+
+@translates("Constant", exceptions="strings and sparse tensors")
+def _constant(n: OnnxNode) -> Value:
+    ((name, value),) = n.attributes.items()
+    if name not in ("value", "value_float", "value_floats", "value_int", "value_ints"):
+        raise UnsupportedError(f"{name} is not supported")
+    return n.b.constant(np.asarray(value, np.int64 if "int" in name else None))
+
+
+@translates("If", exceptions="a condition that is only known at run time")
+def _if(n: OnnxNode) -> list[Value]:
+    return n.attribute("then_branch" if np.all(n.constant(0)) else "else_branch")()
+
+
+@translates("Shape", keeps_scales=True)
+def _shape(n: OnnxNode) -> Value:
+    return n.b.constant(np.array(n[0].shape[n.attribute("start", 0) : n.attribute("end", None)], np.int64))
+
+
+@translates("Size", keeps_scales=True)
+def _size(n: OnnxNode) -> Value:
+    return n.b.constant(np.int64(n[0].type.size))
+
+
+@translates("ConstantOfShape")
+def _constant_of_shape(n: OnnxNode) -> Value:
+    value = n.b.constant(n.attribute("value", np.float32(0)).reshape(()))
+    return n.b(ops.Broadcast(n.numbers("shape", 0)), value)
+
+
+@translates("Range")
+def _range(n: OnnxNode) -> Value:
+    start, stop, step = (n.numbers("", index)[0] for index in range(3))
+    count = max(math.ceil((stop - start) / step), 0)
+    limits.check("the range's size in bytes", 8 * count, limits.TENSOR_BYTES)
+    return n.b.constant((start + np.arange(count) * step).astype(n[0].data.dtype))
+
+
+@translates("Reshape", keeps_scales=True)
+def _reshape(n: OnnxNode) -> Value:
+    copies = not n.attribute("allowzero", 0)
+    shape = [
+        n[0].shape[axis] if extent == 0 and copies else extent for axis, extent in enumerate(n.numbers("shape", 1))
+    ]
+    return ops.reshape(n.b, n[0], shape)
+
+
+@translates("Flatten", keeps_scales=True)
+def _flatten(n: OnnxNode) -> Value:
+    return ops.flatten(n.b, n[0], n.attribute("axis", 1))
+
+
+@translates("Squeeze", keeps_scales=True)
+def _squeeze(n: OnnxNode) -> Value:
+    ones = [axis for axis, extent in enumerate(n[0].shape) if extent == 1]
+    return ops.squeeze(n.b, n[0], n.numbers("axes", 1, ones))
+
+
+@translates("Unsqueeze", keeps_scales=True)
+def _unsqueeze(n: OnnxNode) -> Value:
+    return ops.unsqueeze(n.b, n[0], n.numbers("axes", 1))
+
+
+@translates("Transpose", keeps_scales=True)
+def _transpose(n: OnnxNode) -> Value:
+    rank = n[0].type.rank
+    order = [ops.positive_axis(axis, rank) for axis in n.attribute("perm", range(rank)[::-1])]
+    return n.b(ops.Transpose(tuple(order)), n[0])
+
+
+@translates("Concat")
+def _concat(n: OnnxNode) -> Value:
+    return ops.concat(n.b, n.operands, n.attribute("axis"))
+
+
+@translates("Split", keeps_scales=True)
+def _split(n: OnnxNode) -> list[Value]:
+    axis = n.axis(0)
+    extent, each = n[0].shape[axis], -(-n[0].shape[axis] // n.outputs)
+    even = [max(min(each, extent - part * each), 0) for part in range(n.outputs)]
+    return ops.split(n.b, n[0], axis, n.numbers("split", 1, even))
+
+
+@translates("Slice", keeps_scales=True)
+def _slice(n: OnnxNode) -> Value:
+    starts, ends = n.numbers("starts", 1), n.numbers("ends", 2)
+    axes, steps = n.numbers("axes", 3, range(len(starts))), n.numbers("steps", 4, [1] * len(starts))
+    require(len(starts) == len(ends) == len(axes) == len(steps) and all(steps), "starts, ends, axes and steps disagree")
+    ranges = {}
+    for start, end, axis, step in zip(starts, ends, axes, steps):
+        axis = ops.positive_axis(axis, n[0].type.rank)
+        ranges[axis] = range(n[0].shape[axis])[max(start, -n[0].shape[axis]) : end : step]
+    return ops.take(n.b, n[0], ranges)
+
+
+@translates("Crop")
+def _crop(n: OnnxNode) -> Value:
+    left, top, right, bottom = n.attribute("border")
+    height, width = n.attribute("scale", None) or (n[0].shape[2] - top - bottom, n[0].shape[3] - left - right)
+    return ops.take(n.b, n[0], {2: range(top, top + height), 3: range(left, left + width)})
+
+
+@translates("Gather")
+def _gather(n: OnnxNode) -> Value:
+    axis = n.axis(0)
+    if n[1].is_constant and n[1].type.size:
+        inside = -n[0].shape[axis] <= n[1].data.min() and n[1].data.max() < n[0].shape[axis]
+        require(inside, f"an index lies outside axis {axis} of {n[0].type}")
+    return n.b(ops.Gather(axis), n[0], n[1])
+
+
+@translates("Expand")
+def _expand(n: OnnxNode) -> Value:
+    shape = broadcast_shape(n[0].type, TensorType(n.numbers("shape", 1), "bool"))
+    return n.b(ops.Broadcast(shape), n[0])
+
+
+@translates("Tile")
+def _tile(n: OnnxNode) -> Value:
+    return ops.tile(n.b, n[0], n.numbers("repeats", 1))
+
+
+@translates("DepthToSpace", "SpaceToDepth", keeps_scales=True)
+def _depth_and_space(n: OnnxNode) -> Value:
+    move = ops.depth_to_space if n.kind == "DepthToSpace" else ops.space_to_depth
+    return move(n.b, n[0], n.attribute("blocksize"), n.attribute("mode", "DCR") == "CRD")
+
+
+def _per_axis(values: Sequence[Any], axes: Sequence[int], others: Sequence[Any]) -> list[Any]:
+    """`values` for the named axes, and `others` for the rest."""
+    require(len(values) == len(axes), f"{list(values)} do not fit the axes {list(axes)}")
+    named = {ops.positive_axis(axis, len(others)): value for axis, value in zip(axes, values)}
+    return [named.get(axis, other) for axis, other in enumerate(others)]
+
+
+@translates("Pad")
+def _pad(n: OnnxNode) -> Value:
+    x, pads, mode = n[0], n.numbers("pads", 1), n.attribute("mode", "constant")
+    axes, zeros = n.numbers("axes", 3, range(x.type.rank)), [0] * x.type.rank
+    before, after = (_per_axis(half, axes, zeros) for half in (pads[: len(axes)], pads[len(axes) :]))
+    kept = {i: range(max(-before[i], 0), extent + min(after[i], 0)) for i, extent in enumerate(x.shape)}
+    op = ops.Pad(tuple(np.maximum(before, 0)), tuple(np.maximum(after, 0)), mode)
+    x, value = ops.take(n.b, x, kept), n.optional(2)
+    if mode != "constant" or value is None or value.type.size == 0:
+        return n.b(op.replace(value=n.attribute("value", 0.0)), x)
+    if value.is_constant and np.float32(value.data.item()).item() == value.data.item():
+        return n.b(op.replace(value=value.data.item()), x)
+    return n.b(ops.Where(), n.b(op, np.broadcast_to(True, x.shape)), n.b(op, x), ops.reshape(n.b, value, ()))
+
+
+@translates("Upsample", "Resize", exceptions="linear and cubic modes on integers")
+def _resize(n: OnnxNode) -> Value:
+    x, mode = n[0], n.attribute("mode", "nearest").replace("bilinear", "linear")
+    if n.kind == "Upsample" or n.opset < 11:
+        scales = n.numbers("scales", 1)
+        rounding = "ceil" if min(scales) < 1 else "floor"
+        return n.b(ops.Resize(_scaled(x.shape, scales), mode, "asymmetric", rounding, scales), x)  # type: ignore[arg-type]
+
+    rank = x.type.rank
+    axes = [ops.positive_axis(axis, rank) for axis in n.attribute("axes", range(rank))]
+    coordinates = n.attribute("coordinate_transformation_mode", "half_pixel")
+    roi: list[float] = []
+    if coordinates == "tf_crop_and_resize":
+        region = n.numbers("roi", 1)
+        roi = _per_axis(region[: len(axes)], axes, [0] * rank) + _per_axis(region[len(axes) :], axes, [1] * rank)
+    policy = n.attribute("keep_aspect_ratio_policy", "stretch")
+    if not (sizes := n.numbers("sizes", 3, [])):
+        scales = _per_axis(n.numbers("scales", 2), axes, [1.0] * rank)
+        shape = _scaled(x.shape, scales)
+    elif policy == "stretch":
+        shape, scales = tuple(_per_axis(sizes, axes, x.shape)), []
+    else:
+        ratio = (min if policy == "not_larger" else max)(size / x.shape[axis] for size, axis in zip(sizes, axes))
+        scales = _per_axis([ratio] * len(axes), axes, [1.0] * rank)
+        shape = tuple(int(extent * scale + 0.5) for extent, scale in zip(x.shape, scales))
+    op = ops.Resize(
+        shape,
+        mode,
+        coordinates,
+        n.attribute("nearest_mode", "round_prefer_floor"),
+        tuple(scales),
+        tuple(roi),
+        n.attribute("cubic_coeff_a", -0.75),
+        n.attribute("exclude_outside", 0),
+        n.attribute("antialias", 0),
+        n.attribute("extrapolation_value", 0.0),
+    )
+    return n.b(op, x)
+
+
+def _scaled(shape: Sequence[int], scales: Sequence[float]) -> tuple[int, ...]:
+    require(len(scales) == len(shape), f"scales {list(scales)} do not fit the shape {list(shape)}")
+    return tuple(int(np.float32(extent) * np.float32(scale)) for extent, scale in zip(shape, scales))

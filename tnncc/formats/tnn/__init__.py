@@ -1,0 +1,1 @@
+"""TNN's `.tnnproto` and `.tnnmodel` files. TNN's quirks stay in here."""

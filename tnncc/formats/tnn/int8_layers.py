@@ -1,0 +1,130 @@
+"""TNN's quantized layers, with the arithmetic of its reference device.
+
+A fused intermediate is never rounded, so getting TNN's bytes takes the fusions that it makes when it loads a model,
+and those depend on the order of the lines.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from tnncc.errors import FormatError
+from tnncc.formats.tnn import nn_layers, shape_layers
+from tnncc.formats.tnn.layer import LAYERS, TnnLayer
+from tnncc.formats.tnn.proto import Layer, Params, Proto
+from tnncc.ir import ops
+from tnncc.ir.graph import Value
+from tnncc.ir.ops.quantized import quant_of
+from tnncc.ir.types import Quant, Shape
+
+_ACTIVATION = 13  # its place among a convolution's parameters
+_CLIPS = {"ReLU": ops.Clip(0), "ReLU6": ops.Clip(0, 6)}
+_WHOLE_NUMBERS = Quant((1.0,))
+
+
+@dataclass
+class FusedConv(Layer):
+    """A quantized convolution and the lines after it that TNN folds in. A second input is the residual."""
+
+    clip: ops.Clip | None = None
+    clip_first: bool = False
+    absorbed: list[str] = field(default_factory=list)
+
+
+def fuse_as_tnn_does(proto: Proto) -> list[Layer]:
+    last_reader = {blob: layer for layer in proto.layers for blob in layer.inputs}
+    layers: list[Layer] = []
+    for layer in proto.layers:
+        conv = layers[-1] if layers else None
+        if isinstance(conv, FusedConv) and conv.outputs[0] not in proto.outputs:  # noqa: SIM102
+            if last_reader.get(conv.outputs[0]) is layer and _absorb(conv, layer):
+                conv.outputs, conv.absorbed = layer.outputs, [*conv.absorbed, layer.name]
+                continue
+        if layer.is_quantized and layer.kind == "Convolution":
+            code = layer.params[_ACTIVATION] if len(layer.params) > _ACTIVATION else "0"
+            layer = FusedConv(**vars(layer), clip={"1": _CLIPS["ReLU"], "2": _CLIPS["ReLU6"]}.get(code))
+        layers.append(replace(layer))
+    return layers
+
+
+def _absorb(conv: FusedConv, layer: Layer) -> bool:
+    if conv.params[_ACTIVATION:][:1] == ["256"]:
+        return False
+    if layer.kind in _CLIPS and conv.clip is None:
+        conv.clip = _CLIPS[layer.kind]
+        return True
+    others = [blob for blob in layer.inputs if blob != conv.outputs[0]]
+    is_pointwise = conv.params[:1] + conv.params[3:9] == ["1", "1", "1", "1", "1", "0", "0"]
+    if layer.type == "QuantizedAdd" and is_pointwise and len(conv.inputs) == len(others) == len(layer.inputs) - 1 == 1:
+        conv.inputs, conv.clip_first = [*conv.inputs, *others], conv.clip is not None
+        return True
+    return False
+
+
+def read_quantized(n: TnnLayer, grid_of: Callable[[str], Quant]) -> Sequence[Value]:
+    """Every blob that a quantized layer touches has a grid. Float inputs are rounded to theirs first."""
+    b = n.b
+    n.inputs = [
+        x if x.type.is_quantized or x.type.dtype != "f32" else b(ops.Quantize(grid_of(blob), "away"), x)
+        for x, blob in zip(n.inputs, n.layer.inputs)
+    ]
+    if not n.inputs:
+        raise FormatError("it has no input")
+    x, to = n.inputs[0], grid_of(n.layer.outputs[0])
+    match n.kind:
+        case "Convolution":
+            y = _convolution(n, to)
+        case "InnerProduct":
+            has_bias, shape, result = nn_layers.dense_parts(n)
+            x = ops.reshape(b, _retag(n, x, Quant((1.0,), quant_of(x.type).zero[:1])), (-1, shape[1]))
+            y = ops.reshape(b, b(ops.QConv(ops.Dense(), to, "away"), x, *_weights(n, shape, has_bias)), result)
+        case "Concat" if any(not quant_of(part.type).per_tensor for part in n.inputs):
+            y = ops.concat(b, [_retag(n, part, _WHOLE_NUMBERS) for part in n.inputs], n.p.integer(1))
+        case "ReLU":
+            y = b(ops.QRelu(), x)
+        case "Pooling":
+            y = _pooling(n, x)
+        case "Reshape" | "Permute":
+            move = shape_layers.reshape if n.kind == "Reshape" else shape_layers.permute
+            y = move(n, _retag(n, x, _WHOLE_NUMBERS))
+        case _:
+            real = LAYERS[n.kind].translate(n)
+            assert not isinstance(real, Sequence)
+            y = b(ops.Quantize(to, "away"), real)
+    return [_retag(n, y, to)]
+
+
+def _retag(n: TnnLayer, x: Value, grid: Quant) -> Value:
+    return x if x.type.quant == grid else n.b(ops.Retag(grid), x)
+
+
+def _weights(n: TnnLayer, shape: Shape, has_bias: bool) -> tuple[Value, Value]:
+    weights, scale = n.sized(n.raw("weights"), shape, "weights"), n.raw("scale")
+    bias = n.raw("bias") if has_bias and n.raw("bias").size else np.zeros(shape[0], np.int32)
+    if (weights.dtype, bias.dtype) != (np.int8, np.int32):
+        raise FormatError(f"it is quantized, but the .tnnmodel has {weights.dtype} weights and a {bias.dtype} bias")
+    assert n.record
+    grid = Quant.of(scale, n.record.buffers.get("zero", 0), "i8", 0)
+    return n.b.constant(weights, grid), n.b.constant(n.sized(bias, shape[:1], "a bias"))
+
+
+def _convolution(n: TnnLayer, to: Quant) -> Value:
+    assert isinstance(n.layer, FusedConv)
+    params, conv, x, shape = nn_layers.conv_parts(n, n.inputs[0])
+    operands = (x, *_weights(n, shape, params.has_bias), *n.inputs[1:2])
+    if isinstance(params.activation, ops.Silu):
+        return n.b(ops.Quantize(to, "away"), n.b(ops.Exact(params.activation), n.b(ops.QConv(conv), *operands)))
+    return n.b(ops.QConv(conv, to, "away", n.layer.clip, n.layer.clip_first), *operands)
+
+
+def _pooling(n: TnnLayer, x: Value) -> Value:
+    """Both kinds ignore scales. An average is truncated, and a maximum starts from -127."""
+    if Params(n.layer.params).integer():
+        whole = _retag(n, x, _WHOLE_NUMBERS)
+        is_adaptive = Params(n.layer.params[11:]).integer(0)
+        mean = nn_layers.pool(n, n.b(ops.Dequantize(), whole) if is_adaptive else whole)
+        return n.b(ops.Quantize(_WHOLE_NUMBERS), n.b(ops.Trunc(), mean))
+    y = nn_layers.pool(n, x)
+    is_rectified = isinstance(x.op, ops.QRelu) or (isinstance(x.op, ops.QConv) and x.op.clip and not x.op.clip_first)
+    return y if is_rectified else n.b(ops.QRelu(-127), _retag(n, y, _WHOLE_NUMBERS))

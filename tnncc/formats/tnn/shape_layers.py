@@ -1,0 +1,188 @@
+"""TNN's layers that move or resize data."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tnncc.errors import FormatError
+from tnncc.formats.tnn.layer import TnnLayer, reads
+from tnncc.ir import ops
+from tnncc.ir.graph import Value
+from tnncc.ir.op import require
+from tnncc.ir.ops.elementwise import broadcast_shape
+from tnncc.ir.types import Shape, TensorType
+
+PAD_MODES: tuple[Any, ...] = ("constant", "reflect", "edge")
+
+
+@reads("Concat")
+def _concat(n: TnnLayer) -> Value:
+    return ops.concat(n.b, n.operands, n.p.integer(1))
+
+
+@reads("Split", "Reformat")
+def _aliases(n: TnnLayer) -> list[Value]:
+    return n.operands if n.kind == "Reformat" else [n[0]] * len(n.layer.outputs)
+
+
+@reads("SplitV")
+def _split(n: TnnLayer) -> list[Value]:
+    axis, parts = n.axis(0), len(n.layer.outputs)
+    return ops.split(n.b, n[0], axis, n.p.counted() or [n[0].shape[axis] // parts] * parts)
+
+
+@reads("StridedSlice")
+def _strided_slice(n: TnnLayer) -> Value:
+    begins, ends, strides = n.p.counted(), n.p.counted(), n.p.counted()
+    fits = len(begins) == len(ends) == len(strides) == n[0].type.rank and min(strides, default=1) > 0
+    require(fits, f"its begins, ends and strides do not fit {n[0].type}")
+    ranges = {}
+    for axis, (begin, end, stride, extent) in enumerate(zip(begins, ends, strides, n[0].shape)):
+        begin, end = begin + extent * (begin < 0), end + extent * (end <= 0)
+        if len(n.inputs) > 1 and n[1].type.rank == len(begins):  # a crop to the second input's shape
+            end = begin + n[1].shape[axis] * stride
+        ranges[axis] = range(begin, end, stride)
+    return ops.take(n.b, n[0], ranges)
+
+
+@reads("StridedSliceV2")
+def _strided_slice_v2(n: TnnLayer) -> Value:
+    begins, ends, axes, strides = (
+        n.override(1, n.p.counted()),
+        n.override(2, n.p.counted()),
+        n.p.counted(),
+        n.p.counted(),
+    )
+    require(len(begins) == len(ends) == len(axes) == len(strides) and all(strides), "its four lists disagree")
+    axes = [ops.positive_axis(axis, n[0].type.rank) for axis in axes]
+    parts = zip(axes, begins, ends, strides)
+    return ops.take(n.b, n[0], {a: range(n[0].shape[a])[int(begin) : int(end) : step] for a, begin, end, step in parts})
+
+
+def _channels_last(rank: int) -> ops.Transpose:
+    return ops.Transpose((0, *range(2, rank), 1) if rank > 2 else tuple(range(rank)))
+
+
+def reshape(n: TnnLayer, x: Value) -> Value:
+    axis, used, stated, in_tensorflow_order = n.p.integer(0), n.p.integer(0), n.p.counted(), n.p.integer(0)
+    stated = n.override(1, [extent if used == -1 or i < used else 1 for i, extent in enumerate(stated)])
+    shape = [*x.shape[:axis], *stated]
+    require(all(extent or i < x.type.rank for i, extent in enumerate(shape)), f"cannot reshape {x.type} to {shape}")
+    shape = [extent or x.shape[i] for i, extent in enumerate(shape)]
+    if not in_tensorflow_order:
+        return ops.reshape(n.b, x, shape)
+    order = _channels_last(len(shape))
+    return n.b(order.inverse, ops.reshape(n.b, n.b(_channels_last(x.type.rank), x), [shape[i] for i in order.order]))
+
+
+def permute(n: TnnLayer, x: Value) -> Value:
+    order = n.p.counted()
+    return n.b(ops.Transpose((*order, *(axis for axis in range(x.type.rank) if axis not in order))), x)
+
+
+@reads("Reshape", "Permute")
+def _reshape_or_permute(n: TnnLayer) -> Value:
+    return (reshape if n.kind == "Reshape" else permute)(n, n[0])
+
+
+@reads("Flatten")
+def _flatten(n: TnnLayer) -> Value:
+    return ops.flatten(n.b, n[0], n.p.integer(1))
+
+
+@reads("Squeeze", "Unsqueeze")
+def _squeeze(n: TnnLayer) -> Value:
+    x, axes = n[0], n.p.counted()
+    for axis in reversed(axes) if n.kind == "Squeeze" else axes:
+        x = (ops.squeeze if n.kind == "Squeeze" else ops.unsqueeze)(n.b, x, [axis])
+    return x
+
+
+@reads("ShuffleChannel")
+def _shuffle(n: TnnLayer) -> Value:
+    return ops.shuffle_channels(n.b, n[0], n.p.integer(1))
+
+
+@reads("PixelShuffle")
+def _pixel_shuffle(n: TnnLayer) -> Value:
+    return ops.depth_to_space(n.b, n[0], n.p.integer(), channels_first=True)
+
+
+@reads("Reorg")
+def _reorg(n: TnnLayer) -> Value:
+    block, forward, _, mode = n.p.integers(None, None, 0, 0)
+    return (ops.depth_to_space if forward else ops.space_to_depth)(n.b, n[0], block, bool(mode))
+
+
+@reads("Pad", "PadV2")
+def _pad(n: TnnLayer) -> Value:
+    if n.kind == "Pad":
+        _, _, top, bottom, left, right, first, last = n.p.integers(*[None] * 6, 0, 0)
+        pads = [0, first, top, left, 0, last, bottom, right]
+    else:
+        pads = n.override(1, [n.p.integer() for _ in range(2 * n.p.integer())])
+    mode, value, half = n.p.integer(0), n.p.real(0), len(pads) // 2
+    if not 0 <= mode < len(PAD_MODES):
+        raise FormatError(f"there is no padding mode {mode}")
+    return n.b(ops.Pad(tuple(pads[:half]), tuple(pads[half:]), PAD_MODES[mode], value), n[0])
+
+
+@reads("Gather")
+def _gather(n: TnnLayer) -> Value:
+    axis, data_stored, indices_stored = n.p.integers(0, 0, 1)
+    data = n.b.constant(np.ones(1, np.float32) if n.invent else n.stored("weights")) if data_stored else n[0]
+    if not indices_stored:
+        indices = n.operands[-1]
+    elif n.invent:
+        indices = n.b.constant(np.int32(0))
+    else:
+        stored = n.stored("indices")
+        is_scalar = n.record is not None and "indices" in n.record.shapeless and stored.size == 1
+        indices = n.b.constant(stored.reshape(()) if is_scalar else stored)
+    return n.b(ops.Gather(ops.positive_axis(axis, data.type.rank)), data, indices)
+
+
+@reads("Shape")
+def _shape(n: TnnLayer) -> Value:
+    return n.b.constant(np.array(n[0].shape, np.int32))
+
+
+@reads("ConstantOfShape")
+def _constant_of_shape(n: TnnLayer) -> Value:
+    value = np.float32(1) if n.invent else n.sized(n.stored("weights"), [1], "a value")[0]
+    return n.b(ops.Broadcast(tuple(n.override(0, []))), value)
+
+
+@reads("Expand")
+def _expand(n: TnnLayer) -> Value:
+    shape = [1 if extent == -1 else extent for extent in n.override(1, n.p.counted())]
+    return n.b(ops.Broadcast(broadcast_shape(n[0].type, TensorType(tuple(shape), "bool"))), n[0])
+
+
+@reads("Tile")
+def _tile(n: TnnLayer) -> Value:
+    return ops.tile(n.b, n[0], n.override(1, n.p.rest()))
+
+
+def upsample_op(mode: int, align_corners: bool, shape: Shape) -> ops.Resize:
+    if mode == 1:
+        return ops.Resize(shape, "nearest", "size_ratio")
+    return ops.Resize(
+        shape, "linear" if mode == 2 else "cubic", "align_corners" if align_corners else "pytorch_half_pixel"
+    )
+
+
+@reads("Upsample")
+def _upsample(n: TnnLayer) -> Value:
+    mode, scales, align_corners = n.p.integer(), [n.p.real(), n.p.real()], n.p.integer(0)
+    sizes = n.p.rest()[:2]
+    if len(n.inputs) > 1:
+        given = n.override(len(n.inputs) - 1, [])[-2:]
+        sizes, scales = (given, scales) if len(n.inputs) == 4 else ([], given)
+    fits = n[0].type.rank == 4 and mode in (1, 2, 3) and len(scales) == 2 and all(abs(scale) < 1e6 for scale in scales)
+    require(fits, f"cannot upsample {n[0].type} by {scales} in mode {mode}")
+    if len(sizes) < 2:
+        sizes = [math.floor(np.float32(size) * np.float32(scale) + 0.5) for size, scale in zip(n[0].shape[2:], scales)]
+        align_corners = min(scales) < 1 if align_corners < 0 else align_corners
+    return n.b(upsample_op(mode, bool(align_corners), (*n[0].shape[:2], *sizes)), n[0])

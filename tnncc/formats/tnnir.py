@@ -1,0 +1,79 @@
+"""Our own lossless format: the IR's text, with its large constants in a file beside it or at its end."""
+
+import base64
+import binascii
+import hashlib
+import re
+from pathlib import Path
+
+import numpy as np
+
+from tnncc.errors import FormatError, located
+from tnncc.files import read_bytes, read_text, write_files
+from tnncc.ir.graph import Graph
+from tnncc.ir.parser import parse_graph
+from tnncc.ir.printer import print_graph
+from tnncc.ir.types import DTYPES, Array, TensorType
+
+VERSION = 1
+
+_HEADER = re.compile(r"^// tnnir (\d{1,9})(?:, weights ([0-9a-f]{64}))?[ \t]*$", re.MULTILINE)
+_EMBEDDED = re.compile(r"^// data (\S*)[ \t]*$", re.MULTILINE)
+_MOST_EMBEDDED = 1 << 20
+
+
+def _weights_path(path: Path) -> Path:
+    return path.with_suffix(".tnnweights")
+
+
+def _text(graph: Graph, weights: bytearray) -> str:
+    body = print_graph(graph, weights)
+    return f"// tnnir {VERSION}" + f", weights {hashlib.sha256(weights).hexdigest()}" * bool(weights) + f"\n{body}"
+
+
+def to_text(graph: Graph) -> str:
+    """The text alone. It holds the large constants too, if together they are small."""
+    weights = bytearray()
+    text = _text(graph, weights)
+    return text + f"// data {base64.b64encode(weights).decode()}\n" if 0 < len(weights) <= _MOST_EMBEDDED else text
+
+
+def write_tnnir(graph: Graph, path: Path) -> list[Path]:
+    weights = bytearray()
+    files: dict[Path, bytes | bytearray] = {path: _text(graph, weights).encode()}
+    if weights:
+        files[_weights_path(path)] = weights
+    write_files(files)
+    return list(files)
+
+
+def read_tnnir(path: Path) -> Graph:
+    with located(path):
+        text = read_text(path)
+        header = _HEADER.search(text)
+        if header and int(header[1]) > VERSION:
+            raise FormatError(f"it has format {header[1]}, and this tnncc reads up to {VERSION}: upgrade tnncc")
+        weights = _read_weights(path, text, header[2]) if header and header[2] else b""
+
+        def fetch(offset: int, type: TensorType) -> Array:
+            if offset + type.nbytes > len(weights):
+                raise FormatError(f"the data of {type}@{offset} is not in its weights")
+            return np.frombuffer(weights, DTYPES[type.dtype], type.size, offset).reshape(type.shape).copy()
+
+        return parse_graph(text, fetch)
+
+
+def _read_weights(path: Path, text: str, digest: str) -> bytes:
+    if embedded := _EMBEDDED.search(text):
+        try:
+            weights = base64.b64decode(embedded[1])
+        except (binascii.Error, ValueError):
+            raise FormatError("the data at its end is damaged") from None
+    elif not _weights_path(path).exists():
+        raise FormatError(f"its weights, {_weights_path(path)}, are missing: `tnncc opt -o` writes both files")
+    else:
+        with located(_weights_path(path)):
+            weights = read_bytes(_weights_path(path))
+    if hashlib.sha256(weights).hexdigest() != digest:
+        raise FormatError("its weights are damaged, or belong to another graph")
+    return weights

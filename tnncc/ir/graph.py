@@ -1,0 +1,222 @@
+"""The graph. networkx orders it and answers reachability; nodes keep their operands in order."""
+
+import builtins
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+import networkx as nx
+
+from tnncc import limits
+from tnncc.errors import Error, ShapeError
+from tnncc.ir.op import Constant, Input, Op
+from tnncc.ir.record import Record
+from tnncc.ir.types import Array, Shape, TensorType
+
+OpT = TypeVar("OpT", bound=Op, covariant=True)
+Wanted = TypeVar("Wanted", bound=Op)
+
+
+@dataclass(eq=False, repr=False)
+class Node(Generic[OpT]):
+    """An op applied to operands. Each op has one result, so a node also stands for that value."""
+
+    graph: "Graph"
+    name: str
+    op: OpT
+    operands: tuple["Value", ...]
+    layers: tuple[str, ...]  # the source model's layers that this node computes
+    position: tuple[int, int]  # breaks ties in the topological order, which so follows the source
+    known_type: TensorType | None = None
+    known_data: Array | None = None
+
+    @property
+    def type(self) -> TensorType:
+        if self.known_type is None:
+            raise ShapeError(f"the shape of %{self.name} is not known: run infer-shapes first")
+        return self.known_type
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def data(self) -> Array:
+        if self.known_data is None:
+            raise ShapeError(f"'{self.name}' must be a constant, but is only known at run time")
+        return self.known_data
+
+    @property
+    def operand_types(self) -> list[TensorType]:
+        return [operand.type for operand in self.operands]
+
+    @property
+    def is_constant(self) -> bool:
+        return self.known_data is not None
+
+    @property
+    def is_computed(self) -> bool:
+        return not isinstance(self.op, Input | Constant)
+
+    @property
+    def is_output(self) -> bool:
+        return self in self.graph.outputs.values()
+
+    @property
+    def users(self) -> list["Value"]:
+        return list(self.graph.edges.successors(self))
+
+    @property
+    def only_user(self) -> "Value | None":
+        """The one node that reads this value, unless anything else needs it."""
+        users = self.graph.edges.succ[self]
+        return next(iter(users)) if len(users) == 1 and not self.is_output else None
+
+    @property
+    def label(self) -> str:
+        """How errors name this node."""
+        return f"layer '{self.layers[0] if self.layers else self.name}' ({self.op.mnemonic})"
+
+    def produced_by(self, kind: "builtins.type[Wanted]") -> "Node[Wanted] | None":
+        return self if isinstance(self.op, kind) else None  # type: ignore[return-value]
+
+    def __repr__(self) -> str:
+        return f"%{self.name}: {self.known_type}"
+
+
+Value = Node[Any]
+
+
+class Preprocessing(Record, name="preprocessing"):
+    """How a picture becomes an input: `(x - mean) * scale` on 0..255, after an optional swap to BGR."""
+
+    mean: tuple[float, ...] = (0.0,)
+    scale: tuple[float, ...] = (1.0,)
+    bgr: bool = False
+
+
+@dataclass(eq=False, repr=False)
+class Graph:
+    """A model. Get one from `tnncc.load` or `tnncc.GraphBuilder`; `str(graph)` is its text form."""
+
+    inputs: list[Value] = field(default_factory=list)
+    outputs: dict[str, Value] = field(default_factory=dict)
+    preprocessing: Preprocessing | None = None
+    addresses: dict[str, int] = field(default_factory=dict)  # each planned buffer's byte offset in the arena
+
+    def __post_init__(self) -> None:
+        self.edges: nx.MultiDiGraph[Value] = nx.MultiDiGraph()  # operand -> user, keyed by operand index
+        self._named: dict[str, Value] = {}
+        self._suffixes: dict[str, int] = {}
+        self._serial = itertools.count()
+        self._order: list[Value] | None = None
+        self._constant_bytes = 0
+
+    def __iter__(self) -> Iterator[Value]:
+        """The nodes, operands first. The graph may be edited meanwhile; new nodes are not visited."""
+        if self._order is None:
+            self._order = list(nx.lexicographical_topological_sort(self.edges, key=lambda node: node.position))
+        return (node for node in self._order if node in self.edges)
+
+    def __contains__(self, node: Value) -> bool:
+        return node in self.edges
+
+    def __len__(self) -> int:
+        return len(self.edges)
+
+    def __str__(self) -> str:
+        from tnncc.ir.printer import print_graph
+
+        return print_graph(self)
+
+    def computed(self) -> list[Value]:
+        return [node for node in self if node.is_computed]
+
+    def find(self, name: str) -> Value | None:
+        return self._named.get(name)
+
+    def add(
+        self,
+        op: Op,
+        operands: Sequence[Value],
+        type: TensorType | None,
+        name: str,
+        layers: Sequence[str] = (),
+        near: Value | None = None,
+        data: Array | None = None,
+    ) -> Value:
+        """Add a node, ordered just after `near` or else last. A taken name gets a suffix."""
+        limits.check("the number of nodes", len(self) + 1, limits.NODES)
+        if data is not None:
+            self._constant_bytes += data.nbytes
+            limits.check("the size in bytes of all constants", self._constant_bytes, limits.CONSTANT_BYTES)
+        serial = next(self._serial)
+        position = (near.position[0] if near else serial, serial)
+        node = Node(self, self._free_name(name), op, (), tuple(layers), position, type, data)
+        self._named[node.name] = node
+        self.edges.add_node(node)
+        self.set_operands(node, operands)
+        if isinstance(op, Input):
+            self.inputs.append(node)
+        return node
+
+    def rename(self, node: Value, name: str) -> None:
+        del self._named[node.name]
+        node.name = self._free_name(name)
+        self._named[node.name] = node
+
+    def set_operands(self, node: Value, operands: Sequence[Value]) -> None:
+        if any(operand not in self.edges for operand in operands):
+            raise Error(f"an operand of {node.label} belongs to another graph")
+        for index, operand in enumerate(node.operands):
+            self.edges.remove_edge(operand, node, index)
+        node.operands = tuple(operands)
+        for index, operand in enumerate(operands):
+            self.edges.add_edge(operand, node, index)
+        self._order = None
+
+    def replace_uses(self, old: Value, new: Value, users: Iterable[Value]) -> None:
+        for user in users:
+            self.set_operands(user, [new if operand is old else operand for operand in user.operands])
+
+    def replace_outputs(self, old: Value, new: Value) -> None:
+        if old.is_output:
+            self.outputs = {name: new if value is old else value for name, value in self.outputs.items()}
+
+    def erase_if_dead(self, node: Value) -> None:
+        """Remove `node` if nothing needs it, and then whatever only it needed."""
+        pending = [node]
+        while pending:
+            node = pending.pop()
+            if node in self and not (self.edges.succ[node] or node.is_output or isinstance(node.op, Input)):
+                self.edges.remove_node(node)
+                del self._named[node.name]
+                self._constant_bytes -= node.data.nbytes if node.is_constant else 0
+                pending.extend(node.operands)
+
+    def upstream(self, nodes: Iterable[Value]) -> set[Value]:
+        """`nodes` and all that they depend on."""
+        return {node for layer in nx.bfs_layers(self.edges.reverse(copy=False), list(nodes)) for node in layer}
+
+    def downstream(self, nodes: Iterable[Value]) -> set[Value]:
+        """`nodes` and all that depends on them."""
+        return {node for layer in nx.bfs_layers(self.edges, list(nodes)) for node in layer}
+
+    def copy(self) -> "Graph":
+        """A graph that can be edited apart from this one. Constant data is shared, as nothing writes to it."""
+        twin = Graph(preprocessing=self.preprocessing, addresses=dict(self.addresses))
+        twins: dict[Value, Value] = {}
+        for node in self:
+            operands = [twins[operand] for operand in node.operands]
+            twins[node] = twin.add(node.op, operands, node.known_type, node.name, node.layers, data=node.known_data)
+        twin.inputs = [twins[node] for node in self.inputs]
+        twin.outputs = {name: twins[node] for name, node in self.outputs.items()}
+        return twin
+
+    def _free_name(self, stem: str) -> str:
+        name = stem
+        while name in self._named:
+            self._suffixes[stem] = self._suffixes.get(stem, 0) + 1
+            name = f"{stem}.{self._suffixes[stem]}"
+        return name

@@ -1,0 +1,97 @@
+"""What every op defines, and the few interfaces through which general passes question ops."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from tnncc.errors import ShapeError
+from tnncc.ir.record import Record
+from tnncc.ir.types import Array, Layout, Shape, TensorType
+
+
+class Op(Record):
+    """Attributes (the fields), shape rule and meaning in one class. Every op has one result.
+
+    Subclasses take one parameter for each operand in these methods:
+
+    - `infer(*types)` gives the result's type, or raises `ShapeError`.
+    - `reference(*arrays)` computes the result with numpy.
+    - `expand(builder, *nodes)`, for an op with no kernel of its own, builds it from simpler ops.
+    """
+
+    if TYPE_CHECKING:
+        infer: ClassVar[Callable[..., TensorType]]
+        reference: ClassVar[Callable[..., Array]]
+        expand: ClassVar[Callable[..., Any]]
+
+    def result_type(self, operands: Sequence[TensorType]) -> TensorType:
+        least, most = _arity(type(self))
+        if not least <= len(operands) <= most:
+            raise ShapeError(f"{self.mnemonic} cannot take {len(operands)} operands")
+        return self.infer(*operands)
+
+    def evaluate(self, types: Sequence[TensorType], arrays: Sequence[Array]) -> Array:
+        """Overridden by the ops whose meaning depends on their operands' scales."""
+        return self.reference(*arrays)
+
+    def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
+        """Arithmetic operations for one run, with a multiply-add counted as two."""
+        return result.size
+
+    @property
+    def is_composite(self) -> bool:
+        return hasattr(self, "expand")
+
+
+class Input(Op, name="input"):
+    """A graph's argument."""
+
+
+class Constant(Op, name="constant"):
+    """A value known at compile time. The node holds the data."""
+
+
+class Movement(Op):
+    """Rearranges elements without changing them."""
+
+    def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
+        return 0
+
+
+class View(Movement):
+    """Can be free: its result is its operand's memory, read with other strides."""
+
+    def view(self, shape: Shape, layout: Layout) -> Layout | None:
+        """The result's layout, or None if this operand must be copied first."""
+        raise NotImplementedError
+
+
+class Assembly(Movement):
+    """Can be free: each operand may be computed straight into its part of the result."""
+
+    def parts(self, operands: Sequence[TensorType], result: Layout) -> list[Layout]:
+        raise NotImplementedError
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise ShapeError(message)
+
+
+def require_float(*types: TensorType) -> None:
+    for operand in types:
+        require(operand.dtype == "f32", f"expected a float32 operand, not {operand}")
+
+
+def require_axes(axes: Sequence[int], x: TensorType) -> None:
+    distinct = len(set(axes)) == len(axes)
+    require(distinct and all(0 <= axis < x.rank for axis in axes), f"axes {list(axes)} do not fit {x}")
+
+
+@functools.cache
+def _arity(op: type[Op]) -> tuple[int, float]:
+    parameters = list(inspect.signature(op.infer).parameters.values())[1:]
+    named = [parameter for parameter in parameters if parameter.kind != parameter.VAR_POSITIONAL]
+    least = sum(parameter.default is parameter.empty for parameter in named)
+    return least, len(named) if len(named) == len(parameters) else float("inf")

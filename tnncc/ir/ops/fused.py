@@ -1,0 +1,50 @@
+"""Ops that carry an element-wise expression, so that its intermediate values stay in registers."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+from tnncc.ir.expression import Expression
+from tnncc.ir.op import Op, require
+from tnncc.ir.types import Array, TensorType
+
+
+class Map(Op, name="map"):
+    """Several element-wise ops in one loop. `$k` in the body is operand k."""
+
+    body: Expression
+
+    def infer(self, first: TensorType, *rest: TensorType) -> TensorType:
+        return self.body.infer([first, *rest])
+
+    def reference(self, *operands: Array) -> Array:
+        return self.body.evaluate(operands)
+
+    def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
+        return result.size * self.body.size
+
+
+class WithEpilogue(Op):
+    """An op whose kernel can apply an expression to each result before it stores it.
+
+    The first `own_operands` are the op's. In the epilogue, `$0` is its raw result and `$1`... are the others.
+    """
+
+    own_operands: ClassVar[int] = 1
+
+    if TYPE_CHECKING:
+        epilogue: ClassVar[Expression | None]
+        infer_raw: ClassVar[Callable[..., TensorType]]
+        reference_raw: ClassVar[Callable[..., Array]]
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        own, extra = operands[: self.own_operands], operands[self.own_operands :]
+        fits = len(own) == self.own_operands and (self.epilogue or not extra)
+        require(fits, f"{self.mnemonic} cannot take {len(operands)} operands")
+        raw = self.infer_raw(*own)
+        result = self.epilogue.infer([raw, *extra]) if self.epilogue else raw
+        require(result.shape == raw.shape, f"the epilogue turns {raw} into {result}")
+        return result
+
+    def reference(self, *operands: Array) -> Array:
+        raw = self.reference_raw(*operands[: self.own_operands])
+        return self.epilogue.evaluate([raw, *operands[self.own_operands :]]) if self.epilogue else raw

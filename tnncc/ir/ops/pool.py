@@ -1,0 +1,86 @@
+"""Pooling."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tnncc.ir.expression import Expression
+from tnncc.ir.op import require
+from tnncc.ir.ops.fused import WithEpilogue
+from tnncc.ir.ops.window import Window, pad_widths
+from tnncc.ir.types import BYTES, NO_PADS, Array, Pads, Pair, TensorType
+
+
+class Pool(WithEpilogue):
+    """`overhang` is the further padding that ceil mode adds at the end. A window with no input in it gives 0."""
+
+    kernel: Pair
+    stride: Pair = (1, 1)
+    pads: Pads = NO_PADS
+    dilation: Pair = (1, 1)
+    overhang: Pair = (0, 0)
+    epilogue: Expression | None = None  # type: ignore[misc]
+
+    @property
+    def window(self) -> Window:
+        top, left, bottom, right = self.pads
+        pads = (top, left, bottom + self.overhang[0], right + self.overhang[1])
+        return Window(self.kernel, self.stride, self.dilation, pads)
+
+    def _result_shape(self, x: TensorType) -> list[int]:
+        require(x.dtype in ("f32", *BYTES), f"{self.mnemonic} cannot take {x}")
+        require(min(*self.pads, *self.overhang) >= 0, f"the padding must not be negative: {list(self.pads)}")
+        return [*x.shape[:2], *self.window.positions(x)]
+
+    def cells(self, size: Sequence[int], axis: int, with_pads: bool = False) -> Array:
+        """How many cells of each window along a spatial axis lie in the image, or in it and its padding."""
+        positions = self.window.positions(TensorType((1, 1, *size)))[axis]
+        start = np.arange(positions) * self.stride[axis] - self.pads[axis]
+        low, high = (-self.pads[axis], size[axis] + self.pads[2 + axis]) if with_pads else (0, size[axis])
+        first, stop = (np.clip(-((start - edge) // self.dilation[axis]), 0, self.kernel[axis]) for edge in (low, high))
+        return stop - first
+
+    def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
+        return result.size * math.prod(self.kernel)
+
+
+class MaxPool(Pool, name="max_pool"):
+    def infer_raw(self, x: TensorType) -> TensorType:
+        return x.moved(self._result_shape(x), {0: 0, 1: 1})
+
+    def reference_raw(self, x: Array) -> Array:
+        lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+        padded = np.pad(x, pad_widths(self.window.pads), constant_values=lowest)
+        best = np.array(lowest, x.dtype)
+        for _, _, cells in self.window.taps(padded):
+            best = np.maximum(best, cells)
+        occupied = np.outer(self.cells(x.shape[2:], 0), self.cells(x.shape[2:], 1)) > 0
+        return np.where(occupied, best, 0).astype(x.dtype)
+
+
+class AveragePool(Pool, name="average_pool"):
+    """The mean, in float32, of the cells inside the image; with `count_pads`, of its padding too.
+
+    A quantized operand is summed exactly, and scaled afterwards.
+    """
+
+    count_pads: bool = False
+
+    def infer_raw(self, x: TensorType) -> TensorType:
+        require(not (x.is_quantized and self.epilogue), f"the quantized {x} cannot have an epilogue yet")
+        return TensorType(tuple(self._result_shape(x)))
+
+    def evaluate(self, types: Sequence[TensorType], arrays: Sequence[Array]) -> Array:
+        if not ((quant := types[0].quant) and types[0].is_quantized):
+            return self.reference(*arrays)
+        return self.reference(arrays[0] - quant.zeros(4)) * quant.scales(4)
+
+    def reference_raw(self, x: Array) -> Array:
+        padded = np.pad(x.astype(np.float64), pad_widths(self.window.pads))
+        if list(padded.shape[2:]) == list(self.kernel) and self.dilation == (1, 1):
+            total = padded.sum((2, 3), keepdims=True)
+        else:
+            total = sum((cells for _, _, cells in self.window.taps(padded)), np.zeros(()))
+        counts = np.outer(*(self.cells(x.shape[2:], axis, self.count_pads) for axis in range(2)))
+        return total.astype(np.float32) / np.maximum(counts, 1).astype(np.float32)

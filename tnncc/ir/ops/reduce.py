@@ -1,0 +1,100 @@
+"""Reductions. They keep their axes, with length 1."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from tnncc.ir.builder import Builder
+from tnncc.ir.graph import Value
+from tnncc.ir.op import Op, require, require_axes, require_float
+from tnncc.ir.ops.activation import Clip
+from tnncc.ir.ops.elementwise import Abs, Add, Cast, Div, Exp, Log, Mul, Sqrt, Sub
+from tnncc.ir.types import Array, Shape, TensorType
+
+
+def _reduced(x: TensorType, axes: Sequence[int]) -> Shape:
+    require_axes(axes, x)
+    require(x.size, f"cannot reduce the empty tensor {x}")
+    return tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
+
+
+class Reduce(Op, name="reduce"):
+    kind: Literal["sum", "max", "min", "prod"]
+    axes: Shape
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(x.dtype in ("f32", "i32", "i64"), f"reduce cannot take {x}")
+        return TensorType(_reduced(x, self.axes), x.dtype)
+
+    def reference(self, x: Array) -> Array:
+        wide = x.astype(np.float64) if x.dtype.kind == "f" else x
+        return getattr(np, self.kind)(wide, self.axes, keepdims=True)
+
+    def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
+        return operands[0].size
+
+
+class Statistic(Op, name="statistic"):
+    """A sum with something element-wise before or after it."""
+
+    kind: Literal["mean", "l1", "l2", "sum_square", "log_sum", "log_sum_exp"]
+    axes: Shape
+
+    def infer(self, x: TensorType) -> TensorType:
+        require_float(x)
+        return TensorType(_reduced(x, self.axes))
+
+    def reference(self, x: Array) -> Array:
+        x = x.astype(np.float64)
+        if self.kind == "log_sum_exp":
+            return np.logaddexp.reduce(x, self.axes, keepdims=True)
+        terms = np.abs(x) if self.kind == "l1" else x * x if self.kind in ("l2", "sum_square") else x
+        total = (np.mean if self.kind == "mean" else np.sum)(terms, self.axes, keepdims=True)
+        return np.sqrt(total) if self.kind == "l2" else np.log(total) if self.kind == "log_sum" else total
+
+    def expand(self, b: Builder, x: Value) -> Value:
+        total = Reduce("sum", self.axes)
+        match self.kind:
+            case "mean":
+                return b(Div(), b(total, x), math.prod(x.shape[axis] for axis in self.axes))
+            case "l1":
+                return b(total, b(Abs(), x))
+            case "l2":
+                return b(Sqrt(), b(total, b(Mul(), x, x)))
+            case "sum_square":
+                return b(total, b(Mul(), x, x))
+            case "log_sum":
+                return b(Log(), b(total, x))
+        peak = b(Clip(-3e38, 3e38), b(Reduce("max", self.axes), x))
+        return b(Add(), b(Log(), b(total, b(Exp(), b(Sub(), x, peak)))), peak)
+
+
+def reduction(b: Builder, x: Value, kind: str, axes: Sequence[int]) -> Value:
+    """A `Reduce` or a `Statistic`, whichever has this kind."""
+    if x.type.dtype in ("bool", "i8", "u8"):
+        return b(Cast(x.type.dtype), reduction(b, b(Cast("f32"), x), kind, axes))
+    op = Reduce if kind in ("sum", "max", "min", "prod") else Statistic
+    return b(op(kind, tuple(sorted(axes))), x)  # type: ignore[arg-type]
+
+
+class ArgReduce(Op, name="arg_reduce"):
+    """The index of the extreme along an axis: the first of several, or the `last`."""
+
+    kind: Literal["max", "min"]
+    axis: int
+    last: bool = False
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(x.dtype != "f16" and not x.is_quantized, f"arg_reduce cannot take {x}")
+        return TensorType(_reduced(x, [self.axis]), "i64")
+
+    def reference(self, x: Array) -> Array:
+        find = np.argmax if self.kind == "max" else np.argmin
+        if self.last:
+            return x.shape[self.axis] - 1 - find(np.flip(x, self.axis), self.axis, keepdims=True)
+        return find(x, self.axis, keepdims=True)
+
+    def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
+        return operands[0].size

@@ -1,0 +1,190 @@
+"""Resizing. Every mode and coordinate rule comes down to a table of taps for each axis."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from tnncc import limits
+from tnncc.ir.builder import Builder
+from tnncc.ir.graph import Value
+from tnncc.ir.op import Op, require, require_axes, require_float
+from tnncc.ir.ops.elementwise import Where
+from tnncc.ir.types import Array, Shape, TensorType, along
+
+Taps = tuple[Array, Array]  # indices and weights, each [positions, taps]
+
+_MOST_TAPS = 16  # in one pass; beyond that a pass for each axis does less work
+
+
+class Resample(Op, name="resample"):
+    """Along each of `axes`, y[i] = sum over t of weights[i, t] * x[indices[i, t]].
+
+    The operands are x, then each axis's indices, then each axis's weights. With no weights there is one tap.
+    """
+
+    axes: Shape
+
+    def infer(self, x: TensorType, *tables: TensorType) -> TensorType:
+        require_axes(self.axes, x)
+        indices, weights = tables[: len(self.axes)], tables[len(self.axes) :]
+        fits = len(indices) == len(self.axes) and all(table.rank == 2 and table.dtype == "i32" for table in indices)
+        if weights:
+            require_float(x, *weights)
+            fits = fits and [table.shape for table in weights] == [table.shape for table in indices]
+        require(fits and (weights or all(table.shape[1] == 1 for table in indices)), "the tables do not fit the axes")
+        lengths = {axis: table.shape[0] for axis, table in zip(self.axes, indices)}
+        kept = {axis: axis for axis in range(x.rank) if axis not in lengths}
+        return x.moved([lengths.get(axis, extent) for axis, extent in enumerate(x.shape)], kept)
+
+    def reference(self, x: Array, *tables: Array) -> Array:
+        indices, weights = tables[: len(self.axes)], tables[len(self.axes) :]
+        for i, axis in enumerate(self.axes):
+            taps = [np.take(x, column, axis, mode="clip") for column in indices[i].T]
+            if weights:
+                taps = [tap * along(column, axis, x.ndim) for tap, column in zip(taps, weights[i].T)]
+            x = sum(taps[1:], taps[0])
+        return x
+
+
+def resample(b: Builder, x: Value, tables: dict[int, Taps]) -> Value:
+    if math.prod(indices.shape[1] for indices, _ in tables.values()) > _MOST_TAPS and len(tables) > 1:
+        for axis in sorted(tables, reverse=True):
+            x = resample(b, x, {axis: tables[axis]})
+        return x
+    indices = [table.astype(np.int32) for table, _ in tables.values()]
+    weights = [table for _, table in tables.values()]
+    plain = all(table.shape[1] == 1 and (table == 1).all() for table in weights)
+    return b(Resample(tuple(tables)), x, *indices, *([] if plain else weights)) if tables else x
+
+
+def adaptive_average_taps(size: int, result: int) -> Taps:
+    """Cell i averages from floor(i * size / result) up to ceil((i + 1) * size / result)."""
+    require(result > 0, f"cannot pool to a size of {result}")
+    limits.check("the pooled size", result, limits.WINDOW)
+    cells = np.arange(result)[:, None]
+    start, stop = cells * size // result, -(-(cells + 1) * size // result)
+    indices = start + np.arange((stop - start).max())
+    return np.minimum(indices, size - 1), (indices < stop) / (stop - start)
+
+
+class Resize(Op, name="resize"):
+    """ONNX's Resize. `scales` default to the ratio of the sizes, and `roi` lists all starts, then all ends.
+
+    The `size_ratio` rule is `asymmetric` computed as i * (in / out), which breaks ties differently in float32.
+    """
+
+    shape: Shape
+    mode: Literal["nearest", "linear", "cubic"] = "nearest"
+    coordinates: Literal[
+        "asymmetric",
+        "size_ratio",
+        "half_pixel",
+        "half_pixel_symmetric",
+        "pytorch_half_pixel",
+        "tf_half_pixel_for_nn",
+        "align_corners",
+        "tf_crop_and_resize",
+    ] = "asymmetric"
+    rounding: Literal["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"] = "floor"
+    scales: tuple[float, ...] = ()
+    roi: tuple[float, ...] = ()
+    cubic_a: float = -0.75
+    exclude_outside: bool = False
+    antialias: bool = False
+    outside_value: float = 0.0
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(len(self.shape) == x.rank and min(*self.shape, x.size) > 0, f"cannot resize {x} to {list(self.shape)}")
+        fits = len(self.scales) in (0, x.rank) and all(1e-6 < scale < 1e6 for scale in self.scales)
+        require(fits, f"scales {list(self.scales)} do not fit {x}")
+        crops = self.coordinates == "tf_crop_and_resize"
+        fits = len(self.roi) == 2 * x.rank * crops and all(map(math.isfinite, self.roi))
+        require(fits, f"region {list(self.roi)} does not fit {x}")
+        if self.mode != "nearest" or crops:
+            require_float(x)
+        return x.moved(self.shape, {axis: axis for axis in range(x.rank) if x.shape[axis] == self.shape[axis]})
+
+    def _scale(self, axis: int, size: int) -> np.float32:
+        return np.float32(self.scales[axis]) if self.scales else np.float32(self.shape[axis]) / np.float32(size)
+
+    def _source(self, axis: int, size: int) -> Array:
+        """Where each result position lies in the operand, in float32 as other runtimes compute it."""
+        length, scale = self.shape[axis], self._scale(axis, size)
+        i = np.arange(length, dtype=np.float32)
+        match self.coordinates:
+            case "asymmetric":
+                return i / scale
+            case "size_ratio":
+                return i * (np.float32(size) / np.float32(length))
+            case "tf_half_pixel_for_nn":
+                return (i + 0.5) / scale
+            case "align_corners":
+                return i * (size - 1) / max(length - 1, 1)
+            case "tf_crop_and_resize":
+                start, end = self.roi[axis], self.roi[len(self.shape) + axis]
+                if length == 1:
+                    return i + (start + end) * (size - 1) / 2
+                return start * (size - 1) + i * (end - start) * (size - 1) / (length - 1)
+            case "pytorch_half_pixel" if length == 1:
+                return i
+            case "half_pixel_symmetric":
+                return size / 2 * (1 - length / (scale * size)) + (i + 0.5) / scale - 0.5
+        return (i + 0.5) / scale - 0.5
+
+    def _filter(self, distance: Array) -> Array:
+        if self.mode == "linear":
+            return np.maximum(1 - distance, 0)
+        a = self.cubic_a
+        near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+        far = ((distance - 5) * distance + 8) * distance * a - 4 * a
+        return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
+
+    def _taps(self, axis: int, size: int) -> Taps:
+        source = np.clip(self._source(axis, size).astype(np.float64), -size, 2 * size)[:, None]
+        if self.mode == "nearest":
+            whole = {
+                "floor": np.floor(source),
+                "ceil": np.ceil(source),
+                "round_prefer_floor": np.ceil(source - 0.5),
+                "round_prefer_ceil": np.floor(source + 0.5),
+            }[self.rounding]
+            return np.clip(whole, 0, size - 1).astype(np.int64), np.ones_like(source)
+        shrink = min(float(self._scale(axis, size)), 1.0) if self.antialias else 1.0
+        reach = math.ceil((1 if self.mode == "linear" else 2) / shrink)
+        indices = np.floor(source).astype(np.int64) + np.arange(1 - reach, reach + 1)
+        weights = self._filter(np.abs(indices - source) * shrink)
+        if self.exclude_outside:
+            weights *= (indices >= 0) & (indices < size)
+        total = weights.sum(1, keepdims=True)
+        return np.clip(indices, 0, size - 1), weights / np.where(total, total, 1)
+
+    def tables(self, shape: Shape) -> dict[int, Taps]:
+        """The taps of each axis that changes."""
+        return {
+            axis: self._taps(axis, size)
+            for axis, size in enumerate(shape)
+            if not (size == self.shape[axis] and self._keeps(axis, size))
+        }
+
+    def _keeps(self, axis: int, size: int) -> bool:
+        if self.roi:
+            return size == 1 or (self.roi[axis], self.roi[len(self.shape) + axis]) == (0, 1)
+        return bool(self._scale(axis, size) == 1)
+
+    def _inside(self, shape: Shape) -> Array:
+        inside = np.ones((), bool)
+        for axis in self.tables(shape) if self.roi else ():
+            source = self._source(axis, shape[axis])
+            inside = inside & along((source >= 0) & (source <= shape[axis] - 1), axis, len(shape))
+        return inside
+
+    def reference(self, x: Array) -> Array:
+        y = x
+        for axis, (indices, weights) in self.tables(x.shape).items():
+            y = Resample((axis,)).reference(y, indices, weights)
+        return np.where(self._inside(x.shape), y, self.outside_value)
+
+    def expand(self, b: Builder, x: Value) -> Value:
+        y, inside = resample(b, x, self.tables(x.shape)), self._inside(x.shape)
+        return y if inside.all() else b(Where(), inside, y, self.outside_value)

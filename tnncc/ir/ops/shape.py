@@ -1,0 +1,341 @@
+"""Ops that move data, and helpers that spell the usual moves with them."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from tnncc.ir.builder import Builder
+from tnncc.ir.graph import Value
+from tnncc.ir.op import Assembly, Movement, View, require, require_axes
+from tnncc.ir.types import DTYPES, NO_PADS, Array, Layout, Pads, Pair, Quant, Shape, TensorType
+
+
+class Reshape(View, name="reshape"):
+    shape: Shape
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(math.prod(self.shape) == x.size, f"cannot reshape {x} to {list(self.shape)}")
+        whole = {old[0]: new[0] for old, new in self.runs(x.shape) if len(old) == len(new) == 1}
+        return x.moved(self.shape, whole)
+
+    def reference(self, x: Array) -> Array:
+        return x.reshape(self.shape)
+
+    def runs(self, shape: Shape) -> list[tuple[list[int], list[int]]]:
+        """The shortest runs of old and new axes that hold the same elements. Axes of length 1 are left out."""
+        old, new = ([axis for axis, extent in enumerate(sizes) if extent != 1] for sizes in (shape, self.shape))
+        runs = []
+        while old and new and min(*shape, *self.shape) > 0:
+            source, target = [old.pop(0)], [new.pop(0)]
+            while gap := math.prod(shape[i] for i in source) - math.prod(self.shape[i] for i in target):
+                (target if gap > 0 else source).append((new if gap > 0 else old).pop(0))
+            runs.append((source, target))
+        return runs
+
+    def view(self, shape: Shape, layout: Layout) -> Layout | None:
+        strides = [0] * len(self.shape)
+        for source, target in self.runs(shape):
+            if any(layout.strides[i] != layout.strides[j] * shape[j] for i, j in zip(source, source[1:])):  # noqa: RUF007
+                return None
+            step = layout.strides[source[-1]]
+            for axis in reversed(target):
+                strides[axis] = step
+                step *= self.shape[axis]
+        return Layout(layout.buffer, tuple(strides), layout.offset)
+
+
+class Transpose(View, name="transpose"):
+    order: Shape
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(sorted(self.order) == list(range(x.rank)), f"{list(self.order)} is no order of the axes of {x}")
+        return x.moved([x.shape[axis] for axis in self.order], {old: new for new, old in enumerate(self.order)})
+
+    def reference(self, x: Array) -> Array:
+        return x.transpose(self.order)
+
+    def view(self, shape: Shape, layout: Layout) -> Layout:
+        return Layout(layout.buffer, tuple(layout.strides[axis] for axis in self.order), layout.offset)
+
+    @property
+    def inverse(self) -> "Transpose":
+        return Transpose(tuple(np.argsort(self.order)))
+
+
+class Slice(View, name="slice"):
+    """Along every axis, `size` elements from `start`, `step` apart."""
+
+    start: Shape
+    size: Shape
+    step: Shape
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(len(self.start) == len(self.size) == len(self.step) == x.rank, f"the slice does not fit {x}")
+        for start, size, step, extent in zip(self.start, self.size, self.step, x.shape):
+            inside = size == 0 or (0 <= start < extent and 0 <= start + (size - 1) * step < extent)
+            require(step and inside, f"{size} elements from {start} in steps of {step} do not fit {x}")
+        if (quant := x.quant) and x.is_quantized and not quant.per_tensor:
+            scale, zero = (values[self._indices(quant.axis)] for values in quant.spread(x.shape[quant.axis]))
+            return TensorType(self.size, x.dtype, Quant.of(scale, zero, quant.dtype, quant.axis))
+        return x.moved(self.size)
+
+    def _indices(self, axis: int) -> slice:
+        stop = self.start[axis] + self.size[axis] * self.step[axis]
+        return slice(self.start[axis], stop if stop >= 0 else None, self.step[axis]) if self.size[axis] else slice(0)
+
+    def reference(self, x: Array) -> Array:
+        return x[tuple(map(self._indices, range(x.ndim)))]
+
+    def keeps_image(self, shape: Shape) -> bool:
+        """Whether it takes whole images, as a split of the channels does."""
+        return len(shape) == 4 and self.size[2:] == shape[2:] and self.step[2:] == (1, 1)
+
+    def view(self, shape: Shape, layout: Layout) -> Layout:
+        strides = tuple(stride * step for stride, step in zip(layout.strides, self.step))
+        offset = layout.offset + sum(stride * start for stride, start in zip(layout.strides, self.start))
+        return Layout(layout.buffer, strides, offset, layout.halo if self.keeps_image(shape) else NO_PADS)
+
+
+class Broadcast(View, name="broadcast"):
+    shape: Shape
+
+    def infer(self, x: TensorType) -> TensorType:
+        fits = x.rank <= len(self.shape) and all(a in (1, b) for a, b in zip(x.shape[::-1], self.shape[::-1]))
+        require(fits, f"cannot broadcast {x} to {list(self.shape)}")
+        return x.moved(self.shape)
+
+    def reference(self, x: Array) -> Array:
+        return np.broadcast_to(x, self.shape)
+
+    def view(self, shape: Shape, layout: Layout) -> Layout:
+        strides = [0 if extent == 1 else stride for extent, stride in zip(shape, layout.strides)]
+        return Layout(layout.buffer, (0,) * (len(self.shape) - len(shape)) + tuple(strides), layout.offset)
+
+
+class Copy(Movement, name="copy"):
+    """The same value in memory of its own. `order`, if given, lists its axes from outermost to innermost."""
+
+    order: Shape | None = None
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(self.order is None or sorted(self.order) == list(range(x.rank)), f"the order does not fit {x}")
+        return x.bare
+
+    def reference(self, x: Array) -> Array:
+        return x
+
+
+class Concat(Assembly, name="concat"):
+    """Quantized operands keep their bytes, so along their channel axis the result lists all their scales."""
+
+    axis: int = 1
+
+    def infer(self, first: TensorType, *rest: TensorType) -> TensorType:
+        require_axes([self.axis], first)
+        operands = [first.bare, *(x.bare for x in rest)]
+        for x in operands:
+            others_agree = all(a == b or axis == self.axis for axis, (a, b) in enumerate(zip(x.shape, first.shape)))
+            alike = (x.rank, x.dtype, x.is_quantized) == (first.rank, first.dtype, first.is_quantized)
+            require(alike and others_agree, f"cannot join {first} and {x} along axis {self.axis}")
+        shape = list(first.shape)
+        shape[self.axis] = sum(x.shape[self.axis] for x in operands)
+        return TensorType(tuple(shape), first.dtype, self._quant(operands))
+
+    def _quant(self, operands: Sequence[TensorType]) -> Quant | None:
+        quants = [x.quant for x in operands if x.quant]
+        if not quants or (len(set(quants)) == 1 and (quants[0].per_tensor or quants[0].axis != self.axis)):
+            return quants[0] if quants else None
+        joinable = self.axis == 1 and all(quant.axis == 1 for quant in quants)
+        require(joinable, f"operands with different scales cannot be joined along axis {self.axis}")
+        scales, zeros = zip(*(quant.spread(x.shape[1]) for quant, x in zip(quants, operands)))
+        return Quant.of(np.concatenate(scales), np.concatenate(zeros), quants[0].dtype)
+
+    def reference(self, *operands: Array) -> Array:
+        return np.concatenate(operands, self.axis)
+
+    def parts(self, operands: Sequence[TensorType], result: Layout) -> list[Layout]:
+        starts = np.cumsum([0] + [x.shape[self.axis] for x in operands[:-1]])
+        halo = result.halo if self.axis < 2 else NO_PADS
+        return [result.replace(offset=result.offset + start * result.strides[self.axis], halo=halo) for start in starts]
+
+
+class Interleave(Assembly, name="interleave"):
+    """Weaves images together: operand `i * stride[1] + j` becomes `result[:, :, i::stride[0], j::stride[1]]`."""
+
+    stride: Pair
+
+    def infer(self, first: TensorType, *rest: TensorType) -> TensorType:
+        operands, (rows, columns) = [first, *rest], self.stride
+        fits = min(self.stride) > 0 and len(operands) == rows * columns and all(x.rank == 4 for x in operands)
+        require(fits, f"{len(operands)} operands do not fit a stride of {list(self.stride)}")
+        height, width = sum(x.shape[2] for x in operands[::columns]), sum(x.shape[3] for x in operands[:columns])
+        for (i, j), x in zip(np.ndindex(self.stride), operands):
+            shape = (*first.shape[:2], len(range(i, height, rows)), len(range(j, width, columns)))
+            require(x.bare == TensorType(shape, first.dtype), f"{x} is not phase {i}, {j} of a {height}x{width} image")
+        return TensorType((*first.shape[:2], height, width), first.dtype)
+
+    def reference(self, *operands: Array) -> Array:
+        result = np.empty(self.infer(*map(TensorType.of, operands)).shape, operands[0].dtype)
+        for (i, j), x in zip(np.ndindex(self.stride), operands):
+            result[:, :, i :: self.stride[0], j :: self.stride[1]] = x
+        return result
+
+    def parts(self, operands: Sequence[TensorType], result: Layout) -> list[Layout]:
+        batch, channel, row, column = result.strides
+        strides = (batch, channel, row * self.stride[0], column * self.stride[1])
+        return [
+            Layout(result.buffer, strides, result.offset + i * row + j * column) for i, j in np.ndindex(self.stride)
+        ]
+
+
+class Gather(Movement, name="gather"):
+    """numpy's `take`. Negative indices count from the end, and those out of range are clamped."""
+
+    axis: int = 0
+
+    def infer(self, x: TensorType, indices: TensorType) -> TensorType:
+        require_axes([self.axis], x)
+        require(indices.dtype in ("i32", "i64") and x.shape[self.axis], f"cannot index {x} with {indices}")
+        shape = x.shape[: self.axis] + indices.shape + x.shape[self.axis + 1 :]
+        return x.moved(shape, {axis: axis for axis in range(self.axis)})
+
+    def reference(self, x: Array, indices: Array) -> Array:
+        return np.take(x, np.where(indices < 0, indices + x.shape[self.axis], indices), self.axis, mode="clip")
+
+
+class Pad(Movement, name="pad"):
+    before: Shape
+    after: Shape
+    mode: Literal["constant", "reflect", "edge", "wrap"] = "constant"
+    value: float = 0.0
+
+    def infer(self, x: TensorType) -> TensorType:
+        fits = len(self.before) == len(self.after) == x.rank and min(self.before + self.after, default=0) >= 0
+        fits = fits and not x.is_quantized and (x.size > 0 or self.mode == "constant")
+        require(fits, f"padding {list(self.before)} and {list(self.after)} does not fit {x}")
+        return TensorType(tuple(map(sum, zip(self.before, x.shape, self.after))), x.dtype)
+
+    def reference(self, x: Array) -> Array:
+        widths = list(zip(self.before, self.after))
+        if not x.ndim:
+            return x
+        if self.mode == "constant":
+            return np.pad(x, widths, constant_values=np.array(self.value).astype(x.dtype))
+        return np.pad(x, widths, self.mode)
+
+    def expand(self, b: Builder, x: Value) -> Value:
+        fill = np.array(self.value).astype(DTYPES[x.type.dtype])
+        for axis, widths in enumerate(zip(self.before, self.after)):
+            if not any(widths):
+                continue
+            if self.mode == "constant":
+                before, after = (np.broadcast_to(fill, _with(x.shape, axis, width)) for width in widths)
+                x = concat(b, [b.constant(before), x, b.constant(after)], axis)
+            else:
+                x = b(Gather(axis), x, np.pad(np.arange(x.shape[axis]), widths, self.mode))
+        return x
+
+
+def _with(shape: Sequence[int], axis: int, extent: int) -> Shape:
+    return (*shape[:axis], extent, *shape[axis + 1 :])
+
+
+def positive_axis(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"there is no axis {axis} in a tensor of rank {rank}")
+    return int(axis) % rank
+
+
+def reshape(b: Builder, x: Value, shape: Sequence[int]) -> Value:
+    """Reshape, where one extent may be -1."""
+    shape = [int(extent) for extent in shape]
+    if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0 and x.type.size % known == 0:
+        shape[shape.index(-1)] = x.type.size // known
+    return x if tuple(shape) == x.shape else b(Reshape(tuple(shape)), x)
+
+
+def per_channel(b: Builder, values: Value, rank: int) -> Value:
+    """A vector, shaped to broadcast along axis 1."""
+    return reshape(b, values, [-1] + [1] * (rank - 2))
+
+
+def squeeze(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    axes = [positive_axis(axis, x.type.rank) for axis in axes]
+    require(all(x.shape[axis] == 1 for axis in axes), f"cannot squeeze axes {axes} of {x.type}")
+    return reshape(b, x, [extent for axis, extent in enumerate(x.shape) if axis not in axes])
+
+
+def unsqueeze(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    shape = list(x.shape)
+    for axis in sorted(positive_axis(axis, x.type.rank + len(axes)) for axis in axes):
+        shape.insert(axis, 1)
+    return reshape(b, x, shape)
+
+
+def flatten(b: Builder, x: Value, axis: int) -> Value:
+    require(abs(axis) <= x.type.rank, f"there is no axis {axis} in {x.type}")
+    return reshape(b, x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+def take(b: Builder, x: Value, ranges: dict[int, range]) -> Value:
+    """Slice some axes."""
+    whole = [ranges.get(axis, range(extent)) for axis, extent in enumerate(x.shape)]
+    op = Slice(tuple(r.start for r in whole), tuple(map(len, whole)), tuple(r.step if len(r) > 1 else 1 for r in whole))
+    return x if whole == list(map(range, x.shape)) else b(op, x)
+
+
+def split(b: Builder, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+    fits = sum(sizes) == x.shape[axis] and min(sizes) >= 0
+    require(fits, f"parts of {list(sizes)} do not add up to axis {axis} of {x.type}")
+    stops = np.cumsum(sizes).tolist()
+    return [take(b, x, {axis: range(stop - size, stop)}) for size, stop in zip(sizes, stops)]
+
+
+def concat(b: Builder, operands: Sequence[Value], axis: int) -> Value:
+    operands = [x for x in operands if x.type.size] or operands
+    return operands[0] if len(operands) == 1 else b(Concat(positive_axis(axis, operands[0].type.rank)), *operands)
+
+
+def crop_negative_pads(b: Builder, x: Value, pads: Sequence[int]) -> tuple[Value, Pads]:
+    """An image with its negative padding cut off, and the padding that remains."""
+    top, left, bottom, right = (max(pad, 0) for pad in pads)
+    kept = {2 + i: range(max(-pads[i], 0), x.shape[2 + i] + min(pads[2 + i], 0)) for i in range(2)}
+    return take(b, x, kept), (top, left, bottom, right)
+
+
+def tile(b: Builder, x: Value, repeats: Sequence[int]) -> Value:
+    rank = max(x.type.rank, len(repeats))
+    x = reshape(b, x, (1,) * (rank - x.type.rank) + x.shape)
+    for axis, count in enumerate([1] * (rank - len(repeats)) + list(repeats)):
+        if count != 1:
+            spread = unsqueeze(b, x, [axis])
+            spread = b(Broadcast(_with(spread.shape, axis, count)), spread)
+            x = reshape(b, spread, _with(x.shape, axis, count * x.shape[axis]))
+    return x
+
+
+def _regroup(b: Builder, x: Value, split: Sequence[int], order: Shape, joined: Sequence[int]) -> Value:
+    return reshape(b, b(Transpose(order), reshape(b, x, split)), joined)
+
+
+def shuffle_channels(b: Builder, x: Value, groups: int) -> Value:
+    require(x.type.rank >= 2 and groups > 0, f"cannot shuffle {x.type} in {groups} groups")
+    order = (0, 2, 1, *range(3, x.type.rank + 1))
+    return _regroup(b, x, (x.shape[0], groups, -1, *x.shape[2:]), order, x.shape)
+
+
+def depth_to_space(b: Builder, x: Value, block: int, channels_first: bool) -> Value:
+    """`channels_first` is ONNX's CRD mode and PyTorch's pixel shuffle; otherwise it is DCR."""
+    require(x.type.rank == 4 and block > 0, f"cannot spread {x.type} in blocks of {block}")
+    n, _, h, w = x.shape
+    if channels_first:
+        return _regroup(b, x, (n, -1, block, block, h, w), (0, 1, 4, 2, 5, 3), (n, -1, h * block, w * block))
+    return _regroup(b, x, (n, block, block, -1, h, w), (0, 3, 4, 1, 5, 2), (n, -1, h * block, w * block))
+
+
+def space_to_depth(b: Builder, x: Value, block: int, channels_first: bool) -> Value:
+    require(x.type.rank == 4 and block > 0, f"cannot gather {x.type} in blocks of {block}")
+    n, c, h, w = x.shape
+    order = (0, 1, 3, 5, 2, 4) if channels_first else (0, 3, 5, 1, 2, 4)
+    return _regroup(b, x, (n, c, h // block, block, w // block, block), order, (n, -1, h // block, w // block))

@@ -1,0 +1,148 @@
+"""How a convolution is computed: its algorithm, its register tile, and the order of its packed weights.
+
+A schedule is the contract between the pass that packs the weights and the kernel that reads them.
+Weights come in as [out, in / groups, height, width].
+"""
+
+import numpy as np
+
+from tnncc.ir import winograd
+from tnncc.ir.op import require
+from tnncc.ir.record import Record
+from tnncc.ir.types import Array, Pair, Shape
+
+
+def ceil_div(amount: int, unit: int) -> int:
+    return -(-amount // unit)
+
+
+def _padded(array: Array, axis: int, multiple: int) -> Array:
+    widths = [(0, 0)] * array.ndim
+    widths[axis] = (0, -array.shape[axis] % multiple)
+    return np.pad(array, widths) if widths[axis][1] else array
+
+
+class Schedule(Record):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        sizes = [value for value in vars(self).values() if type(value) is int]
+        require(all(0 < size <= 4096 for size in sizes), "a schedule's sizes must be between 1 and 4096")
+
+    def packed_shape(self, weights: Shape, groups: int) -> Shape:
+        raise NotImplementedError
+
+    def pack(self, weights: Array, groups: int) -> Array:
+        raise NotImplementedError
+
+    def unpack(self, packed: Array, weights: Shape, groups: int) -> Array:
+        raise NotImplementedError
+
+    def overshoot(self, result: Shape) -> Pair:
+        """The rows and columns that the kernel computes beyond the result, and then drops."""
+        return (0, 0)
+
+
+class Gemm(Schedule, name="gemm"):
+    """Implicit im2col: a tile of `rows` pixels by `cols` filters stays in registers for the whole reduction.
+
+    Packed as [groups, panels, steps, cols, depth]: a panel is `cols` filters, and each step multiplies `depth`
+    input channels. Steps go by kernel row, kernel column and channel. Channels are padded to whole steps for each
+    kernel cell or, with `whole_rows`, only once for each kernel row, which needs pixels with no gap between them.
+    """
+
+    rows: int
+    cols: int
+    depth: int = 1
+    whole_rows: bool = False
+    weights_outer: bool = False  # one panel meets every pixel before the next does; otherwise the reverse
+    sum_lanes: int | None = None  # this many filters of ones end each panel, to repay the weights' zero points
+
+    def runs(self, weights: Shape) -> Pair:
+        """How many runs of consecutive inputs one result reads, and how long each is."""
+        _, channels, height, width = weights
+        return (height, width * channels) if self.whole_rows else (height * width, channels)
+
+    def packed_shape(self, weights: Shape, groups: int) -> Shape:
+        runs, length = self.runs(weights)
+        panels, steps = ceil_div(weights[0] // groups, self.cols), runs * ceil_div(length, self.depth)
+        return (groups, panels, steps, self.cols + (self.sum_lanes or 0), self.depth)
+
+    def pack(self, weights: Array, groups: int) -> Array:
+        runs = self.runs(weights.shape)
+        filters = weights.transpose(0, 2, 3, 1).reshape(groups, -1, *runs)
+        panels = _padded(filters, 1, self.cols).reshape(groups, -1, self.cols, *runs)
+        if self.sum_lanes:
+            panels = np.pad(panels, [(0, 0), (0, 0), (0, self.sum_lanes), (0, 0), (0, 0)], constant_values=1)
+        steps = _padded(panels, 4, self.depth).reshape(*panels.shape[:3], -1, self.depth)
+        return np.ascontiguousarray(steps.swapaxes(2, 3))
+
+    def unpack(self, packed: Array, weights: Shape, groups: int) -> Array:
+        filters, channels, height, width = weights
+        runs, length = self.runs(weights)
+        rows = packed.swapaxes(2, 3)[:, :, : self.cols].reshape(groups, packed.shape[1] * self.cols, runs, -1)
+        return rows[:, : filters // groups, :, :length].reshape(filters, height, width, channels).transpose(0, 3, 1, 2)
+
+
+class Depthwise(Schedule, name="depthwise"):
+    """A tile of `pixels` results for `lanes` channels, which loads each input once for each kernel row.
+
+    Packed as [channel blocks, height, width, lanes], in float32 for bytes too: their sums are exact there.
+    """
+
+    pixels: int
+    lanes: int
+    split_bias: bool = False  # an int32 bias is too large to start a float32 sum exactly
+
+    def packed_shape(self, weights: Shape, groups: int) -> Shape:
+        return (ceil_div(weights[0], self.lanes), *weights[2:], self.lanes)
+
+    def pack(self, weights: Array, groups: int) -> Array:
+        blocks = _padded(weights, 0, self.lanes).reshape(-1, self.lanes, *weights.shape[2:])
+        return np.ascontiguousarray(blocks.transpose(0, 2, 3, 1))
+
+    def unpack(self, packed: Array, weights: Shape, groups: int) -> Array:
+        return packed.transpose(0, 3, 1, 2).reshape(-1, *weights[1:])[: weights[0]]
+
+
+class Winograd(Schedule, name="winograd"):
+    """Winograd's algorithm for patches of `patch` results, `block` patches at a time.
+
+    Each position of a transformed patch is a matrix product over the channels, with a register tile of `rows`
+    patches by `cols` filters. Packed as [panels, filter rows, filter columns, channels, cols], once transformed.
+    """
+
+    patch: Pair
+    rows: int
+    cols: int
+    block: int
+    stride: Pair = (1, 1)
+
+    def transforms(self, weights: Shape) -> list[winograd.Transforms]:
+        axes = list(zip(self.patch, weights[2:], self.stride))
+        fits = all(min(axis) > 0 and axis[0] + ceil_div(*axis[1:]) - 1 <= winograd.MOST_POINTS for axis in axes)
+        require(fits, f"there is no Winograd transform for patches of {list(self.patch)} and weights {list(weights)}")
+        return [winograd.transforms(*axis) for axis in axes]
+
+    def _filter_matrix(self, weights: Shape) -> Array:
+        return np.kron(*(axis.filter for axis in self.transforms(weights)))
+
+    def packed_shape(self, weights: Shape, groups: int) -> Shape:
+        require(groups == 1, "Winograd's kernel has no groups")
+        sizes = [len(axis.filter) for axis in self.transforms(weights)]
+        return (ceil_div(weights[0], self.cols), *sizes, weights[1], self.cols)
+
+    def pack(self, weights: Array, groups: int) -> Array:
+        matrix = self._filter_matrix(weights.shape)
+        packed = np.empty(self.packed_shape(weights.shape, groups), np.float32)
+        for panel, filters in zip(packed, np.split(_padded(weights, 0, self.cols), len(packed))):
+            panel[...] = (matrix @ filters.transpose(2, 3, 1, 0).reshape(matrix.shape[1], -1)).reshape(panel.shape)
+        return packed
+
+    def unpack(self, packed: Array, weights: Shape, groups: int) -> Array:
+        matrix = self._filter_matrix(weights)
+        cells = (np.linalg.pinv(matrix) @ packed.reshape(len(packed), len(matrix), -1)).astype(np.float32)
+        filters = cells.reshape(len(packed), *weights[2:], weights[1], self.cols).transpose(0, 4, 3, 1, 2)
+        return filters.reshape(-1, *weights[1:])[: weights[0]]
+
+    def overshoot(self, result: Shape) -> Pair:
+        return (-result[2] % self.patch[0], -result[3] % self.patch[1])

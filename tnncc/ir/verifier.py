@@ -1,0 +1,36 @@
+"""Checks that a graph is well formed. The pass manager runs this after every pass."""
+
+import networkx as nx
+
+from tnncc.errors import ShapeError, located
+from tnncc.ir.graph import Graph, Value
+from tnncc.ir.op import require
+from tnncc.ir.types import TensorType
+
+
+def verify(graph: Graph) -> None:
+    try:
+        nodes = list(graph)
+    except nx.NetworkXUnfeasible:
+        names = ", ".join(f"%{edge[0].name}" for edge in nx.find_cycle(graph.edges))
+        raise ShapeError(f"the graph has a cycle through {names}") from None
+    require(graph.outputs, "the graph has no outputs")
+    for name, node in graph.outputs.items():
+        require(node in graph, f"output '{name}' is not in the graph")
+    for node in nodes:
+        with located(node.label):
+            _verify_node(graph, node)
+
+
+def _verify_node(graph: Graph, node: Value) -> None:
+    require(graph.edges.in_degree(node) == len(node.operands), "an operand is not in the graph")
+    if node.is_constant:
+        actual = TensorType.of(node.data, node.type.quant).bare
+    elif node.is_computed and all(value.known_type for value in (node, *node.operands)):
+        actual = node.op.result_type(node.operand_types).bare
+    else:
+        return
+    if actual != node.type.bare:
+        scales = " with other scales" if str(actual) == str(node.type) else ""
+        raise ShapeError(f"its type is {node.type}, but its operands give {actual}{scales}")
+    require(node.is_constant or actual.size, f"its result is the empty tensor {actual}")

@@ -1,0 +1,21 @@
+"""Limits far above real use, so that a hostile file is refused before it costs time or memory."""
+
+from tnncc.errors import LimitError
+
+GIB = 1 << 30
+
+FILE_BYTES = 4 * GIB
+TEXT_BYTES = 64 << 20
+LAYERS = 100_000
+NODES = 10 * LAYERS
+RANK = 12
+TENSOR_BYTES = 2 * GIB
+CONSTANT_BYTES = 8 * GIB
+ARENA_BYTES = 16 * GIB
+WINDOW = 16_384  # a kernel extent, stride, dilation or pad
+NESTING = 64
+
+
+def check(what: str, amount: int, limit: int) -> None:
+    if amount > limit:
+        raise LimitError(f"{what} is {amount:,}, over the limit of {limit:,}")

@@ -1,0 +1,146 @@
+"""Writes the folder that users import: extensions, weights, a manifest and a copy of the runtime."""
+
+import json
+import shutil
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from tnncc import progress
+from tnncc._version import __version__
+from tnncc.codegen.module import Module, generate
+from tnncc.codegen.weights import WeightStore
+from tnncc.errors import BuildError
+from tnncc.files import staging, swap_in
+from tnncc.ir.graph import Graph, Preprocessing, Value
+from tnncc.ir.types import DTYPES
+from tnncc.packaging.extension import Extension, build_extension
+from tnncc.packaging.toolchain import Toolchain
+from tnncc.packaging.wheel import write_wheel
+from tnncc.runtime.cpu import usable_cpus
+from tnncc.runtime.package import FORMAT_VERSION, read_manifest
+from tnncc.targets.isa import ISA
+
+_INIT = '''\
+"""A neural network compiled by tnncc. It needs only numpy.
+
+    model = Model()
+    y = model(x)                      # or model.run({name: x}), or model.run_image(rgb)
+"""
+
+from pathlib import Path
+
+from ._runtime import model as _model
+from ._runtime.package import Package as _Package
+
+__all__ = ["Model"]
+
+
+class Model(_model.Model):
+    __doc__ = _model.Model.__doc__
+    _package = _Package(Path(__file__).resolve().parent, __name__)
+
+
+# The tensors' names come from the model, so they stay in the manifest and out of this source.
+__doc__ = (__doc__ or "") + Model._package.describe()
+Model.__doc__ = (Model.__doc__ or "") + "\\n" + Model._package.describe()
+'''
+
+
+def is_package(folder: Path) -> bool:
+    try:
+        return bool(read_manifest(folder))
+    except ImportError:
+        return False
+
+
+def check_replaceable(folder: Path) -> None:
+    if folder.exists() and not (folder.is_dir() and (is_package(folder) or not any(folder.iterdir()))):
+        raise BuildError(f"{folder} exists and is not a package that tnncc made: choose another output with -o")
+
+
+def write_package(
+    variants: Iterable[tuple[Graph, ISA]], toolchain: Toolchain, folder: Path, wheel: bool = False
+) -> Path:
+    """Build lowered graphs, best instruction set first, into `folder`. Returns that, or the wheel beside it."""
+    folder = folder.resolve()
+    check_replaceable(folder)
+    weights = WeightStore()
+    with ThreadPoolExecutor(usable_cpus()) as pool:
+        jobs = []
+        for graph, isa in variants:
+            with progress.stage(f"Generating {isa.name} kernels"):
+                module = generate(graph, isa, weights)
+            jobs.append((_variant(graph, isa, module), pool.submit(build_extension, module, isa, toolchain)))
+        built = [(entry, job.result()) for entry, job in progress.track(jobs, "Compiling kernels", len(jobs))]
+
+    files = {"__init__.py": _INIT.encode(), "py.typed": b""}
+    for source in resources.files("tnncc.runtime").iterdir():
+        if source.name.endswith(".py"):
+            files[f"_runtime/{source.name}"] = source.read_bytes()
+    for _, extension in built:
+        files |= extension.files
+    manifest = _manifest(built, toolchain, weights, graph.preprocessing or Preprocessing(), files)
+    files["manifest.json"] = json.dumps(manifest, indent=1).encode()
+
+    with staging(folder) as scratch:
+        new = scratch / "package"
+        (new / "_runtime").mkdir(parents=True)
+        for name, data in files.items():
+            (new / name).write_bytes(data)
+        weights.write(new / "weights.bin")
+        moves = {new: folder}
+        if wheel:
+            archive = write_wheel(new, folder.name, toolchain.machine, scratch)
+            moves[archive] = folder.with_name(archive.name)
+        _keep_foreign_files(folder, new)
+        swap_in(moves, scratch)
+    return list(moves.values())[-1]
+
+
+def _variant(graph: Graph, isa: ISA, module: Module) -> dict[str, Any]:
+    def tensor(name: str, node: Value) -> dict[str, Any]:
+        return {"name": name, "shape": node.shape, "dtype": DTYPES[node.type.dtype].name}
+
+    return {
+        "isa": isa.name,
+        "features": isa.features,
+        "inputs": [tensor(node.name, node) for node in graph.inputs],
+        "outputs": [tensor(name, node) for name, node in graph.outputs.items()],
+        "arena_bytes": module.arena_bytes,
+        "scratch_bytes": module.scratch_bytes,
+        "steps": module.steps,
+    }
+
+
+def _manifest(
+    built: list[tuple[dict[str, Any], Extension]],
+    toolchain: Toolchain,
+    weights: WeightStore,
+    preprocessing: Preprocessing,
+    files: Iterable[str],
+) -> dict[str, Any]:
+    return {
+        "tnncc_package": FORMAT_VERSION,
+        "compiler": __version__,
+        "machine": toolchain.machine,
+        "preprocessing": vars(preprocessing),
+        "weights": {"bytes": weights.size, "sha256": weights.digest},
+        "files": sorted({name.partition("/")[0] for name in files} | {"manifest.json", "weights.bin"}),
+        "variants": [{"module": ext.name, "module_bytes": len(ext.library), **entry} for entry, ext in built],
+    }
+
+
+def _keep_foreign_files(old: Path, new: Path) -> None:
+    """What the user put into the previous package, such as a list of labels, is not ours to delete."""
+    if not is_package(old):
+        return
+    ours = {*read_manifest(old).get("files", ()), "__pycache__"}
+    for path in old.iterdir():
+        if path.name not in ours and not (new / path.name).exists():
+            if path.is_dir() and not path.is_symlink():
+                shutil.copytree(path, new / path.name, symlinks=True)
+            else:
+                shutil.copy2(path, new / path.name, follow_symlinks=False)

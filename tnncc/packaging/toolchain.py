@@ -1,0 +1,81 @@
+"""Finds the C compiler and the Python headers for a machine."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sysconfig
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+from tnncc.errors import BuildError, TnnccWarning
+from tnncc.targets.isa import ISA, Machine, host_machine
+
+_FLAGS = [
+    *("-O2", "-g0", "-fPIC", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno", "-fvisibility=hidden", "-w"),
+    "-ffp-contract=off",  # a multiply and an add that the compiler fused would change int8 results
+    "-U_FORTIFY_SOURCE",
+    "-DNDEBUG",
+    "-DPy_LIMITED_API=0x030A0000",
+    "-DCYTHON_LIMITED_API",
+]
+_GCC_FLAGS = [
+    # One function for each kernel keeps builds short and profiles readable, while `inline` is always obeyed.
+    *("-fno-inline-functions-called-once", "-fno-inline-functions", "-fno-ipa-cp", "-fno-ipa-sra", "-fno-ipa-icf"),
+    *("--param=max-inline-insns-single=2000", "--param=inline-unit-growth=2000", "--param=large-function-growth=2000"),
+    "-fno-schedule-insns",  # on arm64 it hoists a tile's loads until the accumulators spill
+]
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    machine: Machine
+    command: tuple[str, ...]
+    version: str
+
+    def flags(self, isa: ISA) -> list[str]:
+        return [*_FLAGS, *([] if "clang" in self.version else _GCC_FLAGS), *isa.flags]
+
+    def header_shims(self) -> dict[str, str]:
+        """Debian's pyconfig.h only points to one for the compiler's architecture, which a cross compiler lacks.
+
+        The host's serves, because the limited API is the same on both machines.
+        """
+        headers, host = python_headers(), sysconfig.get_config_var("MULTIARCH")
+        real = headers.parent / str(host) / headers.name / "pyconfig.h"
+        if self.machine == host_machine() or not real.is_file():
+            return {}
+        return {f"{self.machine}-linux-gnu/{headers.name}/pyconfig.h": real.read_text()}
+
+
+def python_headers() -> Path:
+    folder = Path(sysconfig.get_path("include"))
+    if not (folder / "Python.h").is_file():
+        raise BuildError(f"Python's headers are not in {folder}: install them (Debian and Ubuntu: python3-dev)")
+    return folder
+
+
+def find_toolchain(machine: Machine) -> Toolchain:
+    """The compiler in `CC` if it builds for this machine, and otherwise gcc."""
+    python_headers()
+    if custom := tuple(shlex.split(os.environ.get("CC", ""))):
+        if not shutil.which(custom[0]):
+            raise BuildError(f"CC is set to '{custom[0]}', which was not found")
+        if (builds_for := _ask(custom, "-dumpmachine")).startswith(machine):
+            return Toolchain(machine, custom, _ask(custom, "--version"))
+        warnings.warn(f"CC builds for {builds_for}, not {machine}, so it is not used", TnnccWarning, stacklevel=2)
+    native = machine == host_machine()
+    name = "gcc" if native else f"{machine}-linux-gnu-gcc"
+    if not shutil.which(name):
+        debian = "arm64" if machine == "aarch64" else "amd64"
+        packages = "gcc libc6-dev" if native else f"gcc-{machine.replace('_', '-')}-linux-gnu libc6-dev-{debian}-cross"
+        raise BuildError(f"the C compiler {name} was not found: on Debian and Ubuntu, run `apt install {packages}`")
+    return Toolchain(machine, (name,), _ask((name,), "--version"))
+
+
+def _ask(command: tuple[str, ...], flag: str) -> str:
+    answer = subprocess.run([*command, flag], capture_output=True, text=True, errors="replace")
+    if answer.returncode:
+        raise BuildError(f"the C compiler `{shlex.join(command)}` does not run: {answer.stderr.strip()}")
+    return answer.stdout.strip()

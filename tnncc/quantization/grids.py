@@ -1,0 +1,134 @@
+"""Our own choice of each value's grid.
+
+A finer step for a small channel lowers its rounding error, but its scale is folded into the weights that read it,
+which then get fewer levels. So each candidate grid is scored by the error that it would cause in those readers:
+from rounding and clipping the value, measured on samples that the candidate was not made from, and from rounding
+their weights.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tnncc.ir import ops
+from tnncc.ir.graph import Value
+from tnncc.ir.types import Array, Quant
+from tnncc.quantization.scheme import Scheme
+from tnncc.quantization.selection import Selection, carries_bytes
+from tnncc.quantization.statistics import Distribution, Statistics
+
+_EXPONENTS = (0.25, 0.5, 0.75, 1.0)  # 0 would be one step for the tensor, and 1 is a step for each channel
+_STRETCHES = (0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.15, 1.3, 1.6)
+_COMPENSATED = 0.3  # the share of the weights' rounding error that is left after compensation
+_FEW_VALUES = 2048  # in a channel; with fewer, its range is too uncertain to clip
+
+
+class _Reader(NamedTuple):
+    """A convolution's filters, as far as they meet the value's channels."""
+
+    peaks: Array  # [filters, channels]: the largest weight
+    gains: Array  # [channels]: how much an error there adds to the result's error, relative to the result
+    taps: float  # the same for an error in one weight, per unit of the channel's power
+
+
+def _convs_reading(x: Value, channels: Array, convs: list[Value], scheme: Scheme) -> Iterator[tuple[Value, Array]]:
+    """Each convolution that reads the value's bytes, with the channel at which it sees each of the value's, or -1."""
+    for user in x.users:
+        if user in convs:
+            yield user, channels
+        elif isinstance(user.op, ops.Concat) and user.op.axis == 1:
+            start = sum(part.shape[1] for part in user.operands[: user.operands.index(x)])
+            yield from _convs_reading(user, np.where(channels < 0, -1, channels + start), convs, scheme)
+        elif isinstance(user.op, ops.Slice) and user.op.step[1] == 1:
+            moved = channels - user.op.start[1]
+            yield from _convs_reading(user, np.where((moved >= 0) & (moved < user.shape[1]), moved, -1), convs, scheme)
+        elif carries_bytes(user, scheme) and user.shape[1:2] == x.shape[1:2]:
+            yield from _convs_reading(user, channels, convs, scheme)
+
+
+def _readers(node: Value, selection: Selection, statistics: Statistics, scheme: Scheme) -> list[_Reader]:
+    readers = []
+    for conv, channels in _convs_reading(node, np.arange(node.shape[1]), selection.convs, scheme):
+        weights, groups = conv.operands[1].data, conv.op.groups
+        grouped = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1)
+        mean, _, power = statistics.values[conv.operands[0].name].means
+        gains = np.square(grouped, dtype=np.float64).sum((1, 3)).ravel()
+        signal = gains @ np.maximum(power - mean**2, 1e-3 * power) + 1e-30
+        # With groups, a filter meets few channels; a depthwise one meets one, and then no scale can hurt it.
+        peaks = np.abs(grouped).max(3)[0] if groups == 1 else np.zeros((1, len(gains)))
+        present = channels >= 0
+        readers.append(
+            _Reader(peaks[:, channels] * present, gains[channels] * present / signal, grouped.shape[3] / signal)
+        )
+    return readers
+
+
+def _zero_point(seen: Distribution) -> int:
+    """The one that lets the channels' steps be finest."""
+    if seen.low.min() >= 0:
+        return 0
+    peak, zeros = np.maximum(seen.peak, 1e-30), np.arange(1, 255)[:, None]
+    steps = np.maximum(-seen.low / peak / zeros, seen.high / peak / (255 - zeros))
+    return int(zeros[np.argmin((np.square(steps) * (seen.peak > 0)).sum(1)), 0])
+
+
+def _blend(needs: Array, balance: Array, exponent: float) -> Array:
+    """Steps between what each channel needs and the largest need, both measured in units of `balance`."""
+    scaled = needs * balance
+    alive = scaled > 1e-6 * scaled.max()
+    if not alive.any():
+        return np.full(len(needs), 1 / 127)
+    # A channel that never fired may do so later. It gets a usual range.
+    scaled = np.where(alive, scaled, np.median(scaled[alive]))
+    return scaled**exponent * scaled.max() ** (1 - exponent) / balance
+
+
+def fitted_grid(node: Value, selection: Selection, statistics: Statistics, scheme: Scheme) -> Quant:
+    seen = statistics.values[node.name]
+    zero = 0 if scheme.for_tnn else _zero_point(seen)
+    below, above = (127, 127) if scheme.for_tnn else (zero, 255 - zero)
+    needs = np.maximum(-seen.lows / max(below, 1), seen.highs / above).astype(np.float64)
+    if statistics.samples == 1:
+        needs[1] = needs[0]
+    readers = _readers(node, selection, statistics, scheme)
+    power = seen.means[2]
+    gains = sum((reader.gains for reader in readers), np.zeros(len(power)))
+    if not readers or any(isinstance(user.op, ops.Elementwise) for user in node.users):
+        gains = gains + 1 / (power.sum() + 1e-30)  # passed on as it is, as by a residual
+
+    # In the readers' units, a network whose channels were rescaled looks just as it did before.
+    reach = np.sqrt(gains)
+    balances = [np.ones(len(power)), np.maximum(reach, 1e-6 * reach.max() + 1e-30)]
+    shapes = [(balances[0], 0.0)]
+    if not (scheme.for_tnn and any(isinstance(other.op, ops.Dense) for other in (node, *node.users))):
+        shapes += [(balance, exponent) for balance in balances for exponent in _EXPONENTS]
+    stretches = [s for s in _STRETCHES if s >= 1 or (seen.count >= _FEW_VALUES and node.is_computed)]
+
+    centres, counts = seen.centres(), seen.histograms / seen.count
+    best = []
+    for balance, exponent in shapes:
+        steps = _blend(needs.max(0), balance, exponent)
+        weight_error = sum(
+            np.square((reader.peaks * steps).max(1) / 127).sum() / 12 * (power / steps**2).sum() * reader.taps
+            for reader in readers
+        )
+        trials = [_blend(needs[1 - fold], balance, exponent)[:, None] for fold in range(2)]
+        for stretch in stretches:
+            error = _COMPENSATED * weight_error
+            for trial, shares in zip(trials, counts):
+                step = trial * stretch
+                clipped = centres - np.clip(centres, -below * step, above * step)
+                error += gains @ (shares * (clipped**2 + step**2 / 12)).sum(1)
+            best.append((error, len(best), steps * stretch))
+    steps = min(best)[2]
+    if (limit := _bound(node)) is not None:
+        steps = np.minimum(steps, limit / above)
+    return Quant.of(np.maximum(steps, 1e-30), zero, "i8" if scheme.for_tnn else "u8")
+
+
+def _bound(node: Value) -> float | None:
+    """The most that `node` can ever be, if its op says so."""
+    if isinstance(node.op, ops.Clip) and node.op.low == 0 < node.op.high:
+        return node.op.high
+    return 1.0 if type(node.op) in (ops.Sigmoid, ops.HardSigmoid) else None

@@ -1,0 +1,82 @@
+"""Quantizes a convolution's weights and bias, given the grid of its input."""
+
+import numpy as np
+
+from tnncc.ir import ops
+from tnncc.ir.types import Array, Quant
+from tnncc.quantization.scheme import Scheme
+from tnncc.quantization.statistics import Moments
+from tnncc.quantization.tnn_methods import round_away, weight_steps
+
+_LARGEST_BIAS = 2.0**29  # in steps
+_DAMPING = 0.01
+_COLUMNS_AT_ONCE = 64
+
+
+def quantize_weights(
+    conv: ops.Conv, weights: Array, bias: Array, source: Quant, moments: Moments | None, scheme: Scheme
+) -> tuple[Array, Quant, Array]:
+    """The int8 weights, their grid with the input's scale in it, and the bias in steps of that grid."""
+    filters, groups = len(weights), conv.groups
+    scales = source.spread(groups * weights.shape[1])[0].reshape(groups, 1, -1)
+    scales = np.repeat(scales, weights[0, 0].size, 2)
+    # TNN multiplies a depthwise step by the input's scale afterwards, which differs if filters share one step.
+    late = scales[:, 0, 0] if conv.is_depthwise(weights.shape) else None
+    folded = weights.reshape(groups, filters // groups, -1) * (scales if late is None else np.float32(1))
+    rows = folded.reshape(filters, -1)
+
+    step, zero = weight_steps(rows.reshape(1, -1) if scheme.merge == "tensor" else rows, scheme.weights)
+    unit = np.ones(1, np.float32) if late is None else late
+    # A filter of tiny weights gets a coarser step, so that its bias still fits in int32.
+    least = np.maximum(np.abs(bias) / _LARGEST_BIAS, 1e-30) / unit
+    step = np.maximum(step, least if len(step) > 1 else least.max()).astype(np.float32)
+    steps = rows / step[:, None]
+    grid = Quant.of(step * unit, zero, "i8", 0)
+    exact_bias = bias / np.array(grid.scale, np.float64)
+
+    if moments is None:
+        integers = np.clip(round_away(steps) + zero[:, None], -127, 127)
+    else:
+        grouped = steps.reshape(folded.shape)
+        integers = _round_with_compensation(grouped, moments, scales[:, 0])
+        exact_bias += ((grouped - integers) * (moments.mean()[:, None] / scales)).sum(2).ravel()
+    return integers.reshape(weights.shape).astype(np.int8), grid, round_away(exact_bias)
+
+
+def _round_with_compensation(steps: Array, moments: Moments, scales: Array) -> Array:
+    """Round [groups, filters, length] one column at a time, so that the columns left make up for each error.
+
+    With the inputs' covariance factored as L D L^T, L unit lower triangular, the result's error is smallest when
+    each column is first moved by the errors of the later ones, weighted by its column of L.
+    """
+    integers = np.empty_like(steps)
+    for index, block in enumerate(moments.blocks):
+        covariance = moments.covariance(index)
+        covariance /= scales[:, block, None]
+        covariance /= scales[:, None, block]
+        lower = _unit_cholesky(covariance, moments.count)
+        wanted = np.ascontiguousarray(steps[..., block].swapaxes(1, 2))
+        errors = np.zeros_like(wanted)
+        length = wanted.shape[1]
+        for stop in range(length, 0, -_COLUMNS_AT_ONCE):
+            start = max(stop - _COLUMNS_AT_ONCE, 0)
+            moved = wanted[:, start:stop] + lower[:, stop:, start:stop].swapaxes(1, 2) @ errors[:, stop:]
+            for k in reversed(range(start, stop)):
+                column = moved[:, k - start] + (lower[:, None, k + 1 : stop, k] @ errors[:, k + 1 : stop])[:, 0]
+                errors[:, k] = wanted[:, k] - np.clip(np.rint(column), -127, 127)
+        integers[..., block] = np.rint(wanted - errors).swapaxes(1, 2)
+    return integers
+
+
+def _unit_cholesky(covariance: Array, samples: int) -> Array:
+    """With few samples for its size a covariance is mostly chance, so it is drawn toward its diagonal."""
+    diagonal = np.einsum("gii->gi", covariance)
+    variances = np.maximum(diagonal, 0)
+    damping = _DAMPING + 0.25 * diagonal.shape[1] / samples
+    diagonal[...] = variances + damping * (variances + variances.mean(1, keepdims=True)) / 2 + 1 / 12
+    try:
+        lower = np.linalg.cholesky(covariance)
+    except np.linalg.LinAlgError:  # nearly constant inputs, whose covariance is float32's rounding error
+        return np.zeros_like(covariance)
+    lower /= np.einsum("gii->gi", lower).copy()[:, None, :]
+    return lower

@@ -1,0 +1,1 @@
+"""Tools that look inside a model: they run, compare, profile and draw it."""
