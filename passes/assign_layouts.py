@@ -12,12 +12,13 @@ from typing import NamedTuple
 
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.memory import input_buffer, output_buffer
+from tnncc.ir.memory import ALIGNMENT, input_buffer, output_buffer
 from tnncc.ir.op import Assembly, View
 from tnncc.ir.schedule import Gemm
 from tnncc.ir.types import NO_PADS, Layout, Pads, Shape, dense_strides
 from tnncc.passes.manager import Context, graph_pass
 
+_COLLIDING_PITCH = 1024
 _PLANAR_CHANNELS = 4  # a float convolution reads this many planes as well as it reads pixels
 
 
@@ -185,7 +186,12 @@ class _Planner:
 
     def _own_buffer(self, node: Value) -> Layout:
         self.buffers += 1
-        return _dense(f"b{self.buffers}", node.shape, self.orders[node], self.halos[node])
+        shape = node.shape
+        # Pixels a large power of two apart would all fall in the same few sets of the cache.
+        collides = len(shape) == 4 and shape[1] * node.type.itemsize % _COLLIDING_PITCH == 0 and shape[3] > 1
+        if collides and all(isinstance(x.op, ops.PackedConv | ops.Pool) for x in (node, *node.users)):
+            shape = (shape[0], shape[1] + ALIGNMENT // node.type.itemsize, *shape[2:])
+        return _dense(f"b{self.buffers}", shape, self.orders[node], self.halos[node])
 
     def _copy(self, x: Value, order: Shape | None) -> Value:
         return self.graph.add(ops.Copy(order), [x], x.type.bare, f"{x.name}.copy", x.layers, near=x)

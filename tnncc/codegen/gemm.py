@@ -70,6 +70,12 @@ class GemmConv:
         offset: Term = index * panel_size if index is not None else (f"filter // {self.schedule.cols}", panel_size)
         code.let(f"const {self.packed.ctype}*", "w", self.packed.at((group, self.packed.strides[0]), offset))
 
+        pitches = [tensor.strides[-1] for tensor in self.pixels[1:]]
+        self.epilogue.locate(code, [tensor.terms(pixels) for tensor in self.pixels[1:]], channel)
+        result = self.epilogue.tensors[0]
+        if math.prod(result.shape) * result.itemsize > v.isa.cache_bytes // 2:
+            self.epilogue.prefetch(code, pixels[-1].count, panel.count, pitches)
+
         chunks = list(v.chunks(panel.count))
         biases = [(self.bias.at(channel, start), n) for start, n in chunks]
         initial = [v.load("f32", *bias) if x.dtype == "f32" else v("load_ints", *bias) for bias in biases]
@@ -83,8 +89,7 @@ class GemmConv:
             sums = [[v("int_add", acc, v("int_mul", z, row[-1])) for acc, z in zip(row, zeros)] for row in sums]
         if x.dtype != "f32":
             sums = [[v("to_float", acc) for acc in row] for row in sums]
-        self.epilogue.locate(code, [tensor.terms(pixels) for tensor in self.pixels[1:]], channel)
-        self.epilogue.finish(code, sums, panel.count, [tensor.strides[-1] for tensor in self.pixels[1:]])
+        self.epilogue.finish(code, sums, panel.count, pitches)
 
     def _plan_prefetch(self, panel_bytes: int, steps: int) -> int:
         """While one panel meets every pixel, each tile fetches its share of the next. Returns the bytes a step."""

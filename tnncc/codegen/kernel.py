@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tnncc.codegen.code import Function, Term
 from tnncc.codegen.tensor import Tensor
+from tnncc.codegen.tile import CACHE_LINE
 from tnncc.codegen.vectors import Vectors, store_offset
 from tnncc.ir.expression import Expression
 
@@ -48,6 +49,15 @@ class Epilogue:
             ctype = f"{'const ' * (tensor is not self.tensors[0])}{tensor.ctype}*"
             pointer = code.let(ctype, f"{tensor.pointer}_tile", tensor.at(*terms, (channel, stride)))
             self._tile.append(replace(tensor, pointer=pointer))
+
+    def prefetch(self, code: Function, pixels: int, count: int, steps: Sequence[int]) -> None:
+        """Ask for a tile's lines of the result and of a residual now, so that they arrive while it is computed."""
+        for tensor, step in zip(self._tile, steps):
+            if step and pixels > 1:
+                starts = range(0, count * tensor.itemsize, CACHE_LINE)
+                lines = {(i * step * tensor.itemsize + at) // CACHE_LINE for i in range(pixels) for at in starts}
+                for line in sorted(lines):
+                    code.line(f"prefetch_near({tensor.at(line * CACHE_LINE // tensor.itemsize)})")
 
     def finish(self, code: Function, pixels: Sequence[Sequence[str]], count: int, steps: Sequence[int]) -> None:
         """Store `count` channels for each of some pixels, which lie `steps` apart in each tensor."""

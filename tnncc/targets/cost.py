@@ -42,7 +42,8 @@ def _step_cycles(isa: ISA, dot: DotStep, rows: int, vectors: int) -> float:
     multiplies, loads = rows * vectors / dot.per_cycle, (rows + vectors) / isa.loads_per_cycle
     weights = vectors * isa.lanes * 4 / _CACHE_BYTES_PER_CYCLE
     # The three never overlap perfectly, which is what favours a large, square tile.
-    return max(multiplies, loads, weights, _LATENCY) + 0.1 * (loads + weights) + 0.3
+    # Each row is also one more stream for the prefetcher and the cache's ways to keep up with.
+    return max(multiplies, loads, weights, _LATENCY) + 0.1 * (loads + weights) + 0.3 + 0.1 * max(rows - 8, 0)
 
 
 def _register_tiles(isa: ISA, dot: DotStep, extra_vectors: int = 0) -> Iterator[Pair]:

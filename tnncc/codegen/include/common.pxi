@@ -7,13 +7,13 @@ from libc.string cimport memcpy, memset
 cdef extern from * nogil:
     """
     #define prefetch(p) __builtin_prefetch(p, 0, 2)
-    #define prefetch_for_write(p) __builtin_prefetch(p, 1, 3)
+    #define prefetch_near(p) __builtin_prefetch(p, 0, 3)
 
     /* An unaligned access that breaks no aliasing rule. */
     #define peek(T, p) ({ T value_; memcpy(&value_, p, sizeof value_); value_; })
     """
     void prefetch(const void* p)
-    void prefetch_for_write(const void* p)
+    void prefetch_near(const void* p)
 
 
 cdef union FloatBits:

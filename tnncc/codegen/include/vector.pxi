@@ -10,7 +10,8 @@ cdef extern from * nogil:
     #if defined(__clang__)
     #define shuffle(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
     #else
-    #define shuffle(a, b, ...) __builtin_shuffle(a, b, (__typeof__((a) < (b))){__VA_ARGS__})
+    #define shuffle(a, b, ...) \
+        __builtin_shuffle(a, b, (int32_t __attribute__((vector_size(sizeof(a))))){__VA_ARGS__})
     #endif
     """
     float lane(floats v, int i)
