@@ -1,0 +1,33 @@
+"""Options and fixtures for all the tests. `harness` has the helpers."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+import harness  # noqa: E402
+from tnncc.targets.isa import ISAS  # noqa: E402
+
+# Test builds stay out of the user's own cache, and numpy's threads would only fight pytest's workers.
+os.environ.setdefault("TNNCC_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "test-cache"))
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--refresh-goldens", action="store_true", help="rewrite what the golden files expect")
+
+
+@pytest.fixture(params=ISAS)
+def isa(request):
+    """Each instruction set in turn, with a visible skip for one that runs neither natively nor emulated."""
+    harness.skip_unless_runnable(ISAS[request.param])
+    return ISAS[request.param]
+
+
+@pytest.fixture
+def arm64():
+    """Skips the test unless arm64 packages can be cross-compiled and `harness.arm64_python` works."""
+    if reason := harness.why_no_arm64():
+        pytest.skip(reason)

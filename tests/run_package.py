@@ -1,0 +1,65 @@
+"""Runs a compiled package under hostile conditions: `python run_package.py PACKAGE INPUTS.npz OUTPUTS.npz`.
+
+It needs only numpy, so that it also runs in the emulated arm64 Python. Inputs and outputs go by position.
+"""
+
+import ctypes
+import importlib
+import mmap
+import sys
+from pathlib import Path
+
+import numpy as np
+
+# Threads, and the byte that fills the arena and the outputs. As floats these are NaN, 3e38 and -2e38: a maximum
+# or a clamp can hide any one of them, but not all three.
+RUNS = [(1, 0xFF), (2, 0x7F), (3, 0xFE)]
+
+
+def fenced(shape, dtype, at_end, fill):
+    """An array that ends, or starts, right at a page that may not be touched."""
+    page, size = mmap.PAGESIZE, int(np.prod(shape)) * np.dtype(dtype).itemsize
+    room = size + -size % page
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
+    memory[:] = fill
+    for fence in (0, page + room):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + fence), ctypes.c_size_t(page), 0) == 0
+    start = page + (room - size if at_end else 0)
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+class FencingNumpy:
+    """Stands in for numpy in the runtime, which makes its outputs with `empty`."""
+
+    def __init__(self, at_end, fill):
+        self.empty = lambda shape, dtype: fenced(shape, dtype, at_end, fill)
+
+    def __getattr__(self, name):
+        return getattr(np, name)
+
+
+def run(package, inputs, threads, poison):
+    model, at_end = package.Model(), threads % 2 == 1
+    model._threads = threads  # the public argument is capped at the number of CPUs
+    arena = model._take_arena()
+    arena.bytes[:] = poison
+    model._arenas.append(arena)
+    arguments = [fenced(x.shape, x.dtype, at_end, poison) for x in inputs]
+    for argument, x in zip(arguments, inputs):
+        argument[...] = x
+    sys.modules[f"{package.__name__}._runtime.model"].np = FencingNumpy(at_end, poison)
+    outputs = model.run({tensor.name: x for tensor, x in zip(model.inputs, arguments)})
+    for tensor, argument, x in zip(model.inputs, arguments, inputs):
+        assert argument.tobytes() == x.tobytes(), f"input {tensor} was overwritten"
+    return list(outputs.values())
+
+
+def main(folder, inputs_path, outputs_path):
+    sys.path.insert(0, str(folder.parent))
+    package, stored = importlib.import_module(folder.name), np.load(inputs_path)
+    inputs = [stored[f"arr_{index}"] for index in range(len(stored))]
+    np.savez(outputs_path, *map(np.stack, zip(*(run(package, inputs, *settings) for settings in RUNS))))
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))
