@@ -5,7 +5,7 @@ import numpy as np
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Node, Value
 from tnncc.ir.ops.conv import as_image
-from tnncc.ir.schedule import Schedule
+from tnncc.ir.schedule import Schedule, is_tame
 from tnncc.passes.manager import Context, graph_pass
 from tnncc.targets import cost
 from tnncc.targets.isa import ISA
@@ -46,6 +46,7 @@ def _schedule(node: Node[ops.Conv], isa: ISA, bordered: set[Value]) -> Schedule:
         groups=op.groups,
         line=math.prod(result) // result[1] if in_one_line else result[3],
         weight_zeros=any(op.weight_zero),
+        tame=x.type.dtype != "f32" and is_tame(weights.data.reshape(as_image(weights.shape)), op.groups, op.dilation),
     )
     if op.is_depthwise(weights.shape):
         if x.type.dtype == "f32":

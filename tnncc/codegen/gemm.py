@@ -35,7 +35,7 @@ class GemmConv:
     def __init__(self, v: Vectors, op: PackedConv, y: Tensor, operands: Sequence[Tensor], zeros: Tensor | None) -> None:
         assert isinstance(op.schedule, Gemm)
         x, packed, bias, *extras = operands
-        self.v, self.op, self.schedule, self.dot = v, op, op.schedule, v.isa.dot(x.dtype)
+        self.v, self.op, self.schedule, self.dot = v, op, op.schedule, v.isa.dot(x.dtype, op.schedule.depth)
         self.code = code = Kernel("conv", f"{describe(op, x, y)}, in tiles of {op.schedule.rows}x{op.schedule.cols}")
         self.x = code.takes("x", x).as_image()
         self.packed, self.bias = code.takes("weights", packed), code.takes("bias", bias)

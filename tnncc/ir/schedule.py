@@ -4,12 +4,16 @@ A schedule is the contract between the pass that packs the weights and the kerne
 Weights come in as [out, in / groups, height, width].
 """
 
+import math
+
 import numpy as np
 
 from tnncc.ir import winograd
 from tnncc.ir.op import require
 from tnncc.ir.record import Record
 from tnncc.ir.types import Array, Pair, Shape
+
+TAME_SUM = 128  # 255 times this fits in 16 bits
 
 
 def ceil_div(amount: int, unit: int) -> int:
@@ -20,6 +24,28 @@ def _padded(array: Array, axis: int, multiple: int) -> Array:
     widths = [(0, 0)] * array.ndim
     widths[axis] = (0, -array.shape[axis] % multiple)
     return np.pad(array, widths) if widths[axis][1] else array
+
+
+def reads_whole_rows(weights: Shape, groups: int, dilation: Pair, depth: int) -> bool:
+    """Whether so few channels would leave steps part empty that a run should span a whole row of the kernel."""
+    _, channels, _, width = weights
+    return channels % depth != 0 and channels < 16 and width > 1 and groups == dilation[1] == 1
+
+
+def partners(weights: Shape, groups: int, dilation: Pair) -> Array:
+    """For each weight of a filter, the index of the one beside it in a step of four bytes, or else its own."""
+    order = np.arange(math.prod(weights[1:])).reshape(weights[1:]).transpose(1, 2, 0)
+    runs = order.reshape(Gemm(1, 1, whole_rows=reads_whole_rows(weights, groups, dilation, 4)).runs(weights))
+    left, right = runs[:, :-1:2], runs[:, 1::2]
+    found = np.arange(order.size)
+    found[left], found[right] = right, left
+    return found
+
+
+def is_tame(weights: Array, groups: int, dilation: Pair) -> bool:
+    """Whether no two neighbouring products of these weights and unsigned bytes can add up to more than 16 bits."""
+    rows, others = weights.reshape(len(weights), -1).astype(np.int16), partners(weights.shape, groups, dilation)
+    return bool((np.abs(rows + rows[:, others] * (others != np.arange(len(others)))) <= TAME_SUM).all())
 
 
 class Schedule(Record):

@@ -3,12 +3,15 @@
 import numpy as np
 
 from tnncc.ir import ops
+from tnncc.ir.ops.conv import as_image
+from tnncc.ir.schedule import TAME_SUM, partners
 from tnncc.ir.types import Array, Quant
 from tnncc.quantization.scheme import Scheme
 from tnncc.quantization.statistics import Moments
 from tnncc.quantization.tnn_methods import round_away, weight_steps
 
 _LARGEST_BIAS = 2.0**29  # in steps
+_PAIR_REACH = TAME_SUM - 1
 _DAMPING = 0.01
 _COLUMNS_AT_ONCE = 64
 
@@ -26,6 +29,10 @@ def quantize_weights(
     rows = folded.reshape(filters, -1)
 
     step, zero = weight_steps(rows.reshape(1, -1) if scheme.merge == "tensor" else rows, scheme.weights)
+    # Without VNNI, x86 is a third faster on weights whose neighbours add up to little. Few pairs need to yield.
+    beside = partners(as_image(weights.shape), groups, conv.dilation)
+    if moments is not None:
+        step = np.maximum(step, np.abs(rows + rows[:, beside] * (beside != np.arange(len(beside)))).max(1) / _PAIR_REACH)
     unit = np.ones(1, np.float32) if late is None else late
     # A filter of tiny weights gets a coarser step, so that its bias still fits in int32.
     least = np.maximum(np.abs(bias) / _LARGEST_BIAS, 1e-30) / unit
@@ -38,18 +45,18 @@ def quantize_weights(
         integers = np.clip(round_away(steps) + zero[:, None], -127, 127)
     else:
         grouped = steps.reshape(folded.shape)
-        integers = _round_with_compensation(grouped, moments, scales[:, 0])
+        integers = _round_with_compensation(grouped, moments, scales[:, 0], beside)
         exact_bias += ((grouped - integers) * (moments.mean()[:, None] / scales)).sum(2).ravel()
     return integers.reshape(weights.shape).astype(np.int8), grid, round_away(exact_bias)
 
 
-def _round_with_compensation(steps: Array, moments: Moments, scales: Array) -> Array:
+def _round_with_compensation(steps: Array, moments: Moments, scales: Array, beside: Array) -> Array:
     """Round [groups, filters, length] one column at a time, so that the columns left make up for each error.
 
     With the inputs' covariance factored as L D L^T, L unit lower triangular, the result's error is smallest when
     each column is first moved by the errors of the later ones, weighted by its column of L.
     """
-    integers = np.empty_like(steps)
+    integers = np.zeros_like(steps.swapaxes(1, 2), order="C")
     for index, block in enumerate(moments.blocks):
         covariance = moments.covariance(index)
         covariance /= scales[:, block, None]
@@ -63,9 +70,11 @@ def _round_with_compensation(steps: Array, moments: Moments, scales: Array) -> A
             moved = wanted[:, start:stop] + lower[:, stop:, start:stop].swapaxes(1, 2) @ errors[:, stop:]
             for k in reversed(range(start, stop)):
                 column = moved[:, k - start] + (lower[:, None, k + 1 : stop, k] @ errors[:, k + 1 : stop])[:, 0]
-                errors[:, k] = wanted[:, k] - np.clip(np.rint(column), -127, 127)
-        integers[..., block] = np.rint(wanted - errors).swapaxes(1, 2)
-    return integers
+                partner = integers[:, beside[block.start + k]]  # 0 until it is rounded
+                tame = np.minimum(np.maximum(np.rint(column), -TAME_SUM - partner), TAME_SUM - partner)
+                integers[:, block.start + k] = rounded = np.minimum(np.maximum(tame, -127), 127)
+                errors[:, k] = wanted[:, k] - rounded
+    return integers.swapaxes(1, 2)
 
 
 def _unit_cholesky(covariance: Array, samples: int) -> Array:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tnncc.ir import winograd
-from tnncc.ir.schedule import Depthwise, Gemm, Schedule, Winograd, ceil_div
+from tnncc.ir.schedule import Depthwise, Gemm, Schedule, Winograd, ceil_div, reads_whole_rows
 from tnncc.ir.types import Pair, Shape
 from tnncc.targets.isa import ISA, DotStep
 
@@ -31,6 +31,7 @@ class Problem:
     groups: int = 1
     line: int = 1  # pixels that lie evenly spaced in every operand, which a tile must stay within
     weight_zeros: bool = False
+    tame: bool = False  # integer weights that `quick_byte_dot` gets right
 
 
 def _parts(extent: int, step: int) -> list[tuple[int, int]]:
@@ -76,10 +77,8 @@ def _with_weights(isa: ISA, cycles: float, weight_bytes: int) -> float:
 
 
 def _gemm(isa: ISA, problem: Problem) -> tuple[float, Schedule]:
-    dot, (filters, channels, _, width) = isa.dot(problem.dtype), problem.weights
-    whole_rows = (
-        channels % dot.depth != 0 and width > 1 and problem.groups == problem.dilation[1] == 1 and channels < 16
-    )
+    dot, filters = isa.dot(problem.dtype, 4 if problem.tame else None), problem.weights[0]
+    whole_rows = reads_whole_rows(problem.weights, problem.groups, problem.dilation, dot.depth)
     runs, length = Gemm(1, 1, whole_rows=whole_rows).runs(problem.weights)
     steps = runs * ceil_div(length, dot.depth)
     cycles, rows, cols = best_tile(isa, dot, problem.line, filters // problem.groups, steps, problem.weight_zeros)

@@ -47,8 +47,11 @@ class ISA:
     loads_per_cycle: float
     cache_bytes: int  # the private cache that a kernel's working set should fit in
     memory_bytes_per_cycle: float
+    quick_byte_dot: DotStep | None = None  # a deeper step than `byte_dot`, for the weights that it gets right
 
-    def dot(self, dtype: str) -> DotStep:
+    def dot(self, dtype: str, depth: int | None = None) -> DotStep:
+        if self.quick_byte_dot and self.quick_byte_dot.depth == depth:
+            return self.quick_byte_dot
         return self.float_dot if dtype == "f32" else self.byte_dot
 
 
@@ -81,11 +84,20 @@ def _x86(prefix: str) -> dict[str, str]:
     }
 
 
-AVX512 = ISA(
-    name="avx512",
+def _widening_dot(vector: str, per_cycle: float) -> DotStep:
+    """Bytes are widened to 16 bits, which is exact for any weights."""
+    return DotStep(2, "u8", vector, vector, "splat_pair({0})", "load_pairs({0})", "dot_pairs({*})", per_cycle, 2)
+
+
+def _quad_dot(vector: str, accumulate: str, per_cycle: float, scratch: int = 0) -> DotStep:
+    return DotStep(4, "u8", vector, vector, "splat_quad({0})", "load_quads({0})", accumulate, per_cycle, scratch)
+
+
+AVX512BW = ISA(
+    name="avx512bw",
     machines=("x86_64",),
-    features=("avx2", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_vnni"),
-    flags=("-mavx2", "-mfma", "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni"),
+    features=("avx2", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl"),
+    flags=("-mavx2", "-mfma", "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"),
     headers=("avx512",),
     lanes=16,
     registers=32,
@@ -110,10 +122,20 @@ AVX512 = ISA(
         "_mm512_fmadd_ps({1}, {2}, {0})",
         1.5,
     ),
-    byte_dot=DotStep(4, "u8", "__m512i", "__m512i", "splat_quad({0})", "load_quads({0})", "dot({0}, {1}, {2})", 1.5),
+    byte_dot=_widening_dot("__m512i", 0.9),
+    quick_byte_dot=_quad_dot("__m512i", "dot_quads({*})", 0.65, 2),
     loads_per_cycle=1.5,
     cache_bytes=1 << 20,
     memory_bytes_per_cycle=8,
+)
+
+AVX512 = replace(
+    AVX512BW,
+    name="avx512",
+    features=(*AVX512BW.features, "avx512_vnni"),
+    flags=(*AVX512BW.flags, "-mavx512vnni"),
+    byte_dot=_quad_dot("__m512i", "dot_vnni({*})", 1.5),
+    quick_byte_dot=None,
 )
 
 AVX2 = ISA(
@@ -138,8 +160,8 @@ AVX2 = ISA(
     float_dot=DotStep(
         1, "f32", "__m256", "__m256", "_mm256_set1_ps(({0})[0])", "load_once({0})", "_mm256_fmadd_ps({1}, {2}, {0})", 2
     ),
-    # vpmaddubsw would do four at once, but it saturates, so bytes are widened to 16 bits.
-    byte_dot=DotStep(2, "u8", "__m256i", "__m256i", "splat_pair({0})", "load_pairs({0})", "dot({0}, {1}, {2})", 1.5, 2),
+    byte_dot=_widening_dot("__m256i", 1.5),
+    quick_byte_dot=_quad_dot("__m256i", "dot_quads({*})", 1, 2),
     loads_per_cycle=2,
     cache_bytes=512 << 10,
     memory_bytes_per_cycle=8,
@@ -221,7 +243,7 @@ GENERIC = ISA(
     memory_bytes_per_cycle=6,
 )
 
-ISAS = {isa.name: isa for isa in (AVX512, AVX2, DOTPROD, NEON, GENERIC)}  # best first
+ISAS = {isa.name: isa for isa in (AVX512, AVX512BW, AVX2, DOTPROD, NEON, GENERIC)}  # best first
 
 _MACHINES: dict[str, Machine] = {"x86_64": "x86_64", "x86": "x86_64", "arm64": "aarch64", "aarch64": "aarch64"}
 _BASELINES = {"x86_64": AVX2, "aarch64": NEON}

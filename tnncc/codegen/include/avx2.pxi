@@ -27,9 +27,19 @@ cdef extern from "immintrin.h" nogil:
 
     #define splat_pair(p) _mm256_shuffle_epi8(_mm256_set1_epi16(peek(int16_t, p)), _mm256_set1_epi32(0x80018000))
     #define load_pairs(p) _mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)(p)))
-    static inline __m256i dot(__m256i sum, __m256i inputs, __m256i weights) {
+    static inline __m256i dot_pairs(__m256i sum, __m256i inputs, __m256i weights) {
         __m256i products;
         __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sum), "=&x"(products) : "x"(inputs), "x"(weights));
+        return sum;
+    }
+
+    /* vpmaddubsw saturates each pair of products at 16 bits, so this is only for weights that cannot reach that. */
+    #define splat_quad(p) _mm256_set1_epi32(peek(int32_t, p))
+    #define load_quads(p) _mm256_loadu_si256((const __m256i *)(p))
+    static inline __m256i dot_quads(__m256i sum, __m256i inputs, __m256i weights) {
+        __m256i products;
+        __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
+                : "+x"(sum), "=&x"(products) : "x"(inputs), "x"(weights), "x"(_mm256_set1_epi16(1)));
         return sum;
     }
 
@@ -73,7 +83,10 @@ cdef extern from "immintrin.h" nogil:
     __m256 load_once(const float*)
     __m256i splat_pair(const uint8_t*)
     __m256i load_pairs(const int8_t*)
-    __m256i dot(__m256i, __m256i, __m256i)
+    __m256i splat_quad(const uint8_t*)
+    __m256i load_quads(const int8_t*)
+    __m256i dot_pairs(__m256i, __m256i, __m256i)
+    __m256i dot_quads(__m256i, __m256i, __m256i)
 
 ctypedef __m256 floats
 ctypedef __m256i ints

@@ -1,4 +1,4 @@
-# AVX-512 with VNNI. A count `n` of lanes is always a constant, so the masks and tests on it fold away.
+# AVX-512, with or without VNNI. A count `n` of lanes is always a constant, so the masks and tests on it fold away.
 
 cdef extern from "immintrin.h" nogil:
     """
@@ -20,8 +20,24 @@ cdef extern from "immintrin.h" nogil:
     #define load_quads(p) _mm512_loadu_si512(p)
 
     /* gcc 12 spills accumulators around _mm512_dpbusd_epi32, which costs two thirds of the speed. */
-    static inline __m512i dot(__m512i sum, __m512i inputs, __m512i weights) {
+    static inline __m512i dot_vnni(__m512i sum, __m512i inputs, __m512i weights) {
         __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(inputs), "v"(weights));
+        return sum;
+    }
+
+    #define splat_pair(p) _mm512_shuffle_epi8(_mm512_set1_epi16(peek(int16_t, p)), _mm512_set1_epi32(0x80018000))
+    #define load_pairs(p) _mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)(p)))
+    static inline __m512i dot_pairs(__m512i sum, __m512i inputs, __m512i weights) {
+        __m512i products;
+        __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(inputs), "v"(weights));
+        return sum;
+    }
+
+    /* vpmaddubsw saturates each pair of products at 16 bits, so this is only for weights that cannot reach that. */
+    static inline __m512i dot_quads(__m512i sum, __m512i inputs, __m512i weights) {
+        __m512i products;
+        __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
+                : "+v"(sum), "=&v"(products) : "v"(inputs), "v"(weights), "v"(_mm512_set1_epi16(1)));
         return sum;
     }
 
@@ -70,7 +86,11 @@ cdef extern from "immintrin.h" nogil:
     __m512 load_once(const float*)
     __m512i splat_quad(const uint8_t*)
     __m512i load_quads(const int8_t*)
-    __m512i dot(__m512i, __m512i, __m512i)
+    __m512i splat_pair(const uint8_t*)
+    __m512i load_pairs(const int8_t*)
+    __m512i dot_vnni(__m512i, __m512i, __m512i)
+    __m512i dot_pairs(__m512i, __m512i, __m512i)
+    __m512i dot_quads(__m512i, __m512i, __m512i)
 
 ctypedef __m512 floats
 ctypedef __m512i ints
