@@ -14,10 +14,7 @@ from tnncc import progress
 from tnncc._version import __version__
 from tnncc.errors import Error, TnnccWarning
 
-COMMANDS = (
-    "compile",
-    "opt",
-)
+COMMANDS = ("compile", "bench", "opt")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -29,7 +26,7 @@ class _Parser(argparse.ArgumentParser):
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="tnncc", description="Compile TNN and ONNX models into fast CPU kernels.")
     parser.add_argument("--version", action="version", version=f"tnncc {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name in COMMANDS:
         module = importlib.import_module(f"tnncc.cli.{name}")
         summary, _, example = (module.__doc__ or "").partition("\n\n")

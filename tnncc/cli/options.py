@@ -1,6 +1,7 @@
 """The options that several subcommands share."""
 
 import argparse
+import math
 import re
 import sys
 from collections import defaultdict
@@ -22,6 +23,19 @@ def numbers(text: str) -> list[float]:
         return [float(above) / float(below or 1) for above, _, below in fractions]
     except (ValueError, ZeroDivisionError):
         raise argparse.ArgumentTypeError(f"expected numbers such as 127.5,127.5,127.5, not {text!r}") from None
+
+
+def positive(text: str) -> float:
+    number, *others = numbers(text)
+    if others or not 0 < number < math.inf:
+        raise argparse.ArgumentTypeError(f"expected one positive number, not {text!r}")
+    return number
+
+
+def count(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, not {text!r}")
+    return int(text)
 
 
 def input_shape(text: str) -> tuple[str, tuple[int, ...]]:
@@ -47,8 +61,16 @@ def add_target(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--target", choices=TARGETS, default="native", help="the machine to build for (default: native)"
     )
+    add_isa(parser)
+
+
+def add_isa(parser: argparse.ArgumentParser) -> None:
     help = f"instruction sets, with commas between them: {', '.join(ISAS)}"
     parser.add_argument("--isa", action="append", default=[], metavar="NAME", help=help)
+
+
+def add_threads(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--threads", type=count, metavar="N", help="default: all the CPUs that the process may use")
 
 
 def add_preprocessing(parser: argparse.ArgumentParser) -> None:
@@ -98,14 +120,14 @@ def pass_reports(arguments: argparse.Namespace) -> Iterator[None]:
 
 
 def load_variants(arguments: argparse.Namespace) -> list[Graph]:
-    """The model once for each set of shapes. The n-th shapes of all inputs go together, and a single one goes with all."""
+    """The model once for each set of shapes. The n-th shapes of all inputs go together; a single one goes with all."""
     shapes = defaultdict(list)
     for name, shape in arguments.input_shape:
         shapes[name].append(shape)
-    count = max(map(len, shapes.values()), default=1)
-    if any(len(given) not in (1, count) for given in shapes.values()):
-        raise Error(f"give each input either one shape or {count}")
-    sets = dict.fromkeys(tuple((name, given[i % len(given)]) for name, given in shapes.items()) for i in range(count))
+    most = max(map(len, shapes.values()), default=1)
+    if any(len(given) not in (1, most) for given in shapes.values()):
+        raise Error(f"give each input either one shape or {most}")
+    sets = dict.fromkeys(tuple((name, given[i % len(given)]) for name, given in shapes.items()) for i in range(most))
     with progress.stage(f"Reading {arguments.model.name}"):
         return [
             api.load(arguments.model, input_shapes=dict(each), random_weights=arguments.random_weights) for each in sets

@@ -1,0 +1,52 @@
+"""Time a model, as a whole or layer by layer.
+
+examples:
+  tnncc bench resnet50.onnx --threads 1
+  tnncc bench resnet50.onnx --int8 photos --layers --json
+"""
+
+import argparse
+
+from tnncc import progress
+from tnncc.cli import options, packages, report
+from tnncc.errors import Error
+from tnncc.packaging.loading import load_package
+from tnncc.targets.isa import ISAS, runs_here
+from tnncc.tools.bench import benchmark
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser, packages.MODEL_OR_PACKAGE)
+    parser.add_argument("--layers", action="store_true", help="time each step, and compare it with the CPU's peak")
+    parser.add_argument("--seconds", type=options.positive, default=1, help="how long to measure for (default: 1)")
+    options.add_threads(parser)
+    options.add_isa(parser)
+    options.add_preprocessing(parser)
+    options.add_int8(parser)
+    report.add_json(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    for name in arguments.isa:
+        if name in ISAS and not runs_here(ISAS[name]):
+            raise Error(f"this CPU cannot run {name}, and emulated times mean nothing: bench on a CPU that has it")
+    with packages.package_of(arguments) as folder, progress.stage("Measuring"):
+        result = benchmark(load_package(folder).Model(arguments.threads), arguments.seconds, arguments.layers)
+    report.emit(arguments, result, _print)
+
+
+def _print(result: report.Report) -> None:
+    if "layers" in result:
+        headings = ("layers", "op", "reads", "result", ">ms", ">share", ">GFLOP/s", ">of peak", "kernel")
+        report.table(headings, [_row(step) for step in result["layers"]])
+        print("\nMeasured peak: {float:.1f} GFLOP/s in float, {int8:.1f} in int8".format(**result["peak_gflops"]))
+    print(
+        "{median_ms:.3f} ms a run, {gflops:.1f} GFLOP/s (median of {runs}; fastest {min_ms:.3f}, "
+        "90% within {p90_ms:.3f}; {isa}, threads: {threads})".format(**result)
+    )
+
+
+def _row(step: report.Report) -> list[str]:
+    what = [report.layer_names(step["layers"]), step["op"], step["dtype"], "x".join(map(str, step["shape"]))]
+    speed = [f"{step['gflops']:.1f}", f"{step['of_peak']:.0%}"] if step["operations"] else ["", ""]
+    return [*what, f"{step['ms']:.3f}", f"{step['share']:.1%}", *speed, step["kernel"]]

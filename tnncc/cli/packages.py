@@ -1,0 +1,38 @@
+"""For the subcommands that take either a model or a package that was compiled from one."""
+
+import argparse
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tnncc import api
+from tnncc.cli import options
+from tnncc.errors import Error
+from tnncc.packaging.package import is_package
+
+MODEL_OR_PACKAGE = "a .onnx, .tnnproto or .tnnir file, or a compiled package"
+
+_BUILD_OPTIONS = ("input_shape", "random_weights", "isa", "int8", "exclude", "after")
+
+
+def names_a_package(arguments: argparse.Namespace) -> bool:
+    """Whether MODEL is a package, in which case no option may ask for another build."""
+    if not is_package(arguments.model):
+        return False
+    for name in _BUILD_OPTIONS:
+        if getattr(arguments, name, None):
+            raise Error(f"{arguments.model} is compiled already: --{name.replace('_', '-')} needs the model's own file")
+    return True
+
+
+@contextmanager
+def package_of(arguments: argparse.Namespace) -> Iterator[Path]:
+    """The package that MODEL names, or a temporary one that is compiled from it."""
+    if names_a_package(arguments):
+        yield arguments.model
+        return
+    shared = {name: getattr(arguments, name) for name in ("isa", "int8", "mean", "scale", "bgr", "exclude")}
+    graph, target = options.load_model(arguments), getattr(arguments, "target", "native")
+    with tempfile.TemporaryDirectory(prefix="tnncc-") as folder:
+        yield api.compile(graph, Path(folder, "model"), target=target, **shared)
