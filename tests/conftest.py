@@ -17,6 +17,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 def pytest_addoption(parser):
     parser.addoption("--refresh-goldens", action="store_true", help="rewrite what the golden files expect")
+    parser.addoption("--cases", metavar="GLOB", help="run exactly the kernel cases whose names match")
 
 
 @pytest.fixture(params=ISAS)

@@ -40,13 +40,17 @@ def why_no_arm64():
     return None
 
 
-def skip_unless_runnable(isa):
-    """Skip the test, with the reason, unless `isa` runs natively or under the emulator."""
+def why_not_runnable(isa):
+    """What keeps `isa` from running here, natively or under the emulator, or None."""
     if runs_here(isa):
-        return
+        return None
     if "aarch64" not in isa.machines or host_machine() == "aarch64":
-        pytest.skip(f"this CPU cannot run {isa.name}")
-    if reason := why_no_arm64():
+        return f"this CPU cannot run {isa.name}"
+    return why_no_arm64()
+
+
+def skip_unless_runnable(isa):
+    if reason := why_not_runnable(isa):
         pytest.skip(reason)
 
 

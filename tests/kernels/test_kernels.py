@@ -1,0 +1,35 @@
+"""Compiled kernels against the numpy references, on every instruction set.
+
+To run only some cases: pytest tests/kernels/test_kernels.py -k "int8_conv and avx2" --cases "depthwise*"
+"""
+
+import pytest
+from conv_cases import CONV
+from int8_cases import INT8_CONV, INT8_OTHER
+
+import harness
+from tnncc.targets.isa import ISAS
+
+FAMILIES = {"float_conv": CONV, "int8_conv": INT8_CONV, "int8_other": INT8_OTHER}
+
+
+def usual_cases(family, isa):
+    """The core cases, and this instruction set's turn of the others. Together, those that run here cover all."""
+    runnable = [each for each in ISAS.values() if not harness.why_not_runnable(each)]
+    others = [name for name in family.cases if name not in family.core]
+    return [*sorted(family.core), *others[runnable.index(isa) :: len(runnable)]]
+
+
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+def test_kernels_match_the_references(family, isa, pytestconfig):
+    pattern = pytestconfig.getoption("--cases")
+    names = family.matching(pattern) if pattern else usual_cases(family, isa)
+    if not names:
+        pytest.skip(f"no case matches {pattern}")
+    family.check(names, isa)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+def test_remaining_cases_match_the_references(family, isa):
+    family.check([name for name in family.cases if name not in usual_cases(family, isa)], isa)
