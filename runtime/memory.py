@@ -4,18 +4,31 @@ from __future__ import annotations
 
 import contextlib
 import mmap
+import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 WEIGHTS_MAGIC = b"tnncc weights 1\n"  # then the hex SHA-256 of the rest; the same again ends the file
 WEIGHTS_HEADER_BYTES = 128
 
 _HUGE_PAGE = 2 << 20
+_PAGE = 4096
+_MOST_CHECKED = 32 << 20
 
 
 def weights_stamp(digest: str) -> bytes:
     return (WEIGHTS_MAGIC + digest.encode()).ljust(WEIGHTS_HEADER_BYTES, b"\0")
+
+
+def weights_checksum(data: npt.NDArray[Any]) -> int:
+    """Of every byte of a small file. So that start-up stays quick, of only the start of each page of a large one."""
+    whole = len(data) - len(data) % _PAGE
+    pages = data[:whole].view(np.uint64).reshape(-1, _PAGE // 8)
+    words = max(_PAGE // 8 // (whole // _MOST_CHECKED + 1), 1)
+    return zlib.crc32(pages[:, :words].sum(axis=1).tobytes() + data[whole:].tobytes())
 
 
 class Block:
@@ -36,9 +49,9 @@ def allocate(size: int) -> Block:
     return Block(mapping, alignment)
 
 
-def map_weights(path: Path, size: int, digest: str) -> Block:
+def map_weights(path: Path, entry: dict[str, Any]) -> Block:
     """Map the file, which processes then share, after checking that it is the one that the kernels expect."""
-    advice = "copy the whole package again, or recompile it"
+    size, advice = entry["bytes"], "copy the whole package again, or recompile it"
     try:
         with path.open("rb") as file:
             found = file.seek(0, 2)
@@ -47,10 +60,13 @@ def map_weights(path: Path, size: int, digest: str) -> Block:
             mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     except OSError as error:
         raise ImportError(f"cannot read the weights in {path} ({error.strerror}): {advice}") from None
-    if not mapping[:WEIGHTS_HEADER_BYTES] == mapping[-WEIGHTS_HEADER_BYTES:] == weights_stamp(digest):
-        raise ImportError(f"{path} is damaged or belongs to another build: {advice}")
     _ask_for_huge_pages(mapping)
-    return Block(mapping)
+    if not mapping[:WEIGHTS_HEADER_BYTES] == mapping[-WEIGHTS_HEADER_BYTES:] == weights_stamp(entry["sha256"]):
+        raise ImportError(f"{path} is damaged or belongs to another build: {advice}")
+    block = Block(mapping)
+    if weights_checksum(block.bytes) != entry["checksum"]:
+        raise ImportError(f"{path} is damaged: {advice}")
+    return block
 
 
 def _ask_for_huge_pages(mapping: mmap.mmap) -> None:

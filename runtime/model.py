@@ -84,24 +84,27 @@ class Model:
         shape = next((s for s in shapes if (s[:1], (picture_shape(s) or ())[:2]) == ((batch,), size)), shapes[0])
         x = preprocess(pixels, shape, **self._package.preprocessing)
         tensor = self.inputs[0]
-        return self.run({tensor.name: x if tensor.dtype.kind == "f" else np.rint(x).astype(tensor.dtype)})
+        if tensor.dtype.kind in "iu":
+            x = np.rint(x).clip(np.iinfo(tensor.dtype).min, np.iinfo(tensor.dtype).max).astype(tensor.dtype)
+        return self.run({tensor.name: x})
 
     def _prepare(self, inputs: Sequence[npt.ArrayLike]) -> tuple[Variant, list[Array]]:
-        if len(inputs) != len(self.inputs):
+        variants = self._package.variants
+        if len(inputs) != len(variants[0].inputs):
             raise TypeError(f"the model takes {', '.join(map(str, self.inputs))}, but got {len(inputs)} arrays")
-        arrays = [_converted(np.asarray(x), tensor) for x, tensor in zip(inputs, self.inputs)]
+        arrays = list(map(_converted, inputs, variants[0].inputs))
         shapes = [array.shape for array in arrays]
-        for variant in self._package.variants:
+        for variant in variants:
             if variant.shapes == shapes:
                 return variant, arrays
         given = ", ".join(f"{tensor.name!r}: {list(shape)}" for tensor, shape in zip(self.inputs, shapes))
-        known = " or ".join(", ".join(map(str, variant.inputs)) for variant in self._package.variants)
+        known = " or ".join(", ".join(map(str, variant.inputs)) for variant in variants)
         raise ValueError(f"got {given}, but the model was compiled for {known}; --input-shape adds other shapes")
 
     def _forward(self, variant: Variant, inputs: list[Array], clock: Array | None = None) -> list[Array]:
         """`clock`, if given, gets the time in nanoseconds at the start and after each step."""
         outputs = [np.empty(tensor.shape, tensor.dtype) for tensor in variant.outputs]
-        tensors = (ctypes.c_size_t * (len(inputs) + len(outputs)))(*[x.ctypes.data for x in inputs + outputs])
+        tensors = variant.Addresses(*map(_address, inputs + outputs))
         arena = self._take_arena()
         memory = (self._package.weights.address, arena.address, ctypes.addressof(tensors))
         clock_address = 0 if clock is None else clock.ctypes.data
@@ -129,8 +132,16 @@ class Model:
         return self._team
 
 
-def _converted(array: Array, tensor: TensorInfo) -> Array:
-    """`array` as the kernels read it: of the right dtype, in C order and aligned."""
+def _address(array: Array) -> int:
+    try:  # several times quicker than `array.ctypes`
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type, unused-ignore]
+    except (TypeError, ValueError):  # read-only or empty
+        return array.ctypes.data
+
+
+def _converted(x: npt.ArrayLike, tensor: TensorInfo) -> Array:
+    """`x` as the kernels read it: of the right dtype, in C order and aligned."""
+    array = np.asarray(x)
     if array.dtype != tensor.dtype:
         to_float = tensor.dtype.kind == "f" and array.dtype.kind in "fiub"
         if not (to_float or (array.dtype.kind in "iub" and np.array_equal(array.astype(tensor.dtype), array))):

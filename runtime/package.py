@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib.util
 import json
 import platform
+import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,12 +36,13 @@ class Variant:
             for side in ("inputs", "outputs")
         )
         self.shapes = [tensor.shape for tensor in self.inputs]
+        self.Addresses = ctypes.c_size_t * (len(self.inputs) + len(self.outputs))
         self.steps: list[dict[str, Any]] = entry["steps"]
         path = folder / f"{entry['module']}.abi3.so"
         spec = importlib.util.spec_from_file_location(f"{package}.{entry['module']}", path)
         assert spec and spec.loader
-        if not path.is_file() or path.stat().st_size != entry["module_bytes"]:  # a cut library would be a SIGBUS
-            raise ImportError(f"{path} is missing or cut short: copy the whole package again, or recompile it")
+        if not path.is_file() or zlib.crc32(path.read_bytes()) != entry["module_crc"]:  # loading it could crash
+            raise ImportError(f"{path} is missing or damaged: copy the whole package again, or recompile it")
         self.extension: Any = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(self.extension)
         self._arena_bytes, self._scratch_bytes = entry["arena_bytes"], entry["scratch_bytes"]
@@ -55,7 +58,7 @@ class Package:
         manifest = read_manifest(folder)
         self.isa = _best_isa(manifest, folder)
         self.preprocessing = manifest["preprocessing"]
-        self.weights = map_weights(folder / "weights.bin", manifest["weights"]["bytes"], manifest["weights"]["sha256"])
+        self.weights = map_weights(folder / "weights.bin", manifest["weights"])
         self.variants = [Variant(folder, name, entry) for entry in manifest["variants"] if entry["isa"] == self.isa]
 
     def describe(self) -> str:
@@ -80,6 +83,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 def _best_isa(manifest: dict[str, Any], folder: Path) -> str:
     machine = platform.machine()
+    if platform.system() != "Linux" or machine not in ("x86_64", "aarch64"):
+        raise ImportError(f"{folder} runs on 64-bit Linux, not on {platform.system()} {machine}")
     target, baseline = ("arm64", "neon") if machine == "aarch64" else ("x86_64", "avx2")
     if manifest["machine"] != machine:
         raise ImportError(

@@ -20,18 +20,23 @@ class Team:
         self.busy = threading.Lock()
         workers: list[threading.Thread] = []
         weakref.finalize(self, _dismiss, extension, state, workers).atexit = False
+        caller = threading.get_native_id()
         for index in range(1, size):
-            worker = threading.Thread(target=_serve, args=(extension, state, index), name="tnncc", daemon=True)
+            worker = threading.Thread(target=_serve, args=(extension, state, index, caller), name="tnncc", daemon=True)
             try:
                 worker.start()
             except RuntimeError:  # the system has no more threads to give; fewer give the same results
+                break
+            if worker.native_id == caller:
                 break
             workers.append(worker)
         self.size = len(workers) + 1
 
 
-def _serve(extension: Any, state: Block, index: int) -> None:
-    extension.serve(state.address, index)
+def _serve(extension: Any, state: Block, index: int, caller: int) -> None:
+    # Under gevent or eventlet a "thread" runs on its caller's, which it would block for ever.
+    if threading.get_native_id() != caller:
+        extension.serve(state.address, index)
 
 
 def _dismiss(extension: Any, state: Block, workers: list[threading.Thread]) -> None:

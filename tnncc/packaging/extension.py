@@ -4,9 +4,11 @@ import contextlib
 import hashlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from importlib import metadata, resources
 from pathlib import Path
 from typing import NamedTuple
@@ -15,9 +17,12 @@ from tnncc.codegen.module import Module
 from tnncc.errors import BuildError
 from tnncc.files import write_files
 from tnncc.packaging.toolchain import Toolchain, python_headers
+from tnncc.packaging.units import split_module
+from tnncc.runtime.cpu import usable_cpus
 from tnncc.targets.isa import ISA
 
 _CACHE_BYTES = 512 << 20
+_LINK_FLAGS = ["-shared", "-Wl,--as-needed", "-Wl,-z,max-page-size=65536"]  # some arm64 kernels have 64 KiB pages
 
 
 class Extension(NamedTuple):
@@ -29,47 +34,69 @@ class Extension(NamedTuple):
         return self.files[f"{self.name}.abi3.so"]
 
 
-def build_extension(module: Module, isa: ISA, toolchain: Toolchain) -> Extension:
+def build_extension(module: Module, isa: ISA, toolchain: Toolchain, stop: threading.Event | None = None) -> Extension:
+    """Another thread may set `stop` to end the build early, with an error."""
     headers = {name: (resources.files("tnncc.codegen.include") / name).read_bytes() for name in module.headers}
-    tools = [toolchain.command, toolchain.version, toolchain.flags(isa), metadata.version("cython"), sys.version]
-    key = hashlib.sha256(b"\0".join([repr(tools).encode(), module.source.encode(), *headers.values()])).hexdigest()
+    units = [unit.encode() for unit in split_module(module)]
+    tools = [toolchain, toolchain.flags(isa), _LINK_FLAGS, metadata.version("cython"), sys.version]
+    key = hashlib.sha256(b"\0".join([repr(tools).encode(), *units, *headers.values()])).hexdigest()
     # The loader never reads a path twice, so a rebuilt model must not have the name of the one before.
     name = f"_{isa.name}_{key[:10]}"
-    sources = {f"{name}.pyx": module.source.encode(), **headers}
     library = _cached(key)
     if library is None:
-        library = _compile(name, sources, isa, toolchain)
+        sources = {f"{name}_{index}.pyx" if index else f"{name}.pyx": unit for index, unit in enumerate(units)}
+        library = _compile(sources, headers, isa, toolchain, stop or threading.Event())
         _remember(key, library)
-    return Extension(name, {**sources, f"{name}.abi3.so": library})
+    return Extension(name, {f"{name}.pyx": module.source.encode(), **headers, f"{name}.abi3.so": library})
 
 
-def _compile(name: str, sources: dict[str, bytes], isa: ISA, toolchain: Toolchain) -> bytes:
+def _compile(
+    units: dict[str, bytes], headers: dict[str, bytes], isa: ISA, toolchain: Toolchain, stop: threading.Event
+) -> bytes:
     shims = {f"shims/{path}": text.encode() for path, text in toolchain.header_shims().items()}
+    names = [Path(path).stem for path in units]
     spec = {
-        "name": name,
+        "units": names,
+        "jobs": min(len(units), usable_cpus()),
         "compile": [*toolchain.command, *toolchain.flags(isa)],
-        "link": [*toolchain.command, "-shared", "-Wl,--as-needed", "-Wl,-z,max-page-size=65536"],
+        "link": [*toolchain.command, *_LINK_FLAGS],
         "include": [str(python_headers()), "shims"],
     }
-    script = Path(__file__).with_name("setup_extension.py")
+    command = [sys.executable, "-P", str(Path(__file__).with_name("setup_extension.py")), json.dumps(spec)]
     try:
-        with tempfile.TemporaryDirectory(prefix="tnncc-") as folder:
-            for path, data in {**sources, **shims}.items():
+        with tempfile.TemporaryDirectory(prefix="tnncc-", ignore_cleanup_errors=True) as folder:
+            for path, data in (units | headers | shims).items():
                 Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
                 Path(folder, path).write_bytes(data)
-            command = [sys.executable, "-P", str(script), json.dumps(spec)]
-            done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
-            if done.returncode:
-                raise BuildError(f"building the {isa.name} kernels failed:\n{_complaints(done.stdout + done.stderr)}")
-            return Path(folder, f"{name}.abi3.so").read_bytes()
+            status, log = _run(command, folder, stop)
+            if status:
+                raise BuildError("\n".join([f"building the {isa.name} kernels failed:", *log.splitlines()[:40]]))
+            return Path(folder, f"{names[0]}.abi3.so").read_bytes()
     except OSError as error:
-        raise BuildError(f"cannot build in {tempfile.gettempdir()}: {error.strerror}") from None
+        raise BuildError(f"cannot build in the temporary folder (TMPDIR): {error.strerror or error}") from None
 
 
-def _complaints(log: str) -> str:
-    """What the compilers said, without the traceback with which setuptools passes it on."""
-    said, _, traceback = log.partition("Traceback (most recent call last):")
-    return "\n".join(said.strip().splitlines()[:40] or traceback.strip().splitlines()[-1:])
+def _run(command: list[str], folder: str, stop: threading.Event) -> tuple[int, str]:
+    """The exit status and the output. The compilers form a process group, so that they can be ended together."""
+    with subprocess.Popen(
+        command,
+        cwd=folder,
+        env={**os.environ, "TMPDIR": folder},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+        process_group=0,
+    ) as process:
+        try:
+            while not stop.is_set():
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    log, _ = process.communicate(timeout=0.1)
+                    return process.returncode, log.strip()
+            raise BuildError("the build was stopped")
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 def _cache_folder() -> Path:

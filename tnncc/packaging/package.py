@@ -2,11 +2,15 @@
 
 import json
 import shutil
+import threading
+import zlib
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tnncc import progress
 from tnncc._version import __version__
@@ -18,9 +22,10 @@ from tnncc.ir.graph import Graph, Preprocessing, Value
 from tnncc.ir.types import DTYPES
 from tnncc.packaging.extension import Extension, build_extension
 from tnncc.packaging.toolchain import Toolchain
-from tnncc.packaging.wheel import write_wheel
+from tnncc.packaging.wheel import wheel_name, write_wheel
 from tnncc.runtime.cpu import usable_cpus
-from tnncc.runtime.package import FORMAT_VERSION, read_manifest
+from tnncc.runtime.memory import weights_checksum
+from tnncc.runtime.package import FORMAT_VERSION
 from tnncc.targets.isa import ISA
 
 _INIT = '''\
@@ -49,16 +54,24 @@ Model.__doc__ = (Model.__doc__ or "") + "\\n" + Model._package.describe()
 '''
 
 
-def is_package(folder: Path) -> bool:
+def _manifest_in(folder: Path) -> dict[str, Any]:
+    """The manifest of a package in any format, or nothing if tnncc did not make this folder."""
     try:
-        return bool(read_manifest(folder))
-    except ImportError:
-        return False
+        manifest = json.loads((folder / "manifest.json").read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return {}
+    return manifest if isinstance(manifest, dict) and "tnncc_package" in manifest else {}
+
+
+def is_package(folder: Path) -> bool:
+    return bool(_manifest_in(folder))
 
 
 def check_replaceable(folder: Path) -> None:
     if folder.exists() and not (folder.is_dir() and (is_package(folder) or not any(folder.iterdir()))):
         raise BuildError(f"{folder} exists and is not a package that tnncc made: choose another output with -o")
+    if Path.cwd().is_relative_to(folder.resolve()):
+        raise BuildError(f"{folder} is replaced as a whole, so it cannot hold the current folder: name one with -o")
 
 
 def write_package(
@@ -68,36 +81,59 @@ def write_package(
     folder = folder.resolve()
     check_replaceable(folder)
     weights = WeightStore()
-    with ThreadPoolExecutor(usable_cpus()) as pool:
-        jobs = []
-        for graph, isa in variants:
-            with progress.stage(f"Generating {isa.name} kernels"):
-                module = generate(graph, isa, weights)
-            jobs.append((_variant(graph, isa, module), pool.submit(build_extension, module, isa, toolchain)))
-        built = [(entry, job.result()) for entry, job in progress.track(jobs, "Compiling kernels", len(jobs))]
-
+    built, preprocessing = _build(variants, toolchain, weights)
     files = {"__init__.py": _INIT.encode(), "py.typed": b""}
     for source in resources.files("tnncc.runtime").iterdir():
         if source.name.endswith(".py"):
             files[f"_runtime/{source.name}"] = source.read_bytes()
     for _, extension in built:
         files |= extension.files
-    manifest = _manifest(built, toolchain, weights, graph.preprocessing or Preprocessing(), files)
-    files["manifest.json"] = json.dumps(manifest, indent=1).encode()
 
     with staging(folder) as scratch:
         new = scratch / "package"
         (new / "_runtime").mkdir(parents=True)
         for name, data in files.items():
             (new / name).write_bytes(data)
-        weights.write(new / "weights.bin")
-        moves = {new: folder}
+        manifest = {
+            "tnncc_package": FORMAT_VERSION,
+            "compiler": __version__,
+            "machine": toolchain.machine,
+            "preprocessing": vars(preprocessing),
+            "weights": _write_weights(weights, new / "weights.bin"),
+            "files": sorted({name.partition("/")[0] for name in files} | {"manifest.json", "weights.bin"}),
+            "variants": [{"module": x.name, "module_crc": zlib.crc32(x.library), **entry} for entry, x in built],
+        }
+        (new / "manifest.json").write_text(json.dumps(manifest, indent=1))
+        moves, outdated = {new: folder}, None
         if wheel:
             archive = write_wheel(new, folder.name, toolchain.machine, scratch)
             moves[archive] = folder.with_name(archive.name)
+            if _manifest_in(folder).get("machine") == toolchain.machine:
+                outdated = folder.with_name(wheel_name(folder, folder.name, toolchain.machine))
+        check_replaceable(folder)  # again, as a build takes a while
         _keep_foreign_files(folder, new)
         swap_in(moves, scratch)
+        # A wheel's name changes with its content, and `pip install *.whl` refuses two versions.
+        if outdated and outdated not in moves.values():
+            outdated.unlink(missing_ok=True)
     return list(moves.values())[-1]
+
+
+def _build(
+    variants: Iterable[tuple[Graph, ISA]], toolchain: Toolchain, weights: WeightStore
+) -> tuple[list[tuple[dict[str, Any], Extension]], Preprocessing]:
+    """Each variant's manifest entry and extension. One is generated while those before it are compiled."""
+    pool, stop, jobs = ThreadPoolExecutor(usable_cpus()), threading.Event(), []
+    try:
+        for graph, isa in variants:
+            with progress.stage(f"Generating {isa.name} kernels"):
+                module = generate(graph, isa, weights)
+            jobs.append((_variant(graph, isa, module), pool.submit(build_extension, module, isa, toolchain, stop)))
+        built = [(entry, job.result()) for entry, job in progress.track(jobs, "Compiling kernels", len(jobs))]
+    finally:
+        stop.set()
+        pool.shutdown(cancel_futures=True)
+    return built, graph.preprocessing or Preprocessing()
 
 
 def _variant(graph: Graph, isa: ISA, module: Module) -> dict[str, Any]:
@@ -115,29 +151,16 @@ def _variant(graph: Graph, isa: ISA, module: Module) -> dict[str, Any]:
     }
 
 
-def _manifest(
-    built: list[tuple[dict[str, Any], Extension]],
-    toolchain: Toolchain,
-    weights: WeightStore,
-    preprocessing: Preprocessing,
-    files: Iterable[str],
-) -> dict[str, Any]:
-    return {
-        "tnncc_package": FORMAT_VERSION,
-        "compiler": __version__,
-        "machine": toolchain.machine,
-        "preprocessing": vars(preprocessing),
-        "weights": {"bytes": weights.size, "sha256": weights.digest},
-        "files": sorted({name.partition("/")[0] for name in files} | {"manifest.json", "weights.bin"}),
-        "variants": [{"module": ext.name, "module_bytes": len(ext.library), **entry} for entry, ext in built],
-    }
+def _write_weights(weights: WeightStore, path: Path) -> dict[str, Any]:
+    weights.write(path)
+    return {"bytes": weights.size, "sha256": weights.digest, "checksum": weights_checksum(np.memmap(path, mode="r"))}
 
 
 def _keep_foreign_files(old: Path, new: Path) -> None:
     """What the user put into the previous package, such as a list of labels, is not ours to delete."""
     if not is_package(old):
         return
-    ours = {*read_manifest(old).get("files", ()), "__pycache__"}
+    ours = {*_manifest_in(old).get("files", ()), "__pycache__"}
     for path in old.iterdir():
         if path.name not in ours and not (new / path.name).exists():
             if path.is_dir() and not path.is_symlink():

@@ -3,13 +3,23 @@
 It runs in a process of its own, so that variants build side by side and setuptools' globals stay out of ours.
 """
 
+import functools
+import gc
 import json
+import multiprocessing
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 from Cython.Build import cythonize
 from setuptools import Distribution, Extension
 from setuptools.command.build_ext import build_ext
+
+
+def compile_unit(compiler: Any, name: str) -> str:
+    """From `name.pyx` to an object file."""
+    [unit] = cythonize([Extension(name, [f"{name}.pyx"])], quiet=True)
+    return compiler.compile(unit.sources)[0]
 
 
 def main(spec: dict[str, Any]) -> None:
@@ -20,17 +30,23 @@ def main(spec: dict[str, Any]) -> None:
             self.compiler.set_executables(compiler_so=spec["compile"], linker_so=spec["link"], linker_exe=spec["link"])
             self.compiler.set_include_dirs(spec["include"])
             self.compiler.set_library_dirs([])
+            with ProcessPoolExecutor(spec["jobs"], multiprocessing.get_context("fork")) as pool:
+                extension.extra_objects = list(pool.map(functools.partial(compile_unit, self.compiler), spec["units"]))
             super().build_extensions()
 
         def get_ext_filename(self, fullname: str) -> str:
             return f"{fullname}.abi3.so"
 
-    extension = Extension(spec["name"], [f"{spec['name']}.pyx"], py_limited_api=True)
-    command = Build(Distribution({"ext_modules": cythonize([extension], quiet=True)}))
-    command.build_lib, command.build_temp = ".", "objects"
+    extension = Extension(spec["units"][0], [], py_limited_api=True)
+    command = Build(Distribution({"ext_modules": [extension]}))
+    command.build_lib = command.build_temp = "."
     command.ensure_finalized()
     command.run()
 
 
 if __name__ == "__main__":
-    main(json.loads(sys.argv[1]))
+    gc.disable()  # Cython's trees live to the end, so collecting would only walk them again and again
+    try:
+        main(json.loads(sys.argv[1]))
+    except Exception as error:  # the compilers have said why; a traceback would bury it
+        sys.exit(f"{type(error).__name__}: {error}")

@@ -59,9 +59,14 @@ def python_headers() -> Path:
 def find_toolchain(machine: Machine) -> Toolchain:
     """The compiler in `CC` if it builds for this machine, and otherwise gcc."""
     python_headers()
-    if custom := tuple(shlex.split(os.environ.get("CC", ""))):
-        if not shutil.which(custom[0]):
+    try:
+        custom = tuple(shlex.split(os.environ.get("CC", "")))
+    except ValueError as error:
+        raise BuildError(f"CC is not a valid command: {error}") from None
+    if custom:
+        if not (found := shutil.which(custom[0])):
             raise BuildError(f"CC is set to '{custom[0]}', which was not found")
+        custom = (str(Path(found).absolute()), *custom[1:])  # the build runs in another folder
         if (builds_for := _ask(custom, "-dumpmachine")).startswith(machine):
             return Toolchain(machine, custom, _ask(custom, "--version"))
         warnings.warn(f"CC builds for {builds_for}, not {machine}, so it is not used", TnnccWarning, stacklevel=2)
@@ -75,7 +80,11 @@ def find_toolchain(machine: Machine) -> Toolchain:
 
 
 def _ask(command: tuple[str, ...], flag: str) -> str:
-    answer = subprocess.run([*command, flag], capture_output=True, text=True, errors="replace")
+    failure = f"the C compiler `{shlex.join(command)}` does not run"
+    try:
+        answer = subprocess.run([*command, flag], capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise BuildError(f"{failure}: {error.strerror}") from None
     if answer.returncode:
-        raise BuildError(f"the C compiler `{shlex.join(command)}` does not run: {answer.stderr.strip()}")
+        raise BuildError(f"{failure}: {answer.stderr.strip() or f'exit status {answer.returncode}'}")
     return answer.stdout.strip()

@@ -17,20 +17,25 @@ def check_wheel_name(name: str) -> None:
         raise BuildError(f"a wheel's name must be an ASCII identifier, and '{name}' is not: choose another with -o")
 
 
-def write_wheel(package: Path, name: str, machine: str, folder: Path) -> Path:
-    paths = {f"{name}/{path.relative_to(package)}": path for path in sorted(package.rglob("*")) if path.is_file()}
+def wheel_name(package: Path, name: str, machine: str) -> str:
     # The content is part of the version, or pip would take a recompiled model for the one that it has.
     version = f"1.0+h{hashlib.sha256((package / 'manifest.json').read_bytes()).hexdigest()[:8]}"
+    # Our own code needs nothing new, but flags in `CC` could, and the tag must stay true.
     needed = [int(n) for path in package.glob("*.so") for n in re.findall(rb"GLIBC_2\.(\d+)", path.read_bytes())]
-    tag = f"cp310-abi3-manylinux_2_{max([_GLIBC_MINOR, *needed])}_{machine}"
     project = re.sub("_+", "_", name.strip("_").lower())
+    return f"{project}-{version}-cp310-abi3-manylinux_2_{max([_GLIBC_MINOR, *needed])}_{machine}.whl"
+
+
+def write_wheel(package: Path, name: str, machine: str, folder: Path) -> Path:
+    paths = {f"{name}/{path.relative_to(package)}": path for path in sorted(package.rglob("*")) if path.is_file()}
+    target, record = folder / wheel_name(package, name, machine), ""
+    project, version, tag = target.stem.split("-", 2)
     info = f"{project}-{version}.dist-info"
     texts = {
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {project}\nVersion: {version}\n"
         "Summary: A neural network compiled by tnncc\nRequires-Python: >=3.10\nRequires-Dist: numpy>=1.21\n",
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nGenerator: tnncc {__version__}\nRoot-Is-Purelib: false\nTag: {tag}\n",
     }
-    target, record = folder / f"{project}-{version}-{tag}.whl", ""
     with zipfile.ZipFile(target, "w") as archive:
         for member in (*paths, *texts):
             data = paths[member].read_bytes() if member in paths else texts[member].encode()
