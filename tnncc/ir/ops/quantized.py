@@ -10,11 +10,11 @@ from typing import Literal
 import numpy as np
 
 from tnncc.ir.lanes import Lanes, NumpyLanes
-from tnncc.ir.op import Movement, Op, require, require_float
+from tnncc.ir.op import Op, View, require, require_float
 from tnncc.ir.ops.activation import Clip
 from tnncc.ir.ops.conv import Conv
 from tnncc.ir.ops.elementwise import Elementwise
-from tnncc.ir.types import BYTES, DTYPES, Array, Quant, TensorType, along
+from tnncc.ir.types import BYTES, DTYPES, Array, Layout, Quant, Shape, TensorType, along
 
 Rounding = Literal["even", "away"]  # where ties go: ONNX's rule and TNN's
 
@@ -89,7 +89,7 @@ class Dequantize(Op, name="dequantize"):
         return (x.astype(np.float32) - quant.zeros(x.ndim)) * quant.scales(x.ndim)
 
 
-class Retag(Movement, name="retag"):
+class Retag(View, name="retag"):
     """The same bytes with another meaning, or as plain integers."""
 
     to: Quant | None = None
@@ -100,6 +100,9 @@ class Retag(Movement, name="retag"):
 
     def reference(self, x: Array) -> Array:
         return x
+
+    def view(self, shape: Shape, layout: Layout) -> Layout:
+        return layout
 
 
 class QRelu(Op, name="qrelu"):
