@@ -5,12 +5,13 @@ To run only some cases: pytest tests/kernels/test_kernels.py -k "int8_conv and a
 
 import pytest
 from conv_cases import CONV
+from float_cases import FLOAT, MOVES
 from int8_cases import INT8_CONV, INT8_OTHER
 
 import harness
 from tnncc.targets.isa import ISAS
 
-FAMILIES = {"float_conv": CONV, "int8_conv": INT8_CONV, "int8_other": INT8_OTHER}
+FAMILIES = {"float_conv": CONV, "float_other": FLOAT, "moves": MOVES, "int8_conv": INT8_CONV, "int8_other": INT8_OTHER}
 
 
 def usual_cases(family, isa):

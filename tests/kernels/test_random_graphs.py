@@ -1,0 +1,76 @@
+"""On random graphs, in float and in int8, compiling changes no result. A wrong output's name starts with its seed."""
+
+import pytest
+from random_graphs import RandomNet
+
+import harness
+from tnncc import driver
+from tnncc.ir import ops
+from tnncc.ir.interpreter import interpret, random_inputs
+from tnncc.quantization.scheme import Scheme
+from tnncc.targets.isa import ISAS, resolve_target
+
+STEPS = 7
+FLOAT_TOLERANCE = 1e-4
+
+
+class RandomInt8Net(RandomNet):
+    """Without the float sums, whose order is free and could tip a rounding by a whole step."""
+
+    def shrink(self, x):
+        kernel, window = self.window()
+        return self.pool(ops.MaxPool, x, kernel, **window)
+
+    STEPS = (
+        *[RandomNet.convolve] * 6,
+        *(RandomNet.combine, RandomNet.join, RandomNet.cut, RandomNet.activate, RandomNet.regroup, shrink),
+    )
+
+
+def float_case(seed):
+    return RandomNet(seed).grow(STEPS)
+
+
+def int8_case(seed):
+    graph, inputs = RandomInt8Net(seed).grow(STEPS)
+    observer = driver.interpreted_observer([random_inputs(graph, sample) for sample in (1, 2)])
+    return driver.quantized(driver.simplified(graph), Scheme(for_tnn=seed % 2 == 1), observer), inputs
+
+
+every_kind = pytest.mark.parametrize("case", [float_case, int8_case], ids=["float", "int8"])
+
+
+def check_compiled(case, seeds, isa):
+    graphs, inputs = (dict(zip(seeds, parts)) for parts in zip(*map(case, seeds)))
+    harness.assert_compiles_right(harness.merged(graphs), isa, harness.prefixed(inputs), FLOAT_TOLERANCE)
+
+
+def check_lowered(case, seed):
+    graph, inputs = case(seed)
+    lowered = driver.lowered(driver.simplified(graph), list(ISAS.values())[seed % len(ISAS)])
+    harness.assert_same_outputs(interpret(lowered, inputs), interpret(graph, inputs), FLOAT_TOLERANCE)
+
+
+@every_kind
+@pytest.mark.parametrize("seed", range(30))
+def test_passes_change_no_result(case, seed):
+    check_lowered(case, seed)
+
+
+@every_kind
+def test_compiled_equals_interpreted(case):
+    check_compiled(case, range(5), resolve_target("native")[1][0])
+
+
+@pytest.mark.slow
+@every_kind
+@pytest.mark.parametrize("seed", range(30, 500))
+def test_passes_change_no_result_on_many(case, seed):
+    check_lowered(case, seed)
+
+
+@pytest.mark.slow
+@every_kind
+def test_compiled_equals_interpreted_on_many(case, isa):
+    first = 1000 + 100 * list(ISAS).index(isa.name)
+    check_compiled(case, range(first, first + 20), isa)
