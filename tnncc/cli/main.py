@@ -14,7 +14,7 @@ from tnncc import progress
 from tnncc._version import __version__
 from tnncc.errors import Error, TnnccWarning
 
-COMMANDS = ("compile", "bench", "opt")
+COMMANDS = ("compile", "quantize", "convert", "bench", "opt")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -11,7 +11,7 @@ from tnncc.ir.graph import Value
 from tnncc.ir.op import require
 from tnncc.ir.types import TensorType
 
-_BOX_CODES: dict[int, Any] = {1: "corner", 2: "centre_size", 3: "corner_size"}
+BOX_CODES: dict[int, Any] = {1: "corner", 2: "centre_size", 3: "corner_size"}
 _OBJECTNESS = 0.1  # below this, RefineDet takes a prior for background
 
 
@@ -47,14 +47,14 @@ def _detection_output(n: TnnLayer) -> Value:
     b, p = n.b, n.p
     classes, shared, background, variance_in_target, code, keep = p.integers(*[None] * 6)
     score_threshold, overlap_threshold, candidates, eta = p.real(), p.real(), p.integer(), p.real(1)
-    require(code in _BOX_CODES and classes > 0 and n[0].type.rank > 0, "its parameters do not fit together")
+    require(code in BOX_CODES and classes > 0 and n[0].type.rank > 0, "its parameters do not fit together")
     images = n[0].shape[0]
     priors, variances = ops.split(b, ops.reshape(b, n[2], (2, -1, 1, 4)), 0, [1, 1])
     count = priors.shape[1]
 
     def decode(offsets: Value, against: Value, kinds: int) -> Value:
         offsets = ops.reshape(b, offsets, (images, count, kinds, 4))
-        return ops.decode_boxes(b, offsets, against, None if variance_in_target else variances, _BOX_CODES[code])
+        return ops.decode_boxes(b, offsets, against, None if variance_in_target else variances, BOX_CODES[code])
 
     scores = ops.reshape(b, n[1], (images, count, classes))
     if len(n.inputs) >= 5:

@@ -77,7 +77,9 @@ def read_quantized(n: TnnLayer, grid_of: Callable[[str], Quant]) -> Sequence[Val
             y = _convolution(n, to)
         case "InnerProduct":
             has_bias, shape, result = nn_layers.dense_parts(n)
-            x = ops.reshape(b, _retag(n, x, Quant((1.0,), quant_of(x.type).zero[:1])), (-1, shape[1]))
+            if not quant_of(x.type).per_tensor and x.type.rank > 2:  # its scales are in the weights already
+                x = _retag(n, x, Quant((1.0,), quant_of(x.type).zero[:1]))
+            x = ops.reshape(b, x, (-1, shape[1]))
             y = ops.reshape(b, b(ops.QConv(ops.Dense(), to, "away"), x, *_weights(n, shape, has_bias)), result)
         case "Concat" if any(not quant_of(part.type).per_tensor for part in n.inputs):
             y = ops.concat(b, [_retag(n, part, _WHOLE_NUMBERS) for part in n.inputs], n.p.integer(1))

@@ -11,7 +11,7 @@ from tnncc.ir.types import DType, Shape
 MAGIC_V1, MAGIC_V2 = 0xFABC0002, 0xFABC0004
 DTYPE_CODES: dict[int, DType] = {0: "f32", 1: "f16", 2: "i8", 3: "i32"}
 
-_LONGEST_FIELD = 4095  # TNN silently cuts a longer one
+LONGEST_FIELD = 4095  # TNN silently cuts a longer one
 _ALIASES = {
     "BatchNormalization": "BatchNormCxx",
     "Pooling_split_CC": "Pooling",
@@ -160,7 +160,7 @@ def print_proto(proto: Proto) -> str:
     blobs = sorted({*proto.inputs, *(blob for layer in proto.layers for blob in layer.outputs)})
     lines = []
     for what, text in fields():
-        if what and len(text.encode("utf-8", "surrogateescape")) >= _LONGEST_FIELD:
-            raise UnsupportedError(f"{what} is longer than the {_LONGEST_FIELD} characters that TNN reads")
+        if what and len(text.encode("utf-8", "surrogateescape")) >= LONGEST_FIELD:
+            raise UnsupportedError(f"{what} is longer than the {LONGEST_FIELD} characters that TNN reads")
         lines.append(f'"{text} ,"\n')
     return "".join(lines)

@@ -1,13 +1,36 @@
 """Makes invented weights behave like trained ones, so that timing a model without its file is realistic."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from tnncc.formats.tnn.proto import Layer, Params, Proto
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.interpreter import evaluate, random_inputs
 from tnncc.ir.types import Array
 
 _ENOUGH_POSITIONS = 16  # to tell a channel's mean from its noise
+
+# Layers whose further inputs override a list in their parameters, and the place of that list's length or first entry.
+_STATED_AT = {"Reshape": 2, "StridedSliceV2": 0, "PadV2": 0, "Expand": 0, "Tile": 0, "Upsample": 1}
+
+
+def without_shape_arithmetic(proto: Proto) -> list[Layer]:
+    """Shapes that come from the missing file cannot be invented, but TNN's converter states them in the layer too."""
+    known = set(proto.inputs)  # the blobs that need no missing constant
+    layers = []
+    for layer in proto.layers:
+        is_stated = layer.kind in _STATED_AT and Params(layer.params[_STATED_AT[layer.kind] :]).real(0) > 0
+        layers.append(replace(layer, inputs=layer.inputs[:1]) if is_stated and set(layer.inputs[1:]) - known else layer)
+        if layer.kind == "Shape" or known.issuperset(layer.inputs):
+            known.update(layer.outputs)
+    wanted, needed = set(proto.outputs), []
+    for layer in reversed(layers):
+        if not wanted.isdisjoint(layer.outputs):
+            wanted.update(layer.inputs)
+            needed.append(layer)
+    return needed[::-1]
 
 
 def normalise_weights(graph: Graph) -> None:

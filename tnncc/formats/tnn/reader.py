@@ -13,6 +13,7 @@ from tnncc.formats.tnn.int8_layers import fuse_as_tnn_does, read_quantized
 from tnncc.formats.tnn.layer import LAYERS, TnnLayer
 from tnncc.formats.tnn.model import SCALE_SUFFIX, Weights, parse_model
 from tnncc.formats.tnn.proto import Layer, Params, Proto, parse_proto
+from tnncc.formats.tnn.random_weights import without_shape_arithmetic
 from tnncc.formats.unsupported import refuse_layers
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
@@ -86,7 +87,7 @@ class _Reader:
         for name, x in self.blobs.items():
             self.blobs[name] = b(ops.Cast("f32"), x) if x.type.dtype == "f16" else x
         self.produced = {blob for layer in proto.layers for blob in layer.outputs}
-        for layer in proto.layers if self.invent else fuse_as_tnn_does(proto):
+        for layer in without_shape_arithmetic(proto) if self.invent else fuse_as_tnn_does(proto):
             with located(layer.label):
                 self._read(layer)
         for name in proto.outputs:

@@ -1,0 +1,1 @@
+"""The steps of `writer`: `legalize` the graph, turn each op into a line of a `draft`, and give out `names`."""

@@ -1,0 +1,211 @@
+"""Rewrites float ops that TNN has no layer for, or computes wrongly, into ones that it has."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tnncc.formats.tnn.writing import geometry
+from tnncc.ir import ops
+from tnncc.ir.graph import Node, Value
+from tnncc.ir.op import Op
+from tnncc.ir.rewrite import Rewriter, pattern
+from tnncc.ir.types import NO_PADS, Pads, along
+
+_LOWEST = float(np.finfo(np.float32).min)
+
+
+def padded(rw: Rewriter, x: Value, pads: Pads, value: float = 0.0) -> Value:
+    return rw(ops.Pad((0, 0, *pads[:2]), (0, 0, *pads[2:]), value=value), x) if any(pads) else x
+
+
+@pattern(ops.Conv)
+def computed_filters(node: Node[ops.Conv], rw: Rewriter) -> None:
+    if not all(x.is_constant for x in node.operands[1:]):
+        rw.replace(node, node.op.as_matmul(rw, *node.operands))
+
+
+@pattern(ops.Conv, ops.ConvTranspose)
+def unequal_dilation(node: Value, rw: Rewriter) -> None:
+    """The gaps become zeros in the filters."""
+    x, weights, bias = node.operands
+    if x.type.rank == 4 and weights.is_constant and not geometry.common_dilation(weights.shape[2:], node.op.dilation):
+        (down, across), (height, width) = node.op.dilation, weights.shape[2:]
+        filters = np.zeros((*weights.shape[:2], (height - 1) * down + 1, (width - 1) * across + 1), np.float32)
+        filters[..., ::down, ::across] = weights.data
+        rw.replace(node, rw(node.op.replace(dilation=(1, 1)), x, filters, bias))
+
+
+@pattern(ops.Conv)
+def uneven_conv_padding(node: Node[ops.Conv], rw: Rewriter) -> None:
+    x, weights, bias = node.operands
+    if not geometry.padding(node, node.op.window(weights.shape)):
+        rw.replace(node, rw(node.op.replace(pads=NO_PADS), padded(rw, x, node.op.pads), weights, bias))
+
+
+@pattern(ops.ConvTranspose)
+def uneven_cropping(node: Node[ops.ConvTranspose], rw: Rewriter) -> None:
+    (x, weights, bias), pads = node.operands, node.op.pads
+    even = tuple(max(min(pads[i], pads[2 + i]), 0) for i in range(2)) * 2
+    if even == pads and bias.is_constant:
+        return
+    is_late = min(pads) < 0 or not bias.is_constant  # rows that are added to the result get the bias too
+    y = rw(node.op.replace(pads=even), x, weights, np.zeros(bias.shape) if is_late else bias)
+    y = padded(rw, *ops.crop_negative_pads(rw, y, np.subtract(even, pads).tolist()))
+    rw.replace(node, rw(ops.Add(), y, ops.per_channel(rw, bias, 4)) if is_late else y)
+
+
+@pattern(ops.Pool)
+def uneven_pool_padding(node: Node[ops.Pool], rw: Rewriter) -> None:
+    op, (x,) = node.op, node.operands
+    if geometry.pool_padding(node) or op.dilation != (1, 1):
+        return
+    plain = type(op)(op.kernel, op.stride)
+    if isinstance(op, ops.MaxPool):
+        return rw.replace(node, rw(plain, padded(rw, x, op.window.pads, _LOWEST)))
+    assert isinstance(op, ops.AveragePool)
+    y = rw(plain, padded(rw, x, op.window.pads))
+    counts = np.outer(*(op.cells(x.shape[2:], axis, op.count_pads) for axis in range(2)))
+    correction = math.prod(op.kernel) / np.maximum(counts, 1)
+    rw.replace(node, y if (correction == 1).all() else rw(ops.Mul(), y, correction))
+
+
+def _with_rank(rw: Rewriter, x: Value, rank: int) -> Value:
+    return ops.reshape(rw, x, (1,) * (rank - x.type.rank) + x.shape)
+
+
+@pattern(ops.Elementwise, ops.Broadcast)
+def equal_ranks(node: Value, rw: Rewriter) -> None:
+    if any(x.type.rank != node.type.rank for x in node.operands):
+        rw.replace(node, rw(node.op, *(_with_rank(rw, x, node.type.rank) for x in node.operands)))
+
+
+@pattern(ops.MatMul)
+def equal_batches(node: Value, rw: Rewriter) -> None:
+    """TNN repeats the smaller batch from its start, which is right only for a single matrix."""
+    batch = node.shape[:-2]
+    operands = [
+        x if x.shape[:-2] in ((), batch) else rw(ops.Broadcast((*batch, *x.shape[-2:])), x) for x in node.operands
+    ]
+    if operands != list(node.operands):
+        rw.replace(node, rw(node.op, *operands))
+
+
+@pattern(ops.Gather)
+def flat_indices(node: Node[ops.Gather], rw: Rewriter) -> None:
+    x, indices = node.operands
+    if indices.type.rank != 1:
+        rw.replace(node, ops.reshape(rw, rw(node.op, x, ops.reshape(rw, indices, [-1])), node.shape))
+
+
+@pattern(ops.Resample)
+def gather_taps(node: Node[ops.Resample], rw: Rewriter) -> None:
+    (y, *tables), count = node.operands, len(node.op.axes)
+    for i, axis in enumerate(node.op.axes):
+        taps = [rw(ops.Gather(axis), y, column) for column in tables[i].data.T]
+        if tables[count:]:
+            weights = tables[count + i].data.T
+            taps = [rw(ops.Mul(), tap, along(column, axis, y.type.rank)) for tap, column in zip(taps, weights)]
+        y = functools.reduce(functools.partial(rw, ops.Add()), taps)
+    rw.replace(node, y)
+
+
+@pattern(ops.ArgReduce)
+def last_extreme(node: Node[ops.ArgReduce], rw: Rewriter) -> None:
+    """TNN always finds the first."""
+    (x,), axis = node.operands, node.op.axis
+    if node.op.last:
+        first = rw(node.op.replace(last=False), ops.take(rw, x, {axis: range(x.shape[axis])[::-1]}))
+        rw.replace(node, rw(ops.Cast("i64"), rw(ops.Sub(), x.shape[axis] - 1, rw(ops.Cast("f32"), first))))
+
+
+@pattern(ops.Cast)
+def truth_of_number(node: Node[ops.Cast], rw: Rewriter) -> None:
+    (x,) = node.operands
+    if node.op.to == "bool" != x.type.dtype:
+        rw.replace(node, rw(ops.Not(), rw(ops.Equal(), rw(ops.Cast("f32"), x), 0.0)))
+
+
+@pattern(ops.PRelu)
+def general_slope(node: Value, rw: Rewriter) -> None:
+    x, slope = node.operands
+    by_channel = x.type.rank > 1 and slope.type.size in (1, slope.shape[1])
+    if not (slope.is_constant and by_channel and x.shape == node.shape):
+        rw.replace(node, rw(ops.Add(), rw(ops.Relu(), x), rw(ops.Mul(), rw(ops.Clip(high=0), x), slope)))
+
+
+def _has_layer(node: Value) -> bool:
+    op, rank = node.op, node.type.rank
+    match op:
+        case ops.BatchNorm():
+            return all(x.is_constant for x in node.operands[1:])
+        case ops.Standardize():
+            return sorted(op.axes) == list(range(rank - len(op.axes), rank))
+        case ops.LocalResponseNorm():
+            return rank == 4 and op.size % 2 == 1
+        case ops.Pad():
+            reflects_once = all(
+                max(widths) < size for size, *widths in zip(node.operands[0].shape, op.before, op.after)
+            )
+            return node.type.dtype == "f32" and (op.mode == "constant" or (op.mode == "reflect" and reflects_once))
+    return geometry.upsampling(node) is not None
+
+
+@pattern(ops.BatchNorm, ops.Standardize, ops.LocalResponseNorm, ops.Pad, ops.Resize)
+def expand_other_forms(node: Value, rw: Rewriter) -> None:
+    if not _has_layer(node):
+        rw.replace(node, node.op.expand(rw, *node.operands))
+
+
+def _times_sign(b: Rewriter, size: Value, x: Value) -> Value:
+    return b(ops.Mul(), size, b(ops.Sign(), x))
+
+
+def _round(b: Rewriter, x: Value) -> Value:
+    """Ties go to even when the rounding is toward the nearest even number."""
+    even = b(ops.Mul(), b(ops.Floor(), b(ops.Add(), b(ops.Mul(), x, 0.5), 0.5)), 2.0)
+    rest = b(ops.Sub(), x, even)
+    return b(ops.Add(), even, _times_sign(b, b(ops.Ceil(), b(ops.Sub(), b(ops.Abs(), rest), 0.5)), rest))
+
+
+def _tanh_gelu(b: Rewriter, x: Value) -> Value:
+    cubic = b(ops.Mul(), x, b(ops.Add(), b(ops.Mul(), b(ops.Mul(), x, x), 0.044715), 1.0))
+    return b(ops.Mul(), x, b(ops.Sigmoid(), b(ops.Mul(), cubic, math.sqrt(8 / math.pi))))
+
+
+def _half_exponentials(b: Rewriter, join: Op, x: Value) -> Value:
+    return b(ops.Mul(), b(join, b(ops.Exp(), x), b(ops.Exp(), b(ops.Neg(), x))), 0.5)
+
+
+def _log_of_root(b: Rewriter, x: Value, offset: float) -> Value:
+    return b(ops.Log(), b(ops.Add(), x, b(ops.Sqrt(), b(ops.Add(), b(ops.Mul(), x, x), offset))))
+
+
+_IDENTITIES: dict[Op, Callable[..., Value]] = {
+    ops.Round(): _round,
+    ops.Trunc(): lambda b, x: _times_sign(b, b(ops.Floor(), b(ops.Abs(), x)), x),
+    ops.Gelu(tanh=True): _tanh_gelu,
+    ops.CoarseSilu(): lambda b, x: b(ops.Silu(), x),
+    ops.Sinh(): lambda b, x: _half_exponentials(b, ops.Sub(), x),
+    ops.Cosh(): lambda b, x: _half_exponentials(b, ops.Add(), x),
+    ops.Asinh(): lambda b, x: _times_sign(b, _log_of_root(b, b(ops.Abs(), x), 1.0), x),
+    ops.Acosh(): lambda b, x: _log_of_root(b, x, -1.0),
+    ops.Atanh(): lambda b, x: b(ops.Mul(), b(ops.Log(), b(ops.Div(), b(ops.Add(), x, 1), b(ops.Sub(), 1, x))), 0.5),
+    ops.Or(): lambda b, x, y: b(ops.Not(), b(ops.And(), b(ops.Not(), x), b(ops.Not(), y))),
+}
+
+
+@pattern(ops.Elementwise)
+def use_identity(node: Value, rw: Rewriter) -> None:
+    if isinstance(node.op, ops.Exact):
+        rw.replace(node, rw(node.op.op, *node.operands))
+    elif node.op in _IDENTITIES:
+        rw.replace(node, _IDENTITIES[node.op](rw, *node.operands))
+
+
+PATTERNS = [
+    *(computed_filters, unequal_dilation, uneven_conv_padding, uneven_cropping, uneven_pool_padding),
+    *(equal_ranks, equal_batches, flat_indices, gather_taps, last_extreme, truth_of_number, general_slope),
+    *(expand_other_forms, use_identity),
+]
