@@ -103,7 +103,7 @@ class Vectors:
             operands = [texts[x] if isinstance(x, _Traced) else self.constant(x) for x in node.operands]
             texts[node] = self(node.name, *operands) if operands else node.name
             if operands and node is not root and (uses[node] > 1 or len(texts[node]) > _LONGEST_EXPRESSION):
-                texts[node] = code.let(self.floats, f"t{len(texts) - arguments}", texts[node])
+                texts[node] = code.let(self.floats, f"t{len(texts)}", texts[node])
         code.line(f"return {texts[root]}")
         return code
 
