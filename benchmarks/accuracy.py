@@ -36,7 +36,9 @@ def main() -> None:
         folder = Path(scratch)
         exact = logits(graph, photos, folder)
         for method in arguments.methods:
-            options = dict(zip(("blob_method", "weight_method", "merge_type"), method.split(","))) if "," in method else {}
+            options = (
+                dict(zip(("blob_method", "weight_method", "merge_type"), method.split(","))) if "," in method else {}
+            )
             start = time.perf_counter()
             int8 = tnncc.quantize(graph, arguments.calibration, for_tnn=method != "compile", **options, **PREPROCESSING)
             seconds = time.perf_counter() - start
@@ -45,7 +47,9 @@ def main() -> None:
             found = logits(int8, photos, folder)
             sqnr = 10 * np.log10(np.square(exact).sum() / np.square(found - exact).sum())
             agreement = (found.argmax(1) == exact.argmax(1)).mean()
-            print(f"{method:9} {sqnr:5.1f} dB, top-1 agrees on {agreement:.1%}, quantized in {seconds:.0f} s", flush=True)
+            print(
+                f"{method:9} {sqnr:5.1f} dB, top-1 agrees on {agreement:.1%}, quantized in {seconds:.0f} s", flush=True
+            )
 
 
 if __name__ == "__main__":

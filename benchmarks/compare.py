@@ -98,7 +98,9 @@ def measure(name: str, path: Path, given: tuple[int, ...], precision: str, optio
 
 def cpu_name() -> str:
     info = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
-    return f"{info.get('model name', 'this CPU')} (family {info.get('cpu family', '?')}, model {info.get('model', '?')})"
+    return (
+        f"{info.get('model name', 'this CPU')} (family {info.get('cpu family', '?')}, model {info.get('model', '?')})"
+    )
 
 
 def report(results: list[Result]) -> None:
@@ -108,7 +110,9 @@ def report(results: list[Result]) -> None:
         times = (f"{result.milliseconds[name]:.2f}" if name in result.milliseconds else "" for name in names)
         table.add_row(result.network, str(result.threads), *times, f"{result.lead:.2f}")
     leads = [result.lead for result in results]
-    table.caption = f"lead over the fastest peer: geometric mean {statistics.geometric_mean(leads):.2f}, least {min(leads):.2f}"
+    table.caption = (
+        f"lead over the fastest peer: geometric mean {statistics.geometric_mean(leads):.2f}, least {min(leads):.2f}"
+    )
     Console(width=110).print(table)
 
 
@@ -123,7 +127,9 @@ def draw(results: list[Result], path: Path) -> None:
         shown = [r for r in results if (r.precision, r.threads) == (precisions[row], counts[column])]
         for index, engine in enumerate(shown[0].milliseconds):
             speeds = [r.lead * r.milliseconds["tnncc"] / r.milliseconds.get(engine, np.inf) for r in shown]
-            bars = panel.bar(np.arange(len(shown)) + 0.2 * index - 0.3, speeds, 0.2, color=colours[engine], label=engine)
+            bars = panel.bar(
+                np.arange(len(shown)) + 0.2 * index - 0.3, speeds, 0.2, color=colours[engine], label=engine
+            )
             if engine == "tnncc":
                 panel.bar_label(bars, fmt="%.2f")
         panel.set_xticks(range(len(shown)), [result.network for result in shown])

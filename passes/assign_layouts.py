@@ -14,10 +14,12 @@ from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.memory import ALIGNMENT, input_buffer, output_buffer
 from tnncc.ir.op import Assembly, View
+from tnncc.ir.ops.strips import Strips
 from tnncc.ir.schedule import Gemm
 from tnncc.ir.types import NO_PADS, Layout, Pads, Shape, dense_strides
 from tnncc.passes.manager import Context, graph_pass
 
+_IMAGE_KERNELS = (ops.PackedConv, ops.Pool, Strips)
 _COLLIDING_PITCH = 1024
 _PLANAR_CHANNELS = 4  # a float convolution reads this many planes as well as it reads pixels
 
@@ -34,14 +36,16 @@ class Need(NamedTuple):
 
 
 def _operand_need(node: Value, index: int) -> Need:
-    op, x = node.op, node.operands[index]
+    op, x, result = node.op, node.operands[index], node.type
+    if isinstance(op, Strips) and index == 0:
+        op, result = op.stages[0], op.images(node.operand_types)[1]
     if isinstance(op, ops.PackedConv) and index == 0:
         gemm = op.schedule if isinstance(op.schedule, Gemm) else None
         planar = gemm and x.type.dtype == "f32" and x.shape[1] <= _PLANAR_CHANNELS
         overreads = bool(gemm and gemm.runs((*op.weights, 1, 1)[:4])[1] % gemm.depth)
         gapless = bool(gemm and gemm.whole_rows)
-        return Need(None if planar else 1, op.halo(node.shape), op.conv.input_zero, gapless, in_arena=overreads)
-    if isinstance(op, ops.PackedConv | ops.Pool):
+        return Need(None if planar else 1, op.halo(result.shape), op.conv.input_zero, gapless, in_arena=overreads)
+    if isinstance(op, _IMAGE_KERNELS):
         channel_axis = x.type.rank - node.type.rank + 1
         return Need(channel_axis if channel_axis >= 0 else None)
     if isinstance(op, ops.MatMul) and index == 1:
@@ -50,7 +54,7 @@ def _operand_need(node: Value, index: int) -> Need:
 
 
 def _result_need(node: Value) -> Need:
-    if isinstance(node.op, ops.PackedConv | ops.Pool):
+    if isinstance(node.op, _IMAGE_KERNELS):
         return Need(1)
     return Need(
         node.type.rank - 1 if isinstance(node.op, ops.MatMul) else None, row_major=isinstance(node.op, ops.Detect)
@@ -189,7 +193,7 @@ class _Planner:
         shape = node.shape
         # Pixels a large power of two apart would all fall in the same few sets of the cache.
         collides = len(shape) == 4 and shape[1] * node.type.itemsize % _COLLIDING_PITCH == 0 and shape[3] > 1
-        if collides and all(isinstance(x.op, ops.PackedConv | ops.Pool) for x in (node, *node.users)):
+        if collides and all(isinstance(x.op, _IMAGE_KERNELS) for x in (node, *node.users)):
             shape = (shape[0], shape[1] + ALIGNMENT // node.type.itemsize, *shape[2:])
         return _dense(f"b{self.buffers}", shape, self.orders[node], self.halos[node])
 

@@ -12,6 +12,7 @@ from tnncc.passes.fuse_conv_bias import fuse_conv_bias
 from tnncc.passes.fuse_elementwise import fuse_elementwise
 from tnncc.passes.fuse_epilogues import fuse_activations, fuse_residuals
 from tnncc.passes.fuse_quantized import fuse_quantized
+from tnncc.passes.fuse_strips import fuse_strips
 from tnncc.passes.infer_shapes import infer_shapes
 from tnncc.passes.lower_int8 import lower_int8
 from tnncc.passes.manager import Pass
@@ -35,6 +36,7 @@ LOWER = [
     fuse_residuals,
     select_kernels,
     pack_weights,
+    fuse_strips,
     assign_layouts,
     plan_memory,
 ]

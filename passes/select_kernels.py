@@ -11,6 +11,7 @@ from tnncc.targets import cost
 from tnncc.targets.isa import ISA
 
 _EXACT_IN_FLOAT32 = 1 << 24
+_NARROWEST_STRIP = 20  # below this, tiles that stay within a row waste more than a chain saves
 
 
 @graph_pass("select-kernels")
@@ -32,10 +33,20 @@ def _bordered(graph: Graph) -> set[Value]:
     return found
 
 
+def _may_chain(image: Value, isa: ISA) -> bool:
+    """Whether `fuse-strips` is likely to join the layers on both sides of this value."""
+    reader = image.only_user
+    layers = reader and all(isinstance(node.op, ops.Conv | ops.Pool) for node in (image, reader))
+    if not (reader and layers and reader.operands[0] is image and image.type.rank == 4):
+        return False
+    return min(image.shape[2:]) >= _NARROWEST_STRIP and cost.leaves_cache(isa, image.type.nbytes)
+
+
 def _schedule(node: Node[ops.Conv], isa: ISA, bordered: set[Value]) -> Schedule:
     op, (x, weights, bias, *extras) = node.op, node.operands
     result = as_image(node.shape)
-    in_one_line = as_image(x.shape)[2:] == result[2:] and not bordered & {node, x, *extras}
+    by_rows = _may_chain(x, isa) or _may_chain(node, isa)
+    in_one_line = as_image(x.shape)[2:] == result[2:] and not bordered & {node, x, *extras} and not by_rows
     problem = cost.Problem(
         weights=as_image(weights.shape),
         result=result,
@@ -46,6 +57,7 @@ def _schedule(node: Node[ops.Conv], isa: ISA, bordered: set[Value]) -> Schedule:
         groups=op.groups,
         line=math.prod(result) // result[1] if in_one_line else result[3],
         weight_zeros=any(op.weight_zero),
+        by_rows=by_rows,
         tame=x.type.dtype != "f32" and is_tame(weights.data.reshape(as_image(weights.shape)), op.groups, op.dilation),
     )
     if op.is_depthwise(weights.shape):

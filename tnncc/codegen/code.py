@@ -106,10 +106,13 @@ class Function:
             for spans in self.tiles(inner):
                 yield [Span(str(whole), extent - whole), *spans]
 
+    def takes_share(self, items: int) -> None:
+        self.items = items
+        self.parameters += [f"{INDEX} begin", f"{INDEX} end"]
+
     def shared(self, loops: Sequence[Loop], inner: Sequence[Loop] = ()) -> Iterator[list[Span]]:
         """As `tiles`, but each tile of `loops` is one item of work, and a thread runs items `begin` to `end`."""
-        self.items = math.prod(loop.tiles for loop in loops)
-        self.parameters += [f"{INDEX} begin", f"{INDEX} end"]
+        self.takes_share(math.prod(loop.tiles for loop in loops))
         with self.loop("item", "end", "begin"):
             below = self.items
             for loop in loops:

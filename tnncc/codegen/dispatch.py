@@ -1,5 +1,7 @@
 """Chooses the generator for each node, and hands it the node's tensors."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tnncc.codegen import scalar
@@ -12,6 +14,7 @@ from tnncc.codegen.nest import VectorNest, is_scattered
 from tnncc.codegen.pool import pool
 from tnncc.codegen.reduce import Reduction
 from tnncc.codegen.resample import Resampling
+from tnncc.codegen.strips import StripChain
 from tnncc.codegen.tensor import C_TYPES, Tensor, memory_order
 from tnncc.codegen.vectors import Vectors, literal
 from tnncc.codegen.weights import WeightStore
@@ -21,7 +24,8 @@ from tnncc.ir import ops
 from tnncc.ir.expression import Apply, Argument
 from tnncc.ir.graph import Graph, Node, Value
 from tnncc.ir.memory import external_buffers
-from tnncc.ir.op import Assembly, View
+from tnncc.ir.op import Assembly, Op, View
+from tnncc.ir.ops.strips import Strips
 from tnncc.ir.schedule import Depthwise, Gemm
 from tnncc.ir.types import Array, Layout, TensorType, dense_strides, dtype_of
 
@@ -44,10 +48,10 @@ class Dispatcher:
             return [self._copy(y, node.operands[0])]
         if isinstance(op, ops.Map | ops.Elementwise):
             return [self._elementwise(node, y)]
-        if isinstance(op, ops.PackedConv):
-            return [self._conv(node, y)]
-        if isinstance(op, ops.Pool):
-            return [pool(v, op, y, [self.tensor(x, like=y) for x in node.operands])]
+        if isinstance(op, ops.PackedConv | ops.Pool):
+            return [self._windowed(op, y, self.tensor(node.operands[0], like=y), node.operands[1:])]
+        if isinstance(op, Strips):
+            return [self._strips(node, y)]
         if isinstance(op, ops.Resample):
             return [self._resample(node, y)]
         operands = list(map(self.tensor, node.operands))
@@ -66,9 +70,12 @@ class Dispatcher:
 
     def preparation(self, node: Value) -> list[Kernel]:
         """What must be done by the end of the step before this node's: filling the halo that it reads."""
-        if not isinstance(node.op, ops.PackedConv) or not any(halo := node.op.halo(node.shape)):
+        op, result = node.op, node.type
+        if isinstance(op, Strips):
+            op, result = op.stages[0], op.images(node.operand_types)[1]
+        if not isinstance(op, ops.PackedConv) or not any(halo := op.halo(result.shape)):
             return []
-        source, zeros = node.operands[0], node.op.conv.input_zero
+        source, zeros = node.operands[0], op.conv.input_zero
         if (key := (source.type.layout, source.shape, halo)) in self._filled:
             return []
         self._filled.add(key)
@@ -126,15 +133,24 @@ class Dispatcher:
         tensors = [*map(self.constant, indices), *map(self.tensor, tables[len(indices) :])]
         return Resampling(self.v, node.op, y, [self.tensor(x), *tensors]).emit()
 
-    def _conv(self, node: Node[ops.PackedConv], y: Tensor) -> Kernel:
-        op, (x, packed, bias, *extras) = node.op, node.operands
+    def _strips(self, node: Node[Strips], y: Tensor) -> Kernel:
+        chain = StripChain(node.op, node.op.images(node.operand_types))
+        images = [self.tensor(node.operands[0], like=y), *chain.between, y]
+        parts = zip(node.op.split(node.operands), images, images[1:])
+        return chain.emit(self.v.functions, [self._windowed(op, y, x, others) for (op, others), x, y in parts])
+
+    def _windowed(self, op: Op, y: Tensor, x: Tensor, others: Sequence[Value]) -> Kernel:
+        if isinstance(op, ops.Pool):
+            return pool(self.v, op, y, [x, *(self.tensor(other, like=y) for other in others)])
+        assert isinstance(op, ops.PackedConv)
+        packed, bias, *extras = others
         schedule, late = op.schedule, None
         start = bias.data
         if isinstance(schedule, Depthwise):  # it sums in float32, where adding the rounded part last rounds only once
             start = bias.data.astype(np.float32)
             if schedule.split_bias:
                 start, late = (bias.data - start.astype(np.int64)).astype(np.float32), self.constant(start)
-        operands = [self.tensor(x), self.tensor(packed), self.constant(start), *(self.tensor(e, y) for e in extras)]
+        operands = [x, self.tensor(packed), self.constant(start), *(self.tensor(e, y) for e in extras)]
         if isinstance(schedule, Depthwise):
             return depthwise(self.v, op, y, operands, late)
         if isinstance(schedule, Gemm):

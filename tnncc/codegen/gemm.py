@@ -11,7 +11,7 @@ from tnncc.codegen.tile import Tile, prefetch_ahead
 from tnncc.codegen.vectors import Vectors, spell
 from tnncc.ir.ops.conv import PackedConv, as_image
 from tnncc.ir.schedule import Gemm, ceil_div
-from tnncc.targets.cost import best_tile
+from tnncc.targets.cost import best_tile, leaves_cache
 
 _PIXEL_AXES = (0, 2, 3)
 
@@ -42,7 +42,8 @@ class GemmConv:
         self.zeros = code.takes("weight_zeros", zeros) if zeros else None
         self.epilogue = Epilogue(code, v, op.conv.epilogue, y, extras)
         origins, self.corner = window_origins(op, self.x, self.epilogue.tensors[0])
-        self.pixels = merge_axes([tensor.pick(_PIXEL_AXES) for tensor in (origins, *self.epilogue.tensors)])
+        pixels = [tensor.pick(_PIXEL_AXES) for tensor in (origins, *self.epilogue.tensors)]
+        self.pixels = pixels if self.schedule.by_rows else merge_axes(pixels)
         *lines, length = self.pixels[0].shape
         self.pixel_loops = [Loop(f"line{i}", extent) for i, extent in enumerate(lines)]
         self.pixel_loops.append(Loop("pixel", length, self.schedule.rows))
@@ -50,7 +51,7 @@ class GemmConv:
 
     def emit(self) -> Kernel:
         panels = [Loop("group", self.op.conv.groups), Loop("filter", self.filters, self.schedule.cols)]
-        if self.schedule.weights_outer:
+        if self.schedule.weights_outer and not self.schedule.by_rows:
             for group, panel, *pixels in self.code.shared(panels + self.pixel_loops):
                 self._tile(pixels, group.start, panel)
         else:
@@ -73,7 +74,7 @@ class GemmConv:
         pitches = [tensor.strides[-1] for tensor in self.pixels[1:]]
         self.epilogue.locate(code, [tensor.terms(pixels) for tensor in self.pixels[1:]], channel)
         result = self.epilogue.tensors[0]
-        if math.prod(result.shape) * result.itemsize > v.isa.cache_bytes // 2:
+        if result.strides[0] and leaves_cache(v.isa, math.prod(result.shape) * result.itemsize):  # not a strip
             self.epilogue.prefetch(code, pixels[-1].count, panel.count, pitches)
 
         chunks = list(v.chunks(panel.count))

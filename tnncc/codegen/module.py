@@ -13,9 +13,11 @@ from tnncc.errors import located
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.memory import ALIGNMENT, arena_bytes
+from tnncc.ir.ops.strips import Strips
 from tnncc.ir.printer import print_attribute
 from tnncc.targets.isa import ISA
 
+_OPS_WITH_HEADERS = {"detect", "strips"}
 _STEPS_PER_STAGE = 64  # a C compiler's time grows faster than the length of a function
 
 _HEADER = """\
@@ -64,8 +66,8 @@ def generate(graph: Graph, isa: ISA, weights: WeightStore) -> Module:
     arena = arena_bytes(graph)
     scratch = max(kernel.scratch_bytes for step in steps for kernel in step.kernels)
     scratch += -scratch % ALIGNMENT
-    detects = any(isinstance(step.node.op, ops.Detect) for step in steps)
-    headers = [f"{name}.pxi" for name in ("common", *isa.headers, "vector", *["detect"] * detects, "team")]
+    helpers = sorted({step.node.op.mnemonic for step in steps} & _OPS_WITH_HEADERS)
+    headers = [f"{name}.pxi" for name in ("common", *isa.headers, "vector", *helpers, "team")]
     preamble = [_HEADER.format(isa=isa.name), *(f'include "{header}"' for header in headers), ""]
     preamble += [f"cdef size_t ARENA_BYTES = {arena}", f"cdef size_t SCRATCH_BYTES = {scratch}"]
     source = "\n\n\n".join(["\n".join(preamble), *functions.definitions, forward.text("forward")]) + "\n"
@@ -92,12 +94,12 @@ def _layers(node: Value) -> list[str]:
 
 
 def _describe(node: Value) -> dict[str, Any]:
-    op = node.op
+    stages = node.op.stages if isinstance(node.op, Strips) else (node.op,)
     return {
         "layers": _layers(node),
-        "op": op.conv.mnemonic if isinstance(op, ops.PackedConv) else op.mnemonic,
-        "kernel": print_attribute(op.schedule) if isinstance(op, ops.PackedConv) else "",
+        "op": "+".join((op.conv if isinstance(op, ops.PackedConv) else op).mnemonic for op in stages),
+        "kernel": " + ".join(print_attribute(op.schedule) for op in stages if isinstance(op, ops.PackedConv)),
         "dtype": node.operands[0].type.dtype,
         "shape": list(node.shape),
-        "operations": op.operations(node.operand_types, node.type),
+        "operations": node.op.operations(node.operand_types, node.type),
     }

@@ -82,6 +82,7 @@ class Gemm(Schedule, name="gemm"):
     whole_rows: bool = False
     weights_outer: bool = False  # one panel meets every pixel before the next does; otherwise the reverse
     sum_lanes: int | None = None  # this many filters of ones end each panel, to repay the weights' zero points
+    by_rows: bool = False  # no tile spans two rows, so that the kernel can be a stage of `strips`
 
     def runs(self, weights: Shape) -> Pair:
         """How many runs of consecutive inputs one result reads, and how long each is."""

@@ -32,7 +32,9 @@ def quantize_weights(
     # Without VNNI, x86 is a third faster on weights whose neighbours add up to little. Few pairs need to yield.
     beside = partners(as_image(weights.shape), groups, conv.dilation)
     if moments is not None:
-        step = np.maximum(step, np.abs(rows + rows[:, beside] * (beside != np.arange(len(beside)))).max(1) / _PAIR_REACH)
+        step = np.maximum(
+            step, np.abs(rows + rows[:, beside] * (beside != np.arange(len(beside)))).max(1) / _PAIR_REACH
+        )
     unit = np.ones(1, np.float32) if late is None else late
     # A filter of tiny weights gets a coarser step, so that its bias still fits in int32.
     least = np.maximum(np.abs(bias) / _LARGEST_BIAS, 1e-30) / unit

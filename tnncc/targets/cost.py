@@ -31,7 +31,13 @@ class Problem:
     groups: int = 1
     line: int = 1  # pixels that lie evenly spaced in every operand, which a tile must stay within
     weight_zeros: bool = False
+    by_rows: bool = False  # it may become a stage of `strips`
     tame: bool = False  # integer weights that `quick_byte_dot` gets right
+
+
+def leaves_cache(isa: ISA, size: int) -> bool:
+    """Whether an image of `size` bytes is pushed out of the private cache before the next layer has read it."""
+    return size > isa.cache_bytes * 0.4
 
 
 def _parts(extent: int, step: int) -> list[tuple[int, int]]:
@@ -85,7 +91,9 @@ def _gemm(isa: ISA, problem: Problem) -> tuple[float, Schedule]:
     cycles *= problem.groups * math.prod(problem.result) / filters / problem.line
     weight_bytes = math.prod(problem.weights) * (4 if problem.dtype == "f32" else 1)
     weights_outer = weight_bytes > min(isa.cache_bytes // 2, max(problem.input_bytes, isa.cache_bytes // 8))
-    schedule = Gemm(rows, cols, dot.depth, whole_rows, weights_outer, isa.lanes if problem.weight_zeros else None)
+    sum_lanes = isa.lanes if problem.weight_zeros else None
+    by_rows = problem.by_rows and not weights_outer
+    schedule = Gemm(rows, cols, dot.depth, whole_rows, weights_outer, sum_lanes, by_rows)
     return _with_weights(isa, cycles, weight_bytes), schedule
 
 

@@ -1,0 +1,80 @@
+"""Vectors whose lanes lie anywhere in memory, at offsets that are known now."""
+
+from collections.abc import Sequence
+
+from tnncc.codegen.code import Function, total
+from tnncc.codegen.tensor import Tensor
+from tnncc.codegen.vectors import Vectors
+
+Offsets = Sequence[int]  # one for each lane in use
+
+
+def windows(vectors: Sequence[Offsets], lanes: int) -> dict[int, range]:
+    """For each offset, the run of at most `lanes` elements that is loaded to get it. No run overreaches."""
+    runs: list[list[int]] = []
+    for offset in sorted({offset for offsets in vectors for offset in offsets}):
+        if not runs or offset >= runs[-1][0] + lanes:
+            runs.append([])
+        runs[-1].append(offset)
+    return {offset: range(run[0], run[-1] + 1) for run in runs for offset in run}
+
+
+def is_run(offsets: Offsets) -> bool:
+    return list(offsets) == list(range(offsets[0], offsets[0] + len(offsets)))
+
+
+def _is_direct(offsets: Offsets) -> bool:
+    return is_run(offsets) or len(set(offsets)) == 1
+
+
+def shuffle_count(vectors: Sequence[Offsets], lanes: int) -> int:
+    """How many shuffles `gather` needs."""
+    scattered = {tuple(offsets) for offsets in vectors if not _is_direct(offsets)}
+    found = windows(list(scattered), lanes)
+    return sum(max(len({found[offset] for offset in offsets}) - 1, 1) for offsets in scattered)
+
+
+def gather(code: Function, v: Vectors, x: Tensor, name: str, vectors: Sequence[Offsets]) -> list[str]:
+    """Variables that hold these elements of `x`: runs of memory are loaded once, and shuffled together."""
+    found = windows([offsets for offsets in vectors if not _is_direct(offsets)], v.lanes)
+    loads: dict[range, str] = {}
+    results: dict[tuple[int, ...], str] = {}
+
+    def load(run: range) -> str:
+        if run not in loads:
+            loads[run] = code.let(v.floats, f"{name}_run{len(loads)}", v.load(x.dtype, x.at(run.start), len(run)))
+        return loads[run]
+
+    def shuffled(offsets: Offsets, result: str) -> str:
+        first, *others = runs = list(dict.fromkeys(found[offset] for offset in offsets))
+        value, picks = load(first), [offset - first.start if offset in first else 0 for offset in offsets]
+        for run in others or runs:
+            for lane, offset in enumerate(offsets):
+                if offset in run:
+                    picks[lane] = v.lanes + (offset - run.start if len(run) > 1 else lane)
+            value = code.let(v.floats, result, v("shuffle", value, load(run), *picks, *range(len(picks), v.lanes)))
+            picks = list(range(len(offsets)))
+        return value
+
+    for offsets in dict.fromkeys(map(tuple, vectors)):
+        if _is_direct(offsets):
+            results[offsets] = load(range(offsets[0], offsets[-1] + 1))
+        else:
+            results[offsets] = shuffled(offsets, f"{name}_{len(results)}")
+    return [results[tuple(offsets)] for offsets in vectors]
+
+
+def scatter(code: Function, v: Vectors, y: Tensor, values: Sequence[str], places: Offsets, offset: int = 0) -> None:
+    """Store the lanes of `values` at `places` in `y`. `offset` is as for `Vectors.store`."""
+    if is_run(places):
+        return v.store(code, y.dtype, y.at(places[0]), values, len(places), offset)
+    for value, (first, count) in zip(values, v.chunks(len(places))):
+        part = places[first : first + count]
+        if is_run(part):
+            v.store(code, y.dtype, y.at(part[0]), [value], count, offset)
+            continue
+        staged = code.array(y.ctype, "y_lanes", v.lanes)
+        v.store(code, y.dtype, staged, [value], v.lanes, offset)
+        starts = [lane for lane in range(count) if lane == 0 or part[lane] != part[lane - 1] + 1]
+        for start, stop in zip(starts, [*starts[1:], count]):
+            code.line(f"memcpy({y.at(part[start])}, {total(staged, start)}, {(stop - start) * y.itemsize})")
