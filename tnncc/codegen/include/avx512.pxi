@@ -19,10 +19,17 @@ cdef extern from "immintrin.h" nogil:
     #define load_once(p) ({ __m512 w_ = _mm512_loadu_ps(p); __asm__("" : "+v"(w_)); w_; })
     #define load_quads(p) _mm512_loadu_si512(p)
 
-    /* gcc 12 spills accumulators around _mm512_dpbusd_epi32, which costs two thirds of the speed. */
     static inline __m512i dot_vnni(__m512i sum, __m512i inputs, __m512i weights) {
+    #ifdef __AVX512VNNI__
+        /* gcc 12 spills accumulators around _mm512_dpbusd_epi32, which costs two thirds of the speed. */
         __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(inputs), "v"(weights));
         return sum;
+    #else
+        /* The same sum, slowly, so that these kernels can be tested on a CPU without the instruction. */
+        __m512i even = _mm512_madd_epi16(inputs & _mm512_set1_epi16(255), _mm512_srai_epi16(_mm512_slli_epi16(weights, 8), 8));
+        __m512i odd = _mm512_madd_epi16(_mm512_srli_epi16(inputs, 8), _mm512_srai_epi16(weights, 8));
+        return _mm512_add_epi32(sum, _mm512_add_epi32(even, odd));
+    #endif
     }
 
     #define splat_pair(p) _mm512_shuffle_epi8(_mm512_set1_epi16(peek(int16_t, p)), _mm512_set1_epi32(0x80018000))
