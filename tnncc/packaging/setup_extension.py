@@ -5,6 +5,7 @@ It runs in a process of its own, so that variants build side by side and setupto
 
 import functools
 import gc
+import importlib
 import json
 import multiprocessing
 import sys
@@ -46,6 +47,8 @@ def main(spec: dict[str, Any]) -> None:
 
 if __name__ == "__main__":
     gc.disable()  # Cython's trees live to the end, so collecting would only walk them again and again
+    for stage in ("Main", "ParseTreeTransforms"):  # they take seconds to import: once here, not in each worker
+        importlib.import_module(f"Cython.Compiler.{stage}")
     try:
         main(json.loads(sys.argv[1]))
     except Exception as error:  # the compilers have said why; a traceback would bury it

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 
 from tnncc.codegen.module import Module
 
-# A unit costs about as much as 700 lines of kernels. Their number ignores the host's CPUs, so that the bytes do too.
-_UNITS_FROM_LINES = {1: 0, 2: 2_000, 4: 16_000, 8: 64_000}
+# A unit costs about as much as 500 lines of kernels. Their number ignores the host's CPUs, so that the bytes do too.
+_UNITS_FROM_LINES = {1: 0, 2: 1_500, 4: 16_000, 8: 64_000}
 _MAIN_ONLY = re.compile(r'^(include "team\.pxi"|cdef .*=.*)$\n?', re.MULTILINE)
 
 

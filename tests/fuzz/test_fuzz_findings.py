@@ -1,0 +1,25 @@
+"""What the fuzzer has found, and a quick seeded run over cut files."""
+
+import pytest
+
+import tnncc
+from fuzz.fuzz_targets import TARGETS, proto
+
+FINDINGS = {
+    "matmul of a scalar": ("proto", proto("MatMul m 1 1 x y", shape="0")),
+}
+
+
+@pytest.mark.parametrize("name", FINDINGS)
+def test_a_finding_gets_an_error_that_names_the_file(tmp_path, name):
+    target, data = FINDINGS[name]
+    with pytest.raises(tnncc.Error, match=r"m\.tnn"):
+        TARGETS[target].run(data, tmp_path)
+
+
+def test_weights_that_are_cut_anywhere_are_refused(tmp_path):
+    for seed in TARGETS["model"].seeds():
+        TARGETS["model"].run(seed, tmp_path)
+        for length in range(0, len(seed), 3):
+            with pytest.raises(tnncc.Error, match=r"m\.tnn"):
+                TARGETS["model"].run(seed[:length], tmp_path)

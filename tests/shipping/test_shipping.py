@@ -1,0 +1,271 @@
+"""Packages for other machines, wheels, the toolchain and the build cache."""
+
+import base64
+import csv
+import hashlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tnncc
+from harness import ROOT, arm64_python, assert_compiles_right, cli, native_python
+from tnncc import driver
+from tnncc.codegen.module import generate
+from tnncc.codegen.weights import WeightStore
+from tnncc.packaging import extension, units
+from tnncc.packaging.toolchain import find_toolchain
+from tnncc.targets.isa import host_machine, resolve_target
+
+FIXTURES = ROOT / "tests/fixtures/quantizer"
+TINY = FIXTURES / "tiny.tnnproto"
+CHECK = f"""
+import numpy as np, tiny
+model, expected = tiny.Model(), np.load({str(FIXTURES / "expected.npz")!r})
+for x, y in zip(expected["input"][:2], expected["tiny"]):
+    assert np.abs(model(x) - y).max() <= 1e-5 * np.abs(y).max()
+print(model.isa)
+"""
+
+on_x86 = pytest.mark.skipif(host_machine() != "x86_64", reason="needs an x86-64 host")
+
+
+def run(*command, check=True, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=1800, **options)
+    assert not (check and done.returncode), done.stdout + done.stderr
+    return done
+
+
+def compile_tiny(folder, *flags):
+    return Path(cli("compile", TINY, "-o", folder / "tiny", *flags).stdout.strip())
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def check_wheel(wheel, machine):
+    tag = f"cp310-abi3-manylinux_2_28_{machine}"
+    assert re.fullmatch(rf"tiny-1\.0\+h\w+-{tag}\.whl", wheel.name)
+    with zipfile.ZipFile(wheel) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    info = {name.partition("/")[2]: data.decode() for name, data in members.items() if ".dist-info/" in name}
+    assert f"Tag: {tag}\n" in info["WHEEL"]
+    assert re.findall(r"Requires-Dist: (\w+)", info["METADATA"]) == ["numpy"]
+    record = {name: digest for name, digest, _ in csv.reader(info["RECORD"].splitlines())}
+    for name, data in members.items():
+        digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+        assert record[name] == ("" if name.endswith("RECORD") else f"sha256={digest}")
+    libraries = b"".join(data for name, data in members.items() if name.endswith(".abi3.so"))
+    assert max(map(int, re.findall(rb"GLIBC_2\.(\d+)", libraries))) <= 28
+    assert set(re.findall(rb"lib[\w+]+\.so\.\d+", libraries)) <= {b"libc.so.6", b"libm.so.6"}
+
+
+def test_the_default_arm64_package_runs_on_a_cortex_a72(tmp_path, arm64):
+    cli("compile", TINY, "--target", "arm64", cwd=tmp_path)
+    assert arm64_python("-c", CHECK, cwd=tmp_path).stdout.split() == ["neon"]
+    if host_machine() == "x86_64":
+        stderr = native_python("-c", "import tiny", cwd=tmp_path, check=False).stderr
+        assert re.search("ImportError: .* compiled for aarch64, but this is x86_64: .* --target x86_64", stderr)
+
+
+@pytest.mark.parametrize(("cpu", "best"), [("cortex-a72", "neon"), ("cortex-a76", "dotprod")])
+def test_an_arm64_wheel_picks_the_best_of_its_variants(tmp_path, arm64, cpu, best):
+    wheel = compile_tiny(tmp_path, "--target", "arm64", "--isa", "neon,dotprod", "--wheel")
+    check_wheel(wheel, "aarch64")
+    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+    assert arm64_python("-c", CHECK, cwd=tmp_path / "site", cpu=cpu).stdout.split() == [best]
+
+
+def test_a_dotprod_package_says_what_to_rebuild_on_a_cortex_a72(tmp_path, arm64):
+    compile_tiny(tmp_path, "--target", "arm64", "--isa", "dotprod")
+    done = arm64_python("-c", "import tiny", cwd=tmp_path, check=False)
+    assert re.search("ImportError: .* lacks asimddp: rebuild it with --target arm64 --isa neon", done.stderr)
+
+
+@on_x86
+@pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="qemu-x86_64 is not installed: run scripts/setup-arm64")
+def test_avx512_is_passed_over_or_refused_on_haswell(tmp_path):
+    haswell = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", CHECK]
+    check_wheel(compile_tiny(tmp_path, "--isa", "avx2,avx512", "--wheel"), "x86_64")
+    assert run(*haswell, cwd=tmp_path).stdout.split() == ["avx2"]
+    compile_tiny(tmp_path, "--isa", "avx512")
+    stderr = run(*haswell, cwd=tmp_path, check=False).stderr
+    assert re.search("ImportError: .* lacks avx512f.*: rebuild it with --target x86_64 --isa avx2", stderr)
+
+
+def test_a_recompiled_wheel_has_a_new_version_and_replaces_the_old_one(tmp_path):
+    first, second = compile_tiny(tmp_path, "--wheel"), compile_tiny(tmp_path, "--wheel", "--mean", "1")
+    assert first != second
+    assert list(tmp_path.glob("*.whl")) == [second]
+    assert compile_tiny(tmp_path, "--wheel", "--mean", "1").exists()
+
+
+def test_cc_is_honoured_and_builds_are_cached_and_reproducible(tmp_path, monkeypatch):
+    wrapper, log = tmp_path / "my cc", tmp_path / "log"
+    wrapper.write_text(f'#!/bin/sh\necho "$@" >> "{log}"\nexec gcc "$@"\n')
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("CC", "'./my cc' -DFROM_CC")
+    monkeypatch.setenv("TNNCC_CACHE_DIR", str(tmp_path / "cache"))
+
+    def build(name, seed):
+        command = ["-m", "tnncc", "compile", TINY, "--wheel", "-o", f"{name}/tiny"]
+        native_python(*command, cwd=tmp_path, env={"PYTHONHASHSEED": seed})
+        return contents(tmp_path / name), len(re.findall("^-DFROM_CC.* -shared ", log.read_text(), re.MULTILINE))
+
+    files, links = build("cold", "1")
+    assert links == 1
+    assert build("cached", "2") == (files, 1)
+    [entry] = (tmp_path / "cache").iterdir()
+    entry.write_bytes(entry.read_bytes()[:-1])
+    assert build("damaged cache", "3") == (files, 2)
+
+
+def test_the_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
+    monkeypatch.setenv("TNNCC_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(extension, "_CACHE_BYTES", 2500)
+    for age, key in enumerate("ab"):
+        extension._remember(key, bytes(1000))
+        os.utime(tmp_path / f"{key}.library", (age, age))
+    extension._cached("a")
+    extension._remember("c", bytes(1000))
+    assert [key for key in "abc" if extension._cached(key)] == ["a", "c"]
+
+
+@on_x86
+@pytest.mark.parametrize(
+    ("environment", "target", "words"),
+    [
+        ({"PATH": ""}, "native", "gcc was not found.*apt install gcc libc6-dev"),
+        ({"PATH": ""}, "arm64", "apt install gcc-aarch64-linux-gnu"),
+        ({"CC": "no-such-cc"}, "native", "CC is set to 'no-such-cc', which was not found"),
+        ({"CC": "false"}, "native", "does not run"),
+        ({"CC": "'gcc"}, "native", "CC is not a valid command"),
+        ({"CC": "gcc -include no-such.h"}, "native", "(?s)kernels failed.*no-such.h"),
+    ],
+)
+def test_a_missing_or_broken_compiler_is_named(tmp_path, monkeypatch, environment, target, words):
+    monkeypatch.delenv("CC", raising=False)
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    done = cli("compile", TINY, "--target", target, cwd=tmp_path, check=False)
+    assert done.returncode and re.search(words, done.stderr) and "Traceback" not in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+@on_x86
+def test_a_cc_for_another_machine_is_passed_over(monkeypatch, arm64):
+    monkeypatch.setenv("CC", "gcc")
+    with pytest.warns(tnncc.TnnccWarning, match="not aarch64"):
+        assert find_toolchain("aarch64").command == ("aarch64-linux-gnu-gcc",)
+
+
+def module_of(graph):
+    isa = resolve_target("native")[1][0]
+    return generate(driver.lowered(driver.simplified(graph), isa), isa, WeightStore())
+
+
+def test_a_module_in_several_units_gives_the_same_results(monkeypatch):
+    monkeypatch.setattr(units, "_UNITS_FROM_LINES", {3: 0})
+    graph = tnncc.load(TINY)
+    main, *others = units.split_module(module_of(graph))
+    assert main.count("cdef extern") >= len(others) == 2
+    assert all("cdef public" in unit for unit in others)
+    assert_compiles_right(graph, resolve_target("native")[1][0])
+
+
+def test_the_headers_that_all_units_share_hold_nothing_that_must_be_run():
+    for path in (ROOT / "tnncc/codegen/include").glob("*.pxi"):
+        statements = re.findall(r"^(?:cdef )?[\w *\[\]]+ = .*", path.read_text(), re.MULTILINE)
+        assert path.name == "team.pxi" or not [line for line in statements if line[0] != " "], path.name
+
+
+def test_source_does_not_grow_with_weights_or_with_repeated_blocks():
+    def blocks(count):
+        rng, b = np.random.default_rng(0), tnncc.GraphBuilder()
+        x = b.input("x", (1, 16, 14, 14))
+        for _ in range(count):
+            x = b.relu(b.conv(x, rng.standard_normal((16, 16, 3, 3)), padding=1) + x)
+        return module_of(b.build(x)).source
+
+    assert blocks(200).count("\n") - blocks(10).count("\n") < 190 * 8
+    b = tnncc.GraphBuilder()
+    gemm = b.dense(b.input("x", (1, 4096)), np.random.default_rng(0).random((4096, 4096), np.float32))
+    assert len(module_of(b.build(gemm)).source) < 50_000
+
+
+def test_one_package_holds_several_input_shapes(tmp_path):
+    def graph(size):
+        b = tnncc.GraphBuilder()
+        return b.build(b.relu(b.input("x", (1, 3, size, size))))
+
+    model = tnncc.load_package(tnncc.compile([graph(2), graph(5)], tmp_path / "net", isa="generic")).Model()
+    for size in (5, 2):
+        x = np.random.default_rng(0).standard_normal((1, 3, size, size), np.float32)
+        assert np.array_equal(model(x), np.maximum(x, 0))
+        [y] = model.run_image(np.full((size, size, 3), 7, np.uint8)).values()
+        assert np.array_equal(y, np.full_like(x, 7))
+    assert model.isa == "generic"
+
+
+# The rest install packages, so they need a package index.
+
+
+def environment(python, folder, *requirements):
+    run(python, "-m", "venv", "--without-pip", folder)
+    run(sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", *requirements)
+    return folder / "bin/python"
+
+
+def other_pythons():
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"), "versions")
+    found = {path.name: path for path in sorted(pyenv.glob("3.1*/bin/python3.1[0-9]"))}
+    return [pytest.param(path, id=name) for name, path in found.items() if name != f"python3.{sys.version_info[1]}"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("python", other_pythons())
+def test_a_wheel_installs_on_another_python(tmp_path, python):
+    python = environment(python, tmp_path / "venv", compile_tiny(tmp_path / "out", "--wheel"))
+    run(python, "-c", CHECK, cwd=tmp_path)
+    installed = run(sys.executable, "-m", "pip", "--python", python, "list", "--format=json").stdout
+    assert [package["name"] for package in json.loads(installed)] == ["numpy", "tiny"]
+
+
+@pytest.mark.slow
+def test_pip_installs_an_arm64_wheel_in_the_arm64_python(tmp_path, arm64):
+    wheel = compile_tiny(tmp_path / "out", "--target", "arm64", "--wheel")
+    pip = Path(pytest.importorskip("pip").__file__).with_name("__pip-runner__.py")
+    arm64_python(pip, "install", "--no-index", "--no-deps", "--target", tmp_path / "site", wheel)
+    arm64_python("-c", CHECK, cwd=tmp_path / "site")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["x86_64", "arm64"])
+def test_auditwheel_accepts_the_tag(tmp_path, arm64, target):
+    pytest.importorskip("auditwheel")
+    report = native_python("-m", "auditwheel", "show", compile_tiny(tmp_path, "--target", target, "--wheel")).stdout
+    assert int(re.search(r'platform\s+tag:\s+"manylinux_2_(\d+)', report)[1]) <= 28
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("source", "python"), [("wheel", "/usr/bin/python3"), ("git", sys.executable)])
+def test_tnncc_cross_compiles_when_installed_outside_the_checkout(tmp_path, arm64, source, python):
+    requirement = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path, requirement)
+        [requirement] = tmp_path.glob("tnncc-*.whl")
+    python = environment(python, tmp_path / "venv", requirement)
+    site = next(tmp_path.glob("venv/lib/*/site-packages"))
+    assert not (site / "passes").exists() and not (site / "runtime").exists()
+    run(python.with_name("tnncc"), "compile", TINY, cwd=tmp_path)
+    run(python, "-c", CHECK, cwd=tmp_path)
+    run(python.with_name("tnncc"), "compile", TINY, "--target", "arm64", cwd=tmp_path)
+    arm64_python("-c", CHECK, cwd=tmp_path)
