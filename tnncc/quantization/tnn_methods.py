@@ -1,6 +1,5 @@
-"""TNN's own methods for blob scales and weights. docs/quantization.md lists where we differ on purpose."""
+"""TNN's own methods for blob scales and weights. docs/from-tnn.md lists where we differ on purpose."""
 
-import functools
 import math
 
 import numpy as np
@@ -14,6 +13,7 @@ from tnncc.quantization.statistics import KL_BINS, Statistics, is_per_channel
 _SILENT = 1e-5
 _SMALL_MAP = 100
 _CELLS = 128
+_COLUMNS_AT_ONCE = 128  # histograms times thresholds, so that the work stays in the cache
 _ADMM_ROUNDS = 1000
 
 
@@ -53,35 +53,37 @@ def blob_grid(node: Value, selection: Selection, statistics: Statistics, scheme:
     return Quant.of(np.where(alive, scale, fallback), np.where(alive, zero, 0))
 
 
-@functools.cache
-def _cell_edges() -> tuple[Array, Array]:
-    """For each threshold, the bin that each edge of its 128 cells falls in, and how far into it."""
-    edges = np.arange(_CELLS, KL_BINS)[:, None] * np.arange(_CELLS + 1) / _CELLS
-    return edges.astype(np.intp), edges % 1
-
-
 def kl_thresholds(histograms: Array) -> Array:
     """For each row, the number of bins to keep so that 128 even cells lose the least information."""
-    bins, fractions = _cell_edges()
-    kept = np.arange(_CELLS, KL_BINS)
-    thresholds = []
-    for counts in histograms:
-        p = np.maximum(counts.astype(np.float64), 1e-7)
-        p /= p.sum()
-        below = np.concatenate([[0], np.cumsum(p)])
-        at_edge = p[bins]
-        cut = at_edge * fractions
-        density = np.maximum(np.diff(below[bins] + cut), 1e-300) * (_CELLS / kept)[:, None]
+    groups = np.split(histograms, range(_COLUMNS_AT_ONCE, len(histograms), _COLUMNS_AT_ONCE))
+    return _CELLS + np.concatenate([_divergences(group.T).argmin(0) for group in groups])
+
+
+def _divergences(counts: Array) -> Array:
+    """[thresholds, channels] from [bins, channels]. Running sums make a threshold cost its cells, not its bins."""
+    p = np.maximum(counts.astype(np.float64, order="C"), 1e-7)
+    p /= p.sum(0)
+    below = np.concatenate([0 * p[:1], np.cumsum(p, 0)])
+    thresholds = np.arange(_CELLS, KL_BINS)
+    tail = np.cumsum(p[::-1], 0)[::-1][_CELLS:]
+    last = p[_CELLS - 1 : -1] + tail
+    result = np.cumsum(p * np.log(p), 0)[_CELLS - 2 : -2] + last * np.log(last)
+    p, at_once = p.astype(np.float32), _COLUMNS_AT_ONCE // p.shape[1]
+    for rows in (slice(start, start + at_once) for start in range(0, len(thresholds), at_once)):
+        kept = thresholds[rows, None]
+        bins, fractions = np.divmod(kept * np.arange(_CELLS + 1), _CELLS)  # where the cells' edges fall
+        fractions = (fractions[..., None] / _CELLS).astype(np.float32)
+        at_edge, whole = p[bins], np.diff(below[bins], axis=1).astype(np.float32)
+        density = whole + np.diff(at_edge * fractions, axis=1)
+        density = np.maximum(density, np.float32(1e-30)) * (_CELLS / kept[..., None]).astype(np.float32)
         log_density = np.log(density)
         # A bin that two cells share gets part of each one's density; every other bin gets its own cell's.
         shares = fractions[:, 1:-1]
-        log_shared = np.log(shares * density[:, :-1] + (1 - shares) * density[:, 1:])
-        cross = (np.diff(below[bins]) * log_density).sum(1)
-        cross += (at_edge[:, 1:-1] * (log_shared - log_density[:, 1:])).sum(1)
-        tail, last = 1 - below[kept], p[kept - 1]
-        entropy = np.cumsum(p * np.log(p))[kept - 2] + (last + tail) * np.log(np.maximum(last + tail, 1e-300))
-        thresholds.append(kept[np.argmin(entropy - cross - tail * log_density[:, -1])])
-    return np.array(thresholds)
+        log_shared = np.log(shares * density[:, :-1] + (1 - shares) * density[:, 1:]) - log_density[:, 1:]
+        cross = whole * log_density
+        cross[:, 1:] += at_edge[:, 1:-1] * log_shared
+        result[rows] -= cross.sum(1, np.float64) + tail[rows] * log_density[:, -1]
+    return result
 
 
 def weight_steps(rows: Array, method: str) -> tuple[Array, Array]:
