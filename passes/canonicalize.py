@@ -84,6 +84,9 @@ def small_power(node: Value, rw: Rewriter) -> None:
     if exponent in (2, 3):
         square = rw(ops.Mul(), x, x)
         rw.replace(node, square if exponent == 2 else rw(ops.Mul(), square, x))
+    elif exponent == -0.75:  # nearly every LRN's
+        root = rw(ops.Sqrt(), x)
+        rw.replace(node, rw(ops.Div(), 1.0, rw(ops.Mul(), root, rw(ops.Sqrt(), root))))
     elif exponent in (0.5, -0.5, -1):
         base = x if exponent == -1 else rw(ops.Sqrt(), x)
         rw.replace(node, base if exponent == 0.5 else rw(ops.Div(), 1.0, base))
@@ -118,6 +121,27 @@ def spelled_out_hard_activation(node: Value, rw: Rewriter) -> None:
         if _shifted_relu6(gate) is x:
             rw.absorb(gate, inner)
             return rw.replace(node, rw(ops.HardSwish(), x))
+
+
+def _reduced_axis(total: Value, kind: str, x: Value) -> int | None:
+    """The axis, if `total` is that reduction of `x` along one."""
+    op = total.op
+    plain = isinstance(op, ops.Reduce) and len(op.axes) == 1 and op == ops.Reduce(kind, op.axes)  # type: ignore[arg-type]
+    return op.axes[0] if plain and total.operands[0] is x else None
+
+
+@pattern(ops.Sub)
+def spelled_out_log_softmax(node: Value, rw: Rewriter) -> None:
+    """s - log(sum(exp(s))) with s = x - max(x) -> log_softmax(x), which keeps the smallest results accurate"""
+    shifted, log = node.operands
+    if not (isinstance(shifted.op, ops.Sub) and isinstance(log.op, ops.Log) and log.operands[0].is_computed):
+        return
+    (x, peak), (total,) = shifted.operands, log.operands
+    powers, axis = total.operands[0], _reduced_axis(peak, "max", x)
+    if axis is not None and powers.op == ops.Exp() and powers.operands[0] is shifted:  # noqa: SIM102
+        if _reduced_axis(total, "sum", powers) == axis:
+            rw.absorb(peak, shifted, powers, total, log)
+            rw.replace(node, rw(ops.Softmax(axis, log=True), x))
 
 
 @pattern(ops.Conv, ops.AveragePool)
@@ -170,6 +194,7 @@ canonicalize = pattern_pass(
         small_power,
         gated_activation,
         spelled_out_hard_activation,
+        spelled_out_log_softmax,
         absorb_zero_padding,
         spatial_mean_to_pool,
         matmul_to_dense,

@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from tnncc.codegen.code import Function, Loop, Span, total
+import numpy as np
+
+from tnncc.codegen.code import Function, Loop, Span
 from tnncc.codegen.kernel import Kernel
+from tnncc.codegen.shuffles import gather, is_run, scatter, shuffle_count
 from tnncc.codegen.tensor import Tensor, memory_order, merge_axes
 from tnncc.codegen.vectors import Vectors, store_offset
 from tnncc.ir.expression import Expression
 
 _ENOUGH_ITEMS = 48  # to share out evenly; loops below them stay plain, which is cheaper
-_FEW_CHANNELS = 4
+_TILE_VECTORS = 8  # the most in an unrolled tile
 
 
 def shared_tiles(code: Function, loops: Sequence[Loop]) -> Iterator[list[Span]]:
@@ -32,6 +36,11 @@ def loops_over(shape: Sequence[int], steps: dict[int, int] | None = None) -> lis
     return [Loop(f"i{axis}", extent, (steps or {}).get(axis, 1)) for axis, extent in enumerate(shape)]
 
 
+def tile_offsets(tensor: Tensor, counts: Sequence[int]) -> list[int]:
+    """The offset of each element of a tile from its first, with the last axis running fastest."""
+    return (np.indices(counts).reshape(len(counts), -1).T @ tensor.strides).tolist()
+
+
 class VectorNest:
     """Computes `expression` of the operands, or with none copies the only one."""
 
@@ -40,18 +49,55 @@ class VectorNest:
         self.code, self.y, self.operands = open_nest("map" if expression else "copy", y, operands)
 
     def emit(self) -> Kernel:
-        inner = len(self.y.shape) - 1
+        """Takes the way that needs the fewest instructions for each vector of results."""
+        y, inner, lanes = self.y, len(self.y.shape) - 1, self.v.lanes
         readable = [axis for axis in range(inner + 1) if all(x.strides[axis] in (0, 1) for x in self.operands)]
         moving = [axis for axis in readable if any(x.strides[axis] for x in self.operands)]
-        if self.y.strides[inner] != 1 or (inner not in readable and not moving):
-            self._lane_by_lane()
-        elif inner in readable:
+        work = len(self.operands) + 1 + 2 * (self.expression.size if self.expression else 0)
+        steps = self._tile()
+        woven = work / self._fill(math.prod(steps)) + self._shuffles(steps) * lanes / math.prod(steps)
+        rows = self._fill(y.shape[inner]) if y.strides[inner] == 1 else 1e-9
+        if inner in readable and work / rows <= woven * 1.1:
             self._contiguous()
-        elif self.y.shape[inner] == self.y.strides[moving[-1]] <= _FEW_CHANNELS:
-            self._interleave(moving[-1])
-        else:
+        elif (
+            moving
+            and inner not in readable
+            and (work + lanes.bit_length() / rows) / self._fill(y.shape[moving[-1]]) < woven
+        ):
             self._transpose(moving[-1])
+        else:
+            self._weave(steps)
         return self.code
+
+    def _fill(self, count: int) -> float:
+        """The share of lanes that a run of elements uses."""
+        return count / (count + -count % self.v.lanes)
+
+    def _tile(self) -> list[int]:
+        """Short inner axes are taken whole, with as much of the next one as fills the vectors best."""
+        shape, most = self.y.shape, _TILE_VECTORS * self.v.lanes
+        steps = [1] * len(shape)
+        for axis in reversed(range(len(shape))):
+            size = math.prod(steps)
+            if size * shape[axis] > 2 * self.v.lanes:
+                steps[axis] = max(range(1, min(shape[axis], most // size) + 1), key=lambda n: self._fill(n * size))
+                break
+            steps[axis] = shape[axis]
+        for outer in range(axis):  # an axis whose elements lie between those of the tile shares its loads
+            if any(x.strides[outer] == 1 for x in self.operands) and math.prod(steps) * shape[outer] <= most:
+                steps[outer] = shape[outer]
+        return steps
+
+    def _vectors(self, tensor: Tensor, counts: Sequence[int]) -> list[list[int]]:
+        offsets = tile_offsets(tensor, counts)
+        return [offsets[start : start + count] for start, count in self.v.chunks(len(offsets))]
+
+    def _shuffles(self, steps: Sequence[int]) -> int:
+        """The instructions with which a tile's elements are moved between memory and their lanes."""
+        gaps = sum(
+            2 * (1 + int((np.diff(part) != 1).sum())) for part in self._vectors(self.y, steps) if not is_run(part)
+        )
+        return gaps + sum(shuffle_count(self._vectors(x, steps), self.v.lanes) for x in self.operands)
 
     def _value(self, spans: Sequence[Span], axis: int, count: int, *shifts: tuple[int, int | str]) -> str:
         """One vector of results along `axis`, from a tile's start moved by (axis, distance) `shifts`."""
@@ -74,25 +120,17 @@ class VectorNest:
             else:
                 self._store(target, [self._value(spans, inner, n, (inner, at)) for at, n in v.chunks(count)], count)
 
-    def _interleave(self, along: int) -> None:
-        """A few planes become pixels: vectors run `along` the planes, and shuffles weave them together."""
-        y, v, inner = self.y, self.v, len(self.y.shape) - 1
-        planes = y.shape[inner]
-        for spans in shared_tiles(self.code, loops_over(y.shape[:inner], {along: v.lanes})):
-            count = spans[along].count
-            rows = [
-                self.code.let(v.floats, f"plane{k}", self._value(spans, along, count, (inner, k)))
-                for k in range(planes)
-            ]
-            woven = []
-            for start, _ in v.chunks(count * planes):
-                sources = [divmod(start + lane, planes) for lane in range(v.lanes)]
-                value = v("shuffle", *rows[:2], *(pixel + v.lanes * (k == 1) for pixel, k in sources))
-                for plane in range(2, planes):
-                    picks = (v.lanes + pixel if k == plane else lane for lane, (pixel, k) in enumerate(sources))
-                    value = v("shuffle", self.code.let(v.floats, f"woven{start}", value), rows[plane], *picks)
-                woven.append(value)
-            self._store(y.at(*y.terms(spans)), woven, count * planes)
+    def _weave(self, steps: Sequence[int]) -> None:
+        """Any strides: a small tile is unrolled, and shuffles bring each of its elements to its lane."""
+        code, v = self.code, self.v
+        for spans in shared_tiles(code, loops_over(self.y.shape, dict(enumerate(steps)))):
+            counts, loads = [span.count for span in spans], []
+            for x in self.operands:
+                tile = replace(x, pointer=code.let(f"const {x.ctype}*", f"{x.pointer}_tile", x.at(*x.terms(spans))))
+                loads.append(gather(code, v, tile, x.pointer, self._vectors(x, counts)))
+            y = replace(self.y, pointer=code.let(f"{self.y.ctype}*", "y_tile", self.y.at(*self.y.terms(spans))))
+            values = [v.apply(self.expression, operands) for operands in zip(*loads)]
+            scatter(code, v, y, values, tile_offsets(y, counts), store_offset(self.expression))
 
     def _transpose(self, along: int) -> None:
         """Square blocks are computed along the operands' memory, turned in registers, and stored along y's."""
@@ -106,11 +144,8 @@ class VectorNest:
                 self._store(y.at(*y.terms(spans), (row, y.strides[along])), [f"{block}[{row}]"], spans[inner].count)
 
     def _transpose_function(self) -> str:
-        code, v, half = (
-            Function(summary="Each round zips the first half of the rows with the second."),
-            self.v,
-            self.v.lanes // 2,
-        )
+        v, half = self.v, self.v.lanes // 2
+        code = Function(summary="Each round zips the first half of the rows with the second.")
         code.parameter(f"{v.floats}*", "block")
         rows = [code.let(v.floats, f"a{i}", f"block[{i}]") for i in range(v.lanes)]
         for turn in range(half.bit_length()):
@@ -124,29 +159,7 @@ class VectorNest:
             code.line(f"block[{i}] = {row}")
         return v.functions.define("transpose", code)
 
-    def _lane_by_lane(self) -> None:
-        """Any strides: what is not contiguous passes through a buffer of one vector."""
-        code, y, v = self.code, self.y, self.v
-        axis = max(range(len(y.shape)), key=lambda axis: (min(y.shape[axis], v.lanes), axis))
-        for spans in shared_tiles(code, loops_over(y.shape, {axis: v.lanes})):
-            count, loads = spans[axis].count, []
-            for x in self.operands:
-                pointer, stride = x.at(*x.terms(spans)), x.strides[axis]
-                if stride not in (0, 1):
-                    staged = code.array(x.ctype, f"{x.pointer}_lanes", v.lanes)
-                    with code.loop("k", count) as k:
-                        code.line(f"{staged}[{k}] = ({pointer})[{total((k, stride))}]")
-                    pointer, stride = staged, 1
-                loads.append(v.load(x.dtype, pointer, count, stride))
-            value, target = v.apply(self.expression, loads), y.at(*y.terms(spans))
-            if y.strides[axis] == 1:
-                self._store(target, [value], count)
-                continue
-            self._store(staged := code.array(y.ctype, "y_lanes", v.lanes), [value], v.lanes)
-            with code.loop("k", count) as k:
-                code.line(f"({target})[{total((k, y.strides[axis]))}] = {staged}[{k}]")
-
 
 def is_scattered(y: Tensor, x: Tensor) -> bool:
-    """Whether a copy has no axis that both sides could vectorise, and so is best done by scalar code."""
-    return not all(1 in (stride for stride, n in zip(t.strides, t.shape) if n > 1) for t in (y, x)) and any(x.strides)
+    """Whether a copy writes no two elements side by side, and so is best done by scalar code."""
+    return 1 not in (stride for stride, extent in zip(y.strides, y.shape) if extent > 1) and any(x.strides)

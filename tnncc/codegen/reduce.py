@@ -1,15 +1,18 @@
 """Sums, extremes and products along axes. One thread makes each result, so none depends on how many there are."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from tnncc.codegen.code import Loop
+from tnncc.codegen.code import Loop, Span
 from tnncc.codegen.kernel import Kernel
-from tnncc.codegen.nest import loops_over, shared_tiles
+from tnncc.codegen.nest import loops_over, shared_tiles, tile_offsets
 from tnncc.codegen.scalar import element
+from tnncc.codegen.shuffles import gather, scatter
 from tnncc.codegen.tensor import Tensor, memory_order, merge_axes
-from tnncc.codegen.vectors import Vectors, literal
+from tnncc.codegen.vectors import Vectors
 from tnncc.ir.ops.reduce import Reduce
 from tnncc.ir.types import DTYPES
 
@@ -25,17 +28,26 @@ _KINDS = {
 
 
 class Reduction:
-    def __init__(self, v: Vectors, op: Reduce, y: Tensor, x: Tensor) -> None:
-        self.v, self.code = v, Kernel(f"reduce_{op.kind}", f"{x.dtype}{list(x.shape)} along {list(op.axes)}")
-        y, x = self.code.takes("y", y, writes=True), self.code.takes("x", x)
-        kept = [axis for axis in memory_order(x) if axis not in op.axes]
-        self.y, self.kept = merge_axes([y.pick(kept), x.pick(kept)])
-        (self.reduced,) = merge_axes([x.pick([axis for axis in memory_order(x) if axis in op.axes])])
+    """Each operand is seen twice: along the axes that are kept, and along those that are reduced."""
+
+    def __init__(self, v: Vectors, op: Reduce, y: Tensor, *operands: Tensor) -> None:
+        shape = np.broadcast_shapes(*(x.shape for x in operands))
+        self.v, self.op, self.code = v, op, Kernel(f"reduce_{op.kind}", f"{list(shape)} along {list(op.axes)}")
+        self.main = max(range(len(operands)), key=lambda i: math.prod(operands[i].shape))
+        y = self.code.takes("y", y, writes=True)
+        taken = [self.code.takes(f"x{i}", x.broadcast(shape)) for i, x in enumerate(operands)]
+        order = memory_order(taken[self.main])
+        kept, reduced = ([axis for axis in order if (axis in op.axes) == wanted] for wanted in (False, True))
+        self.y, *self.kept = merge_axes([x.pick(kept) for x in (y, *taken)])
+        self.reduced = merge_axes([x.pick(reduced) for x in taken])
         self.primitive, self.scalar, self.identity = _KINDS[op.kind]
 
     def emit(self) -> Kernel:
-        side_by_side = self.y.strides[-1] == self.kept.strides[-1] == 1 < self.y.shape[-1]
-        if self.y.dtype == "f32" and side_by_side:
+        line = self.reduced[self.main]
+        short = line.shape[-1] < self.v.lanes * 3 // 4 or line.strides[-1] != 1
+        if self.y.dtype != "f32":
+            self._integers()
+        elif short and self.y.shape[-1] > 1:
             self._across_results()
         else:
             self._within_each_result()
@@ -46,51 +58,75 @@ class Reduction:
         self.code.line(" = ".join([*sums, self.v.constant(self.identity)]))
         return sums
 
+    def _add(self, acc: str, value: str) -> None:
+        self.code.line(f"{acc} = {self.v(self.primitive, acc, value)}")
+
+    def _terms(self, spans: Sequence[Span], inner: Sequence[Span], vectors: Sequence[list[list[int]]]) -> list[str]:
+        """Vectors of terms, given for each operand the offsets of their lanes from the start of a tile."""
+        loads = []
+        for kept, reduced, offsets in zip(self.kept, self.reduced, vectors):
+            start = kept.at(*kept.terms(spans), *reduced.terms(inner))
+            pointer = self.code.let(f"const {kept.ctype}*", f"{kept.pointer}_tile", start)
+            loads.append(gather(self.code, self.v, replace(kept, pointer=pointer), kept.pointer, offsets))
+        return [self.v.apply(self.op.term, operands) for operands in zip(*loads)]
+
+    def _reduced_loops(self, step: int) -> list[Loop]:
+        *lines, length = self.reduced[0].shape
+        return [*(Loop(f"k{i}", extent) for i, extent in enumerate(lines)), Loop("k", length, step)]
+
     def _across_results(self) -> None:
+        """Each lane makes one result."""
         code, v, y = self.code, self.v, self.y
-        for spans in shared_tiles(code, loops_over(y.shape, {len(y.shape) - 1: _VECTORS * v.lanes})):
-            chunks = list(v.chunks(spans[-1].count))
-            sums = self._start(len(chunks))
-            for inner in code.tiles([Loop(f"k{i}", extent) for i, extent in enumerate(self.reduced.shape)]):
-                for acc, (start, n) in zip(sums, chunks):
-                    value = v.load("f32", self.kept.at(*self.kept.terms(spans), *self.reduced.terms(inner), start), n)
-                    code.line(f"{acc} = {v(self.primitive, acc, value)}")
-            v.store(code, "f32", y.at(*y.terms(spans)), sums, spans[-1].count)
+        length = self.reduced[0].shape[-1]
+        contiguous = self.kept[self.main].strides[-1] == 1
+        width = min(_VECTORS, -(-y.shape[-1] // v.lanes)) if contiguous else 1
+        # Terms that share their loads are taken together.
+        step = length if not contiguous and length < v.lanes else min(_VECTORS // width, length)
+        for spans in shared_tiles(code, loops_over(y.shape, {len(y.shape) - 1: width * v.lanes})):
+            chunks = [range(start, start + n) for start, n in v.chunks(spans[-1].count)]
+            sums = self._start(len(chunks) * min(step, _VECTORS // width))
+            for inner in code.tiles(self._reduced_loops(step)):
+                tile = [(k, chunk) for k in range(inner[-1].count) for chunk in chunks]
+                vectors = [
+                    [[k * reduced.strides[-1] + i * kept.strides[-1] for i in chunk] for k, chunk in tile]
+                    for kept, reduced in zip(self.kept, self.reduced)
+                ]
+                for j, term in enumerate(self._terms(spans, inner, vectors)):
+                    self._add(sums[j % len(sums)], term)
+            for j in range(len(chunks), len(sums)):
+                self._add(sums[j % len(chunks)], sums[j])
+            results = [v.apply(self.op.finish, [acc]) for acc in sums[: len(chunks)]]
+            target = replace(y, pointer=y.at(*y.terms(spans)))
+            scatter(code, v, target, results, tile_offsets(y, [span.count for span in spans]))
 
     def _within_each_result(self) -> None:
-        code, v, y, reduced = self.code, self.v, self.y, self.reduced
-        *lines, length = reduced.shape
-        whole = length // v.lanes if y.dtype == "f32" and reduced.strides[-1] == 1 else 0
+        """The lanes share one result's terms, and are folded together at the end."""
+        code, v, y = self.code, self.v, self.y
+        width = (
+            min(_VECTORS, -(-self.reduced[0].shape[-1] // v.lanes)) if self.reduced[self.main].strides[-1] == 1 else 1
+        )
         for spans in shared_tiles(code, loops_over(y.shape)):
-            code.let(f"const {y.ctype}*", "source", self.kept.at(*self.kept.terms(spans)))
-            code.let(y.ctype, "result", self._scalar_identity())
-            sums = self._start(min(whole, _VECTORS)) if whole else []
-            for line in code.tiles([Loop(f"k{i}", extent) for i, extent in enumerate(lines)]):
-                source = Tensor("source", y.dtype, reduced.shape, reduced.strides)
-                for (run,) in code.tiles([Loop("k", whole, _VECTORS)]):
-                    for j, acc in enumerate(sums[: run.count]):
-                        value = v("load", source.at(*source.terms(line), (run.start, v.lanes), j * v.lanes))
-                        code.line(f"{acc} = {v(self.primitive, acc, value)}")
-                if whole * v.lanes < length:
-                    with code.loop("k", length, whole * v.lanes) as k:
-                        self._add_to_result(element(source, line, (k, reduced.strides[-1])))
-            if sums:
-                self._add_to_result(self._fold(sums))
+            first, *rest = sums = self._start(width)
+            for inner in code.tiles(self._reduced_loops(width * v.lanes)):
+                chunks = [range(start, start + n) for start, n in v.chunks(inner[-1].count)]
+                vectors = [[[k * x.strides[-1] for k in chunk] for chunk in chunks] for x in self.reduced]
+                for acc, chunk, term in zip(sums, chunks, self._terms(spans, inner, vectors)):
+                    if len(chunk) < v.lanes:
+                        picks = (lane + v.lanes * (lane >= len(chunk)) for lane in range(v.lanes))
+                        term = v("shuffle", code.let(v.floats, "last", term), v.constant(self.identity), *picks)
+                    self._add(acc, term)
+            for other in rest:
+                self._add(first, other)
+            for shift in range(1, v.lanes.bit_length()):
+                self._add(first, v("shuffle", first, first, *(lane ^ (v.lanes >> shift) for lane in range(v.lanes))))
+            code.line(f"{element(y, spans)} = {v('lane', v.apply(self.op.finish, [first]), 0)}")
+
+    def _integers(self) -> None:
+        code, y, (kept,), (reduced,) = self.code, self.y, self.kept, self.reduced
+        largest = np.iinfo(DTYPES[y.dtype]).max
+        identity = {"max": f"-{largest}LL - 1", "min": f"{largest}LL"}.get(self.op.kind) or int(self.identity)
+        for spans in shared_tiles(code, loops_over(y.shape)):
+            code.let(y.ctype, "result", identity)
+            for inner in code.tiles(self._reduced_loops(1)):
+                code.line(f"result = {self.scalar.format('result', element(kept, spans, *reduced.terms(inner)))}")
             code.line(f"{element(y, spans)} = result")
-
-    def _add_to_result(self, value: str) -> None:
-        self.code.line(f"result = {self.scalar.format('result', value)}")
-
-    def _fold(self, sums: list[str]) -> str:
-        """All lanes of all accumulators as one scalar, by halving."""
-        v, (acc, *rest) = self.v, sums
-        distances = [v.lanes >> shift for shift in range(1, v.lanes.bit_length())]
-        for other in rest + [v("shuffle", acc, acc, *(lane ^ d for lane in range(v.lanes))) for d in distances]:
-            self.code.line(f"{acc} = {v(self.primitive, acc, other)}")
-        return v("lane", acc, 0)
-
-    def _scalar_identity(self) -> str:
-        if self.y.dtype == "f32" or math.isfinite(self.identity):
-            return literal(self.identity) if self.y.dtype == "f32" else str(int(self.identity))
-        largest = np.iinfo(DTYPES[self.y.dtype]).max
-        return f"{largest}LL" if self.identity > 0 else f"-{largest}LL - 1"

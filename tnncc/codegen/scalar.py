@@ -59,9 +59,11 @@ def gather(op: ops.Gather, y: Tensor, x: Tensor, indices: Tensor) -> Kernel:
     code = Kernel("gather", f"{x.dtype}{list(x.shape)} along axis {op.axis}")
     y, x, indices = code.takes("y", y, writes=True), code.takes("x", x), code.takes("indices", indices)
     stop = op.axis + len(indices.shape)
-    for spans in shared_tiles(code, loops_over(y.shape)):
+    rows = stop < len(y.shape) and y.strides[-1] == x.strides[-1] == 1
+    for spans in shared_tiles(code, loops_over(y.shape, {len(y.shape) - 1: y.shape[-1] if rows else 1})):
         code.let(INDEX, "index", f"clamp_index({element(indices, spans[op.axis : stop])}, {x.shape[op.axis]})")
-        code.line(f"{element(y, spans)} = {element(x, [*spans[: op.axis], Span('index', 1), *spans[stop:]])}")
+        source = x.at(*x.terms([*spans[: op.axis], Span("index", 1), *spans[stop:]]))
+        code.line(f"memcpy({y.at(*y.terms(spans))}, {source}, {y.itemsize * (y.shape[-1] if rows else 1)})")
     return code
 
 
@@ -69,12 +71,34 @@ def arg_reduce(op: ops.ArgReduce, y: Tensor, x: Tensor) -> Kernel:
     code = Kernel(f"arg_{op.kind}", f"{x.dtype}{list(x.shape)} along axis {op.axis}")
     y, x = code.takes("y", y, writes=True), code.takes("x", x)
     beats = (">" if op.kind == "max" else "<") + "=" * op.last
-    for spans in shared_tiles(code, loops_over(y.shape)):
-        code.let(x.ctype, "best", element(x, spans))
-        code.let(INDEX, "index", 0)
-        with code.loop("k", x.shape[op.axis], 1) as k:
-            code.let(x.ctype, "value", element(x, spans, (k, x.strides[op.axis])))
-            code.line(f"index = {k} if value {beats} best else index")
-            code.line(f"best = value if value {beats} best else best")
-        code.line(f"{element(y, spans)} = index")
+    for spans in shared_tiles(code, loops_over([1 if i == op.axis else n for i, n in enumerate(y.shape)])):
+        source = replace(x.pick([op.axis]), pointer=code.let(f"const {x.ctype}*", "source", x.at(*x.terms(spans))))
+        target = replace(y.pick([op.axis]), pointer=code.let(f"{y.ctype}*", "target", y.at(*y.terms(spans))))
+        (_find_best if op.count == 1 else _insert_in_order)(code, target, source, beats)
     return code
+
+
+def _at(line: Tensor, index: str) -> str:
+    return element(line, [Span(index, 1)])
+
+
+def _find_best(code: Kernel, y: Tensor, x: Tensor, beats: str) -> None:
+    code.let(x.ctype, "best", _at(x, "0"))
+    code.let(INDEX, "index", 0)
+    with code.loop("k", x.shape[0], 1) as k:
+        code.let(x.ctype, "value", _at(x, k))
+        code.line(f"index = {k} if value {beats} best else index")
+        code.line(f"best = value if value {beats} best else best")
+    code.line(f"{_at(y, '0')} = index")
+
+
+def _insert_in_order(code: Kernel, y: Tensor, x: Tensor, beats: str) -> None:
+    """`y` holds the indices of the best so far. Each element moves up past those that it beats."""
+    with code.loop("k", x.shape[0]) as k:
+        code.let(INDEX, "place", f"min({k}, {y.shape[0]})")
+        with code.block(f"while place > 0 and {_at(x, k)} {beats} {_at(x, _at(y, '(place - 1)'))}"):
+            with code.block(f"if place < {y.shape[0]}"):
+                code.line(f"{_at(y, 'place')} = {_at(y, '(place - 1)')}")
+            code.line("place -= 1")
+        with code.block(f"if place < {y.shape[0]}"):
+            code.line(f"{_at(y, 'place')} = {k}")

@@ -6,7 +6,6 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from tnncc.errors import UnsupportedError
 from tnncc.formats.onnx.node import OnnxNode, translates
 from tnncc.formats.onnx.tensors import inner_dtype
 from tnncc.ir import ops
@@ -14,8 +13,8 @@ from tnncc.ir.graph import Value
 from tnncc.ir.op import Op
 from tnncc.ir.types import DTYPES, DType
 
-_SAME_NAME = """Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Erf Exp Floor Less Log Mul Neg Not Or
-PRelu Round Sigmoid Sign Sin Sinh Softplus Sqrt Sub Tan Tanh Where HardSwish""".split()  # noqa: SIM905
+_SAME_NAME = """Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Erf Exp Expm1 Floor Less Log Log1p
+Mul Neg Not Or PRelu Round Sigmoid Sign Sin Sinh Softplus Sqrt Sub Tan Tanh Where HardSwish""".split()  # noqa: SIM905
 
 
 @translates(*_SAME_NAME)
@@ -76,10 +75,11 @@ def _pow(n: OnnxNode) -> Value:
     return n.b.constant(np.power(base, exponent, dtype=np.float64).astype(DTYPES[n[0].type.dtype]))  # type: ignore[arg-type]
 
 
-@translates("Mod", exceptions="floats")
+@translates("Mod", exceptions="floats that are only known at run time")
 def _mod(n: OnnxNode) -> Value:
     if n[0].type.dtype == "f32":
-        raise UnsupportedError("the remainder of floats is not supported")
+        with np.errstate(all="ignore"):
+            return n.b.constant((np.fmod if n.attribute("fmod", 0) else np.mod)(n.constant(0), n.constant(1)))  # type: ignore[arg-type]
     return n.b(ops.Mod(bool(n.attribute("fmod", 0))), n[0], n[1])
 
 

@@ -1,12 +1,14 @@
 """ONNX's convolutions, pooling, matrix products and normalisations."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tnncc.errors import FormatError, UnsupportedError
-from tnncc.formats.onnx.node import OnnxNode, translates
+from tnncc.formats.onnx.einsum import einsum
+from tnncc.formats.onnx.node import OnnxNode, defined_by_function, translates
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
 from tnncc.ir.op import require
@@ -14,6 +16,8 @@ from tnncc.ir.ops.window import same_padding
 from tnncc.ir.types import Pads, Pair
 
 _THREE_D = "3-D"
+
+defined_by_function("Attention", "RotaryEmbedding", "GeGLU", "SwiGLU")
 
 
 def _as_2d(n: OnnxNode, x: Value) -> Value:
@@ -87,7 +91,22 @@ def _conv_transpose(n: OnnxNode) -> Value:
     return _like_input(n, n.b(op, x, weights, n.optional(2) or np.zeros(weights.shape[1] * groups, np.float32)))
 
 
+def _along_axes(n: OnnxNode, x: Value, axes: slice) -> OnnxNode:
+    """A 3-D pooling node cut down to some of its axes, for the input `x`."""
+    lists = {name: value[axes] for name, value in n.attributes.items() if isinstance(value, list)}
+    if pads := n.attribute("pads", None):
+        lists["pads"] = pads[:3][axes] + pads[3:][axes]
+    return replace(n, inputs=[x], attributes=n.attributes | lists)
+
+
 def pool(n: OnnxNode, x: Value, kind: Any, **options: Any) -> Value:
+    if x.type.rank == 5:  # each plane, and then along the depth
+        batch, channels, depth, *_ = x.shape
+        planes = ops.reshape(n.b, x, (batch, -1, *x.shape[3:]))
+        planes = pool(_along_axes(n, planes, slice(1, 3)), planes, kind, **options)
+        lines = n.b(ops.Transpose((0, 2, 1)), ops.reshape(n.b, planes, (batch * channels, depth, -1)))
+        lines = n.b(ops.Transpose((0, 2, 1)), pool(_along_axes(n, lines, slice(1)), lines, kind, **options))
+        return ops.reshape(n.b, lines, (batch, channels, -1, *planes.shape[2:]))
     x, kernel = _as_2d(n, x), _pair(n, "kernel_shape", 1, n.attribute("kernel_shape"))
     stride, pads, dilation = _geometry(n, x, kernel)
     overhang = [0, 0]
@@ -99,12 +118,12 @@ def pool(n: OnnxNode, x: Value, kind: Any, **options: Any) -> Value:
     return _like_input(n, n.b(kind(kernel, stride, pads, dilation, overhang, **options), x))
 
 
-@translates("MaxPool", exceptions=f"{_THREE_D}; the indices output", keeps_scales=True)
+@translates("MaxPool", exceptions="the indices output", keeps_scales=True)
 def _max_pool(n: OnnxNode) -> Value:
     return pool(n, n[0], ops.MaxPool)
 
 
-@translates("AveragePool", exceptions=_THREE_D)
+@translates("AveragePool")
 def _average_pool(n: OnnxNode) -> Value:
     return pool(n, n[0], ops.AveragePool, count_pads=n.attribute("count_include_pad", 0))
 
@@ -114,6 +133,19 @@ def _global_pool(n: OnnxNode) -> Value:
     return ops.reduction(n.b, n[0], "mean" if n.kind == "GlobalAveragePool" else "max", range(2, n[0].type.rank))
 
 
+@translates("GlobalLpPool")
+def _global_lp_pool(n: OnnxNode) -> Value:
+    b, p, axes, sizes = n.b, n.attribute("p", 2), range(2, n[0].type.rank), n.b(ops.Abs(), n[0])
+    unit = b(ops.Clip(2e-38, 3e38), ops.reduction(b, sizes, "max", axes))  # keeps the powers in range
+    total = ops.reduction(b, b(ops.Pow(), b(ops.Div(), sizes, unit), p), "sum", axes)
+    return b(ops.Mul(), b(ops.Pow(), total, 1 / p), unit)
+
+
+@translates("Einsum", exceptions="products of integers")
+def _einsum(n: OnnxNode) -> Value:
+    return einsum(n.b, n.attribute("equation"), n.operands)
+
+
 @translates("MatMul", exceptions="integers")
 def _matmul(n: OnnxNode) -> Value:
     return ops.matmul(n.b, n[0], n[1])
@@ -121,11 +153,12 @@ def _matmul(n: OnnxNode) -> Value:
 
 def gemm(n: OnnxNode, left: Value, right: Value, addend: Value | None) -> Value:
     b, flip, alpha = n.b, ops.Transpose((1, 0)), n.attribute("alpha", 1.0)
-    left = b(flip, left) if n.attribute("transA", 0) else left
-    if addend and n.attribute("beta", 1.0) != 1:
-        addend = b(ops.Mul(), addend, n.attribute("beta"))
-    if not right.is_constant:
-        y = b(ops.MatMul(), left, b(flip, right) if n.attribute("transB", 0) else right)
+    if n.attribute("transA", 0) and (rank := left.type.rank) > 1:
+        left = b(ops.Transpose((*range(rank - 2), rank - 1, rank - 2)), left)
+    if addend and (beta := n.attribute("beta", 1.0)) != 1:
+        addend = b(ops.Mul(), addend, beta) if beta else None
+    if not right.is_constant or left.type.rank != 2:
+        y = ops.matmul(b, left, b(flip, right) if n.attribute("transB", 0) else right)
     else:
         weights = right if n.attribute("transB", 0) else b(flip, right)
         if alpha == 1 and addend and addend.shape in [weights.shape[:1], (1, *weights.shape[:1])]:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import onnx
+
 from tnncc.errors import FormatError, UnsupportedError
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
@@ -16,11 +18,11 @@ _REQUIRED: Any = object()
 @dataclass
 class OnnxNode:
     b: Builder
+    source: onnx.NodeProto
     kind: str
     opset: int
     inputs: list[Value | None]
     attributes: dict[str, Any]
-    outputs: int
 
     def __getitem__(self, index: int) -> Value:
         if (value := self.optional(index)) is None:
@@ -61,7 +63,7 @@ Translation = Callable[[OnnxNode], Value | Sequence[Value]]
 
 @dataclass(frozen=True)
 class Entry:
-    translate: Translation
+    translate: Translation | None  # None if the op's function body in ONNX's schema serves
     exceptions: str  # what the op allows and we refuse; docs/ops.md shows it
     keeps_scales: bool  # it can take quantized values as they are, and not as plain bytes
 
@@ -75,3 +77,7 @@ def translates(*kinds: str, exceptions: str = "", keeps_scales: bool = False) ->
         return translate
 
     return register
+
+
+def defined_by_function(*kinds: str) -> None:
+    OPS.update(dict.fromkeys(kinds, Entry(None, "", False)))

@@ -13,12 +13,14 @@ from tnncc.ir import ops
 from tnncc.ir.graph import Value
 from tnncc.ir.types import BYTES, DType, Quant
 
-_OTHER_TYPES = "blocks; types other than int8, uint8 and int32"
+_OTHER_TYPES = "types other than int8, uint8 and int32"
 
 
 def _along(n: OnnxNode, x: Value, axis: int, rank: int) -> Value:
     """A scale or a zero point as floats that broadcast along `axis`."""
     x = x if x.type.dtype == "f32" else n.b(ops.Cast("f32"), x)
+    if block := n.attribute("block_size", 0):
+        return n.b(ops.Gather(axis % rank), x, np.arange(n[0].shape[axis]) // block)
     if x.type.size == 1 or x.type.rank > 1:
         return x if x.type.size > 1 else ops.reshape(n.b, x, ())
     return ops.reshape(n.b, x, [-1 if i == axis % rank else 1 for i in range(rank)])
@@ -27,8 +29,8 @@ def _along(n: OnnxNode, x: Value, axis: int, rank: int) -> Value:
 def _grid(n: OnnxNode, first: int, dtype: DType, axis: int, rank: int) -> Quant | None:
     """From the scale at input `first` and the zero point after it, if both are known now."""
     scale, zero = n[first], n.optional(first + 1)
-    if n.attribute("block_size", 0):
-        raise UnsupportedError("quantization in blocks is not supported")
+    if n.attribute("block_size", 0) or (scale.type.rank > 1 and scale.type.size > 1):
+        return None
     if dtype not in BYTES or not scale.is_constant or (zero and not zero.is_constant) or (scale.data <= 0).any():
         return None
     return Quant.of(scale.data, zero.data if zero else 0, dtype, axis % max(rank, 1))

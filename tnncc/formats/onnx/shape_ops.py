@@ -8,12 +8,15 @@ import numpy as np
 
 from tnncc import limits
 from tnncc.errors import UnsupportedError
-from tnncc.formats.onnx.node import OnnxNode, translates
+from tnncc.formats.onnx.node import OnnxNode, defined_by_function, translates
+from tnncc.formats.onnx.tensors import inner_dtype
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
 from tnncc.ir.op import require
 from tnncc.ir.ops.elementwise import broadcast_shape
 from tnncc.ir.types import TensorType
+
+defined_by_function("AffineGrid", "CenterCropPad")
 
 
 @translates("Identity", keeps_scales=True, exceptions="sequences and optionals")
@@ -48,6 +51,13 @@ def _size(n: OnnxNode) -> Value:
 def _constant_of_shape(n: OnnxNode) -> Value:
     value = n.b.constant(n.attribute("value", np.float32(0)).reshape(()))
     return n.b(ops.Broadcast(n.numbers("shape", 0)), value)
+
+
+@translates("EyeLike")
+def _eye_like(n: OnnxNode) -> Value:
+    (rows, columns), code = n[0].shape, n.attribute("dtype", 0)
+    eye = n.b.constant(np.eye(rows, columns, n.attribute("k", 0), bool))
+    return n.b(ops.Cast(inner_dtype(code) if code else n[0].type.dtype), eye)
 
 
 @translates("Range")
@@ -97,9 +107,9 @@ def _concat(n: OnnxNode) -> Value:
 
 @translates("Split", keeps_scales=True)
 def _split(n: OnnxNode) -> list[Value]:
-    axis = n.axis(0)
-    extent, each = n[0].shape[axis], -(-n[0].shape[axis] // n.outputs)
-    even = [max(min(each, extent - part * each), 0) for part in range(n.outputs)]
+    axis, parts = n.axis(0), len(n.source.output)
+    extent, each = n[0].shape[axis], -(-n[0].shape[axis] // parts)
+    even = [max(min(each, extent - part * each), 0) for part in range(parts)]
     return ops.split(n.b, n[0], axis, n.numbers("split", 1, even))
 
 
@@ -120,15 +130,6 @@ def _crop(n: OnnxNode) -> Value:
     left, top, right, bottom = n.attribute("border")
     height, width = n.attribute("scale", None) or (n[0].shape[2] - top - bottom, n[0].shape[3] - left - right)
     return ops.take(n.b, n[0], {2: range(top, top + height), 3: range(left, left + width)})
-
-
-@translates("Gather")
-def _gather(n: OnnxNode) -> Value:
-    axis = n.axis(0)
-    if n[1].is_constant and n[1].type.size:
-        inside = -n[0].shape[axis] <= n[1].data.min() and n[1].data.max() < n[0].shape[axis]
-        require(inside, f"an index lies outside axis {axis} of {n[0].type}")
-    return n.b(ops.Gather(axis), n[0], n[1])
 
 
 @translates("Expand")
@@ -167,7 +168,7 @@ def _pad(n: OnnxNode) -> Value:
         return n.b(op.replace(value=n.attribute("value", 0.0)), x)
     if value.is_constant and np.float32(value.data.item()).item() == value.data.item():
         return n.b(op.replace(value=value.data.item()), x)
-    return n.b(ops.Where(), n.b(op, np.broadcast_to(True, x.shape)), n.b(op, x), ops.reshape(n.b, value, ()))
+    return ops.pad_with(n.b, x, op.before, op.after, ops.reshape(n.b, value, ()))
 
 
 @translates("Upsample", "Resize", exceptions="linear and cubic modes on integers")

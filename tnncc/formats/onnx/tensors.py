@@ -42,6 +42,12 @@ def inner_dtype(code: int) -> DType:
     return _STAND_INS.get(code) or boundary_dtype(code)
 
 
+def type_proto(type: TensorType | None) -> onnx.TypeProto:
+    if type is None:
+        return onnx.TypeProto()
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(DTYPES[type.dtype]), type.shape)
+
+
 def read_tensor(tensor: TensorProto, folder: Path | None) -> Array:
     with located(f"tensor '{tensor.name}'"):
         type = TensorType(tuple(tensor.dims), inner_dtype(tensor.data_type))

@@ -278,6 +278,20 @@ class Log(Unary, name="log"):
         return lanes.log(x)
 
 
+class Expm1(Unary, name="expm1"):
+    function = np.expm1
+
+    def formula(self, x: Lanes) -> Lanes:
+        return lanes.expm1(x)
+
+
+class Log1p(Unary, name="log1p"):
+    function = np.log1p
+
+    def formula(self, x: Lanes) -> Lanes:
+        return lanes.log1p(x)
+
+
 class Erf(Unary, name="erf"):
     function = np.vectorize(math.erf, otypes=[np.float64])
 

@@ -7,7 +7,7 @@ import numpy as np
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
 from tnncc.ir.op import Op, require, require_axes, require_float
-from tnncc.ir.ops.elementwise import Add, Div, Exp, Log, Mul, Pow, Sqrt, Sub
+from tnncc.ir.ops.elementwise import Add, Cast, Div, Equal, Exp, Log1p, Mul, Pow, Sqrt, Sub, Where
 from tnncc.ir.ops.reduce import Reduce, Statistic
 from tnncc.ir.ops.shape import Pad, per_channel, reshape, take
 from tnncc.ir.types import Array, Shape, TensorType, along
@@ -76,10 +76,15 @@ class Softmax(Op, name="softmax"):
         return shifted - np.log(total) if self.log else np.exp(shifted) / total
 
     def expand(self, b: Builder, x: Value) -> Value:
+        total = Reduce("sum", (self.axis,))
         shifted = b(Sub(), x, b(Reduce("max", (self.axis,)), x))
         powers = b(Exp(), shifted)
-        total = b(Reduce("sum", (self.axis,)), powers)
-        return b(Sub(), shifted, b(Log(), total)) if self.log else b(Div(), powers, total)
+        if not self.log:
+            return b(Mul(), powers, b(Div(), 1.0, b(total, powers)))
+        # The peaks' ones are summed apart, or they would swamp the small terms of a confident prediction.
+        ones = b(Cast("f32"), b(Equal(), shifted, 0.0))
+        rest = b(total, b(Where(), b(Equal(), shifted, 0.0), 0.0, powers))
+        return b(Sub(), shifted, b(Log1p(), b(Add(), rest, b(Sub(), b(total, ones), 1.0))))
 
 
 class LocalResponseNorm(Op, name="lrn"):

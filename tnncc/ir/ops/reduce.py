@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from tnncc.ir.builder import Builder
+from tnncc.ir.expression import Expression
 from tnncc.ir.graph import Value
 from tnncc.ir.op import Op, require, require_axes, require_float
 from tnncc.ir.ops.activation import Clip
@@ -21,19 +22,28 @@ def _reduced(x: TensorType, axes: Sequence[int]) -> Shape:
 
 
 class Reduce(Op, name="reduce"):
+    """Combines the elements of its operand or, once fused, the values of `term` and then applies `finish`."""
+
     kind: Literal["sum", "max", "min", "prod"]
     axes: Shape
+    term: Expression | None = None
+    finish: Expression | None = None
 
-    def infer(self, x: TensorType) -> TensorType:
-        require(x.dtype in ("f32", "i32", "i64"), f"reduce cannot take {x}")
-        return TensorType(_reduced(x, self.axes), x.dtype)
+    def infer(self, x: TensorType, *others: TensorType) -> TensorType:
+        terms = self.term.infer([x, *others]) if self.term else x
+        dtypes = ("f32",) if self.term or self.finish else ("f32", "i32", "i64")
+        require(terms.dtype in dtypes and (self.term or not others), f"reduce cannot take {terms}")
+        result = TensorType(_reduced(terms, self.axes), terms.dtype)
+        require(not self.finish or self.finish.infer([result]) == result, f"the finish must keep the type {result}")
+        return result
 
-    def reference(self, x: Array) -> Array:
-        wide = x.astype(np.float64) if x.dtype.kind == "f" else x
-        return getattr(np, self.kind)(wide, self.axes, keepdims=True)
+    def reference(self, *operands: Array) -> Array:
+        x = self.term.evaluate(operands) if self.term else operands[0]
+        total = getattr(np, self.kind)(x.astype(np.float64) if x.dtype.kind == "f" else x, self.axes, keepdims=True)
+        return self.finish.evaluate([np.asarray(total, np.float32)]) if self.finish else total
 
     def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
-        return operands[0].size
+        return max(x.size for x in operands) * (1 + (self.term.size if self.term else 0))
 
 
 class Statistic(Op, name="statistic"):
@@ -80,21 +90,25 @@ def reduction(b: Builder, x: Value, kind: str, axes: Sequence[int]) -> Value:
 
 
 class ArgReduce(Op, name="arg_reduce"):
-    """The index of the extreme along an axis: the first of several, or the `last`."""
+    """The indices of the `count` most extreme elements along an axis, best first. Ties go to the first or the `last`."""
 
     kind: Literal["max", "min"]
     axis: int
     last: bool = False
+    count: int = 1
 
     def infer(self, x: TensorType) -> TensorType:
         require(x.dtype != "f16" and not x.is_quantized, f"arg_reduce cannot take {x}")
-        return TensorType(_reduced(x, [self.axis]), "i64")
+        shape = list(_reduced(x, [self.axis]))
+        require(0 < self.count <= x.shape[self.axis], f"axis {self.axis} of {x} does not have {self.count} elements")
+        shape[self.axis] = self.count
+        return TensorType(tuple(shape), "i64")
 
     def reference(self, x: Array) -> Array:
-        find = np.argmax if self.kind == "max" else np.argmin
-        if self.last:
-            return x.shape[self.axis] - 1 - find(np.flip(x, self.axis), self.axis, keepdims=True)
-        return find(x, self.axis, keepdims=True)
+        keys = x if self.kind == "min" else -x if x.dtype.kind == "f" else ~x
+        keys = np.flip(keys, self.axis) if self.last else keys
+        best = np.take(np.argsort(keys, self.axis, kind="stable"), range(self.count), self.axis)
+        return x.shape[self.axis] - 1 - best if self.last else best
 
     def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
         return operands[0].size

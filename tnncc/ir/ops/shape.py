@@ -226,14 +226,12 @@ class Pad(Movement, name="pad"):
         return np.pad(x, widths, self.mode)
 
     def expand(self, b: Builder, x: Value) -> Value:
-        fill = np.array(self.value).astype(DTYPES[x.type.dtype])
+        if self.mode == "constant":
+            return pad_with(
+                b, x, self.before, self.after, b.constant(np.array(self.value).astype(DTYPES[x.type.dtype]))
+            )
         for axis, widths in enumerate(zip(self.before, self.after)):
-            if not any(widths):
-                continue
-            if self.mode == "constant":
-                before, after = (np.broadcast_to(fill, _with(x.shape, axis, width)) for width in widths)
-                x = concat(b, [b.constant(before), x, b.constant(after)], axis)
-            else:
+            if any(widths):
                 x = b(Gather(axis), x, np.pad(np.arange(x.shape[axis]), widths, self.mode))
         return x
 
@@ -282,6 +280,8 @@ def take(b: Builder, x: Value, ranges: dict[int, range]) -> Value:
     """Slice some axes."""
     whole = [ranges.get(axis, range(extent)) for axis, extent in enumerate(x.shape)]
     op = Slice(tuple(r.start for r in whole), tuple(map(len, whole)), tuple(r.step if len(r) > 1 else 1 for r in whole))
+    if not all(op.size):
+        return b.constant(np.empty(op.size, DTYPES[x.type.dtype]))
     return x if whole == list(map(range, x.shape)) else b(op, x)
 
 
@@ -295,6 +295,15 @@ def split(b: Builder, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
 def concat(b: Builder, operands: Sequence[Value], axis: int) -> Value:
     operands = [x for x in operands if x.type.size] or operands
     return operands[0] if len(operands) == 1 else b(Concat(positive_axis(axis, operands[0].type.rank)), *operands)
+
+
+def pad_with(b: Builder, x: Value, before: Sequence[int], after: Sequence[int], fill: Value) -> Value:
+    """Padding as concats, so that `x` can be computed in place. The scalar `fill` need not be a constant."""
+    for axis in reversed(range(x.type.rank)):
+        widths = (before[axis], after[axis])
+        first, last = ([b(Broadcast(_with(x.shape, axis, width)), fill)] if width else [] for width in widths)
+        x = concat(b, [*first, x, *last], axis)
+    return x
 
 
 def crop_negative_pads(b: Builder, x: Value, pads: Sequence[int]) -> tuple[Value, Pads]:

@@ -1,0 +1,87 @@
+"""What can be told from an ONNX graph's structure alone: its order, its size, and the ops that it needs."""
+
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+
+import networkx as nx
+import onnx
+
+from tnncc import limits
+from tnncc.errors import FormatError
+from tnncc.formats.unsupported import refuse_layers
+
+DEFAULT_DOMAINS = ("", "ai.onnx")
+
+Functions = Mapping[tuple[str, str], onnx.FunctionProto]  # the model's own, by kind and overload
+
+
+def text(name: str | bytes) -> str:
+    """protobuf hands over a name that is not UTF-8 as bytes."""
+    return name if isinstance(name, str) else name.decode("utf-8", "surrogateescape")
+
+
+def qualified(domain: str, name: str) -> str:
+    return text(name) if domain in DEFAULT_DOMAINS else f"{text(domain)}.{text(name)}"
+
+
+def kind_of(node: onnx.NodeProto) -> str:
+    return qualified(node.domain, node.op_type)
+
+
+def name_of(node: onnx.NodeProto) -> str:
+    return text(node.name or next(iter(node.output), ""))
+
+
+def _with_branches(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from _with_branches(attribute.g.node)
+
+
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    for inner in _with_branches([node]):
+        yield from inner.input
+        yield from (output.name for attribute in inner.attribute for output in attribute.g.output)
+
+
+def live_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
+    """The nodes that the outputs need, in an order in which they can run."""
+    producers: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if (first := producers.setdefault(name, index)) != index:
+                raise FormatError(f"nodes '{name_of(nodes[first])}' and '{name_of(node)}' both write '{text(name)}'")
+    needs: nx.DiGraph[int] = nx.DiGraph()
+    needs.add_nodes_from(range(len(nodes)))
+    for index, node in enumerate(nodes):
+        needs.add_edges_from((index, producers[name]) for name in _reads(node) if name in producers)
+    last = {producers[name] for name in outputs if name in producers}
+    live = needs.subgraph(index for layer in nx.bfs_layers(needs, last) for index in layer).reverse()
+    try:
+        return [nodes[index] for index in nx.lexicographical_topological_sort(live)]
+    except nx.NetworkXUnfeasible:
+        names = ", ".join(f"'{name_of(nodes[edge[0]])}'" for edge in nx.find_cycle(live)[:10])
+        raise FormatError(f"the graph has a cycle through {names}") from None
+
+
+def check_nodes(nodes: Sequence[onnx.NodeProto], functions: Functions, known: Container[str]) -> None:
+    """Refuse all unknown ops at once, and functions that would expand without bound.
+
+    An unknown op in a branch is left for later, as that branch may not be taken.
+    """
+    sizes: dict[tuple[str, str], int] = {}
+    unknown = []
+
+    def size(body: Sequence[onnx.NodeProto], depth: int) -> int:
+        limits.check("the depth of function calls", depth, limits.NESTING)
+        calls = [(kind_of(node), node.overload) for node in _with_branches(body)]
+        for call in calls:
+            if call in functions and call not in sizes:
+                sizes[call] = size(live_nodes(functions[call].node, functions[call].output), depth + 1)
+        for node in body:
+            if kind_of(node) not in known and (kind_of(node), node.overload) not in functions:
+                unknown.append((kind_of(node), name_of(node)))
+        return sum(1 + sizes.get(call, 0) for call in calls)
+
+    limits.check("the number of layers", size(nodes, 0), limits.LAYERS)
+    refuse_layers(unknown)
