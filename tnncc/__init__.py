@@ -3,6 +3,7 @@
 from tnncc._version import __version__
 from tnncc.api import compile, load, quantize, save
 from tnncc.errors import BuildError, Error, FormatError, LimitError, ShapeError, TnnccWarning, UnsupportedError
+from tnncc.graph_builder import GraphBuilder
 from tnncc.ir.graph import Graph
 from tnncc.ir.interpreter import interpret
 from tnncc.packaging.loading import load_package
@@ -12,6 +13,7 @@ __all__ = [
     "Error",
     "FormatError",
     "Graph",
+    "GraphBuilder",
     "LimitError",
     "ShapeError",
     "TnnccWarning",

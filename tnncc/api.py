@@ -16,7 +16,8 @@ from tnncc.formats.tnn.random_weights import normalise_weights
 from tnncc.formats.tnnir import read_tnnir, write_tnnir
 from tnncc.ir.graph import Graph, Preprocessing
 from tnncc.ir.interpreter import random_inputs
-from tnncc.packaging.package import check_replaceable, write_package
+from tnncc.ir.types import TensorType
+from tnncc.packaging.package import check_replaceable, is_package, write_package
 from tnncc.packaging.toolchain import find_toolchain
 from tnncc.packaging.wheel import check_wheel_name
 from tnncc.passes.manager import PassManager
@@ -54,6 +55,7 @@ def _load_single_file(path: Path, shapes: Shapes) -> Graph:
         return read_onnx(path, shapes)
     if path.suffix.lower() != ".tnnir":
         problem = "is not a model that tnncc reads" if path.exists() else "does not exist"
+        problem = "is a compiled package, not a model" if is_package(path) else problem
         raise FormatError(f"{path} {problem}: expected a .onnx, .tnnproto or .tnnir file")
     graph = read_tnnir(path)
     if any(tuple(shape) not in [x.shape for x in graph.inputs if x.name == name] for name, shape in shapes.items()):
@@ -89,22 +91,36 @@ def save(graph: Graph, path: PathLike, *, half: bool = False) -> list[Path]:
     return write_tnnir(graph, path)
 
 
-def declare_preprocessing(graph: Graph, mean: Numbers, scale: Numbers, bgr: bool) -> Graph:
-    """`graph`, or a copy of it that records how pictures become its input."""
+def updated_preprocessing(
+    declared: Preprocessing | None, inputs: Mapping[str, TensorType], mean: Numbers, scale: Numbers, bgr: bool
+) -> Preprocessing | None:
+    """`declared`, with whichever of the three is given in place of its own."""
     if mean is None and scale is None and not bgr:
-        return graph
-    picture = picture_shape(graph.inputs[0].shape) if len(graph.inputs) == 1 else None
-    if picture is None:
-        raise Error(f"--mean, --scale and --bgr need a model with one picture input, not {graph.inputs}")
-    declared = graph.preprocessing or Preprocessing()
+        return declared
+    pictures = [picture_shape(type.shape) for type in inputs.values()]
+    if len(pictures) != 1 or pictures[0] is None:
+        listing = ", ".join(f"{name!r}: {type}" for name, type in inputs.items())
+        raise Error(f"--mean, --scale and --bgr need a model with one picture input, not {listing}")
+    declared, channels = declared or Preprocessing(), pictures[0][2]
     for flag, given in (("mean", mean), ("scale", scale)):
         values = np.ravel(getattr(declared, flag) if given is None else given)
-        if len(values) not in (1, picture[2]) or not np.isfinite(values).all():
-            raise Error(f"--{flag} needs one finite number, or {picture[2]} for the channels, not {values.tolist()}")
+        if len(values) not in (1, channels) or not (np.abs(values) <= np.finfo(np.float32).max).all():
+            raise Error(f"--{flag} needs one finite number, or {channels} for the channels, not {values.tolist()}")
         declared = declared.replace(**{flag: values})
-    graph = graph.copy()
-    graph.preprocessing = declared.replace(bgr=bgr or declared.bgr)
+    return declared.replace(bgr=bgr or declared.bgr)
+
+
+def declare_preprocessing(graph: Graph, mean: Numbers, scale: Numbers, bgr: bool) -> Graph:
+    """`graph`, or a copy of it that records how pictures become its input."""
+    declared = updated_preprocessing(graph.preprocessing, {x.name: x.type for x in graph.inputs}, mean, scale, bgr)
+    if declared is not graph.preprocessing:
+        graph = graph.copy()
+        graph.preprocessing = declared
     return graph
+
+
+def is_quantized(graph: Graph) -> bool:
+    return any(node.type.is_quantized for node in graph)
 
 
 def _graph_of(model: Graph | PathLike) -> Graph:
@@ -112,7 +128,7 @@ def _graph_of(model: Graph | PathLike) -> Graph:
 
 
 def _to_int8(graph: Graph, source: Source, scheme: Scheme, min_sqnr: float | None, manager: PassManager) -> Graph:
-    if any(node.type.is_quantized for node in graph):
+    if is_quantized(graph):
         raise Error("the model is quantized already: start from the float one")
     samples = Samples(source, InputReader.of(graph))
     if min_sqnr is not None:
@@ -120,7 +136,7 @@ def _to_int8(graph: Graph, source: Source, scheme: Scheme, min_sqnr: float | Non
 
         return quantize_within_budget(graph, samples, scheme, min_sqnr)
     result = driver.quantized(graph, scheme, driver.compiled_observer(samples), manager)
-    if not any(node.type.is_quantized for node in result):
+    if not is_quantized(result):
         warnings.warn("no layer of this model can run in int8, so it stays in float", TnnccWarning, stacklevel=3)
     return result
 

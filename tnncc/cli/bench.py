@@ -47,6 +47,6 @@ def _print(result: report.Report) -> None:
 
 
 def _row(step: report.Report) -> list[str]:
-    what = [report.layer_names(step["layers"]), step["op"], step["dtype"], "x".join(map(str, step["shape"]))]
+    what = [report.layer_names(step["layers"]), step["op"], step["dtype"], report.shape(step)]
     speed = [f"{step['gflops']:.1f}", f"{step['of_peak']:.0%}"] if step["operations"] else ["", ""]
     return [*what, f"{step['ms']:.3f}", f"{step['share']:.1%}", *speed, step["kernel"]]

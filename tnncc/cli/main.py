@@ -2,19 +2,21 @@
 
 import argparse
 import importlib
+import logging
 import os
 import re
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from tnncc import progress
 from tnncc._version import __version__
 from tnncc.errors import Error, TnnccWarning
 
-COMMANDS = ("compile", "quantize", "convert", "bench", "opt")
+COMMANDS = ("compile", "convert", "quantize", "run", "bench", "check", "show", "opt")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -36,17 +38,38 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"tnncc: warning: {message}", file=sys.stderr)
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"tnncc: {record.getMessage()}", file=sys.stderr)
+
+
+@contextmanager
+def _notes_and_warnings() -> Iterator[None]:
+    """Print what the library logs, and each different warning once."""
+    seen = set()
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        if str(message) not in seen:
+            seen.add(str(message))
+            print(f"tnncc: warning: {message}", file=sys.stderr)
+
+    logger, handler = logging.getLogger("tnncc"), _Notes()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", TnnccWarning)
+            warnings.showwarning = show
+            yield
+    finally:
+        logger.removeHandler(handler)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that half-made output is cleared away
     try:
-        with warnings.catch_warnings(), progress.shown():
-            warnings.simplefilter("always", TnnccWarning)
-            warnings.showwarning = _show_warning
+        with _notes_and_warnings(), progress.shown():
             return arguments.run(arguments) or 0
     except BrokenPipeError:  # the reader has seen enough, as `head` has
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -5,15 +5,19 @@ import math
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tnncc import api, progress
+from tnncc import api, driver, progress
 from tnncc.errors import Error
+from tnncc.formats.samples import InputReader, Samples
 from tnncc.ir.graph import Graph
-from tnncc.passes.manager import watcher
-from tnncc.targets.isa import ISAS, TARGETS
+from tnncc.passes import pipeline
+from tnncc.passes.manager import Context, Pass, PassManager, watcher
+from tnncc.quantization.scheme import Scheme
+from tnncc.targets.isa import ISAS, TARGETS, host_machine, resolve_target, runs_here
+from tnncc.tools.emulator import arm64_root
 
 
 def numbers(text: str) -> list[float]:
@@ -36,6 +40,17 @@ def count(text: str) -> int:
     if not text.strip().isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, not {text!r}")
     return int(text)
+
+
+def ending(*suffixes: str) -> Callable[[str], Path]:
+    """The type of a file to write, whose name chooses its format."""
+
+    def file_name(text: str) -> Path:
+        if Path(text).suffix.lower() not in suffixes:
+            raise argparse.ArgumentTypeError(f"expected a name that ends in {' or '.join(suffixes)}, not {text!r}")
+        return Path(text)
+
+    return file_name
 
 
 def input_shape(text: str) -> tuple[str, tuple[int, ...]]:
@@ -79,6 +94,11 @@ def add_preprocessing(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--bgr", action="store_true", help="the model takes blue first; mean and scale are in that order"
     )
+
+
+def add_crop(parser: argparse.ArgumentParser) -> None:
+    help = "cut pictures to the input's proportions at their centre (default: stretch them)"
+    parser.add_argument("--crop", action="store_true", help=help)
 
 
 def add_int8(parser: argparse.ArgumentParser) -> None:
@@ -139,3 +159,29 @@ def load_model(arguments: argparse.Namespace) -> Graph:
     if others:
         raise Error("only `tnncc compile` takes several shapes for one input")
     return graph
+
+
+def load_preprocessed(arguments: argparse.Namespace) -> Graph:
+    return api.declare_preprocessing(load_model(arguments), arguments.mean, arguments.scale, arguments.bgr)
+
+
+def whole_pipeline(arguments: argparse.Namespace) -> list[Pass]:
+    return [*pipeline.SIMPLIFY, *(pipeline.QUANTIZE if arguments.int8 else []), *pipeline.LOWER]
+
+
+def pass_manager(arguments: argparse.Namespace, graph: Graph) -> PassManager:
+    """One that runs passes on `graph` as the target and int8 options ask."""
+    isa = resolve_target(arguments.target, arguments.isa)[1][0]
+    context = Context(isa, Scheme.choose(False, exclude=arguments.exclude))
+    if arguments.int8:
+        context.observer = driver.compiled_observer(Samples(arguments.int8, InputReader.of(graph)))
+    return PassManager(context)
+
+
+def check_runnable(arguments: argparse.Namespace) -> None:
+    """Refuse, before a build, a target that runs neither natively nor emulated."""
+    machine, isas = resolve_target(arguments.target, arguments.isa)
+    if machine == "aarch64" != host_machine():
+        arm64_root()
+    elif unusable := [isa.name for isa in isas if machine != host_machine() or not runs_here(isa)]:
+        raise Error(f"this CPU cannot run {', '.join(unusable)} for {machine}")

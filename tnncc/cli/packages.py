@@ -10,10 +10,12 @@ from tnncc import api
 from tnncc.cli import options
 from tnncc.errors import Error
 from tnncc.packaging.package import is_package
+from tnncc.runtime.package import read_manifest
+from tnncc.targets.isa import resolve_target
 
 MODEL_OR_PACKAGE = "a .onnx, .tnnproto or .tnnir file, or a compiled package"
 
-_BUILD_OPTIONS = ("input_shape", "random_weights", "isa", "int8", "exclude", "after")
+_BUILD_OPTIONS = ("input_shape", "random_weights", "isa", "int8", "exclude", "before", "after")
 
 
 def names_a_package(arguments: argparse.Namespace) -> bool:
@@ -23,6 +25,9 @@ def names_a_package(arguments: argparse.Namespace) -> bool:
     for name in _BUILD_OPTIONS:
         if getattr(arguments, name, None):
             raise Error(f"{arguments.model} is compiled already: --{name.replace('_', '-')} needs the model's own file")
+    target, machine = getattr(arguments, "target", "native"), read_manifest(arguments.model)["machine"]
+    if target != "native" and resolve_target(target)[0] != machine:
+        raise Error(f"{arguments.model} is compiled for {machine}: --target {target} needs the model's own file")
     return True
 
 

@@ -48,8 +48,12 @@ def layer_names(layers: Sequence[str], width: int = 44) -> str:
     return text if len(text) <= width else f"{text[: width - 3]}..."
 
 
-def tensor(dtype: str, shape: Sequence[int]) -> str:
-    return f"{dtype}[{','.join(map(str, shape))}]"
+def tensor(dtype: str, sizes: Sequence[int]) -> str:
+    return f"{dtype}[{','.join(map(str, sizes))}]"
+
+
+def shape(row: Report) -> str:
+    return "x".join(map(str, row["shape"]))
 
 
 def amount(number: float, unit: str = "") -> str:

@@ -1,0 +1,181 @@
+"""Compare compiled code with the reference, and int8 with float. The exit status says whether they agree.
+
+examples:
+  tnncc check model.onnx --isa avx2
+  tnncc check model.onnx --int8 photos --mean 127.5 --scale 1/127.5 --plot check.png
+  tnncc check model.quantized.tnnproto --float model.tnnproto --input photos --mean 127.5 --scale 1/127.5
+"""
+
+import argparse
+import itertools
+from pathlib import Path
+from typing import Any
+
+from tnncc import api, driver, progress
+from tnncc.cli import options, report
+from tnncc.errors import Error
+from tnncc.formats.samples import InputReader, Sample, Samples
+from tnncc.ir.graph import Graph
+from tnncc.ir.interpreter import interpret, random_inputs
+from tnncc.targets.isa import resolve_target
+from tnncc.tools import plot
+from tnncc.tools.check import CompiledCheck
+from tnncc.tools.int8 import check_input_ranges, compare_int8
+from tnncc.tools.onnx_runtime import check_against_onnx_runtime
+from tnncc.tools.sensitivity import evenly
+
+_KERNEL_SAMPLES = 2  # a wrong kernel shows on any
+_RANKED = 5
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    help = "a file or folder of samples to run (default: those of --int8, or else noise)"
+    parser.add_argument("--input", type=Path, metavar="PATH", help=help)
+    help = "use at most this many of them (default: 16)"
+    parser.add_argument("--samples", type=options.count, default=16, metavar="N", help=help)
+    help = "the largest error allowed, as a share of an output's largest magnitude (default: 1e-4)"
+    parser.add_argument("--tolerance", type=options.positive, default=1e-4, metavar="X", help=help)
+    options.add_target(parser)
+    options.add_preprocessing(parser)
+    options.add_int8(parser)
+    help = "the float model that a quantized MODEL was made from, to compare it with"
+    parser.add_argument("--float", type=Path, metavar="MODEL", help=help)
+    help = "the least that each int8 output must reach against float (default: 10)"
+    parser.add_argument("--min-sqnr", type=float, metavar="DB", help=help)
+    help = "draw the int8 error by layer, and the worst layers' histograms"
+    parser.add_argument("--plot", type=options.ending(*plot.PLOTTED_FORMATS), metavar="FILE.png", help=help)
+    report.add_json(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    options.check_runnable(arguments)
+    machine, isas = resolve_target(arguments.target, arguments.isa)
+    graph = options.load_preprocessed(arguments)
+    samples = _samples(arguments, graph)
+    floats, built = _float_and_built(arguments, graph)
+    few = samples[:_KERNEL_SAMPLES]
+
+    def reference(graph: Graph) -> list[Sample]:
+        return [interpret(graph, sample) for sample in progress.track(few, "Running the reference", len(few))]
+
+    result: dict[str, Any] = {"samples": len(samples), "tolerance": arguments.tolerance}
+    expected = reference(built)
+    result["compiled"] = [CompiledCheck(built, machine, isa, arguments.tolerance).run(few, expected) for isa in isas]
+    if arguments.model.suffix.lower() == ".onnx":
+        expected = expected if built is graph else reference(graph)
+        result["onnxruntime"] = check_against_onnx_runtime(arguments.model, graph, few, expected, arguments.tolerance)
+    if arguments.input or arguments.int8:
+        result["input_ranges"] = check_input_ranges(driver.simplified(built), samples)
+    if floats:
+        result["int8"], usages = compare_int8(floats, driver.simplified(built), samples)
+        least = 10 if arguments.min_sqnr is None else arguments.min_sqnr
+        result["int8"] |= {"min_sqnr": least, "passed": min(result["int8"]["outputs"].values()) >= least}
+        if arguments.plot:
+            plot.plot_int8(result["int8"], usages, arguments.plot)
+    failures = _failures(result)
+    report.emit(arguments, {"passed": not failures, **result}, _print)
+    if failures:
+        raise Error("; ".join(failures))
+
+
+def _samples(arguments: argparse.Namespace, graph: Graph) -> list[Sample]:
+    if not (place := arguments.input or arguments.int8):
+        if arguments.float:
+            raise Error("int8 can be judged only on real samples: add --input DIR")
+        return [random_inputs(graph)]
+    reader = InputReader.of(graph)
+    files = evenly(Samples(place, reader).items, arguments.samples)
+    if not files:
+        raise Error(f"{place}: there is no usable sample (pictures, .npy, .npz or .txt)")
+    return list(itertools.islice(Samples(files, reader), arguments.samples))
+
+
+def _float_and_built(arguments: argparse.Namespace, graph: Graph) -> tuple[Graph | None, Graph]:
+    """The simplified float graph to compare int8 with, if there is one, and the graph to compile."""
+    if arguments.plot:
+        plot.require_matplotlib()
+    if arguments.float:
+        other = api.load(arguments.float, input_shapes={x.name: x.shape for x in graph.inputs})
+        floats = driver.simplified(other)
+        if api.is_quantized(floats) or not api.is_quantized(graph):
+            raise Error(f"with --float, {arguments.model} must be the quantized model and {arguments.float} the float")
+        return floats, graph
+    if arguments.int8 and not api.is_quantized(graph):
+        floats = driver.simplified(graph)
+        return floats, api.quantize(floats, arguments.int8, for_tnn=False, exclude=arguments.exclude)
+    if arguments.plot or arguments.min_sqnr is not None or arguments.exclude:
+        raise Error("there is no int8 to compare with float: add --int8 DIR, or --float MODEL for a quantized model")
+    return None, graph
+
+
+def _comparisons(result: report.Report) -> dict[str, report.Report]:
+    found = {f"compiled for {each['isa']} against the reference": each for each in result["compiled"]}
+    return found | ({"the reference against ONNX Runtime": result["onnxruntime"]} if "onnxruntime" in result else {})
+
+
+def _failures(result: report.Report) -> list[str]:
+    failures = [
+        f"{title}: {_fault(each)}"
+        for title, each in _comparisons(result).items()
+        if not (each.get("passed", True) or each.get("advisory"))
+    ]
+    if "int8" in result and not (int8 := result["int8"])["passed"]:
+        failures.append(f"int8 reaches {min(int8['outputs'].values()):.1f} dB, less than {int8['min_sqnr']:g}")
+    return failures
+
+
+def _fault(comparison: report.Report) -> str:
+    text = "the outputs differ"
+    if first := comparison.get("first_difference"):
+        text = f"the first layer that differs is {', '.join(map(repr, first['layers']))}, by {first['error']:.2g}"
+    return text + (f"; the fault is in {comparison['cause']}" if "cause" in comparison else "")
+
+
+def _print(result: report.Report) -> None:
+    if "int8" in result:
+        _print_int8(result["int8"])
+    for title, each in _comparisons(result).items():
+        if "skipped" in each:
+            print(f"skipped  {title}: {each['skipped']}")
+            continue
+        verdict = "ok" if each["passed"] else "note" if each.get("advisory") else "FAILED"
+        print(f"{verdict:9}{title}: off by {max(each['errors'].values()):.2g} of the largest output")
+        if not each["passed"]:
+            print(f"{'':9}{_fault(each)}" + "; engines round this model at different places" * (verdict == "note"))
+    for name, sqnr in result["int8"]["outputs"].items() if "int8" in result else ():
+        verdict = "ok" if sqnr >= result["int8"]["min_sqnr"] else "FAILED"
+        print(f"{verdict:9}int8 against float: {name!r} has an SQNR of {sqnr:.1f} dB on {result['samples']} samples")
+
+
+def _print_int8(int8: report.Report) -> None:
+    def share(number: float | None, digits: int) -> str:
+        return "" if number is None else f"{number:.{digits}%}"
+
+    def sqnr(number: float) -> str:
+        return f"{number:.1f}" if number < float("inf") else ""
+
+    report.table(
+        ("layers", "type", ">SQNR dB", ">worst channel", ">its SQNR", ">clipped", ">range used"),
+        [
+            [
+                *(report.layer_names(row["layers"]), row["dtype"], sqnr(row["sqnr"]), row["worst_channel"]),
+                *(sqnr(row["worst_channel_sqnr"]), share(row["clipped"], 3), share(row["range_used"], 0)),
+            ]
+            for row in int8["layers"]
+        ],
+    )
+    print("\nThe layers that hurt most, with the outputs' SQNR if only their weights or their result were rounded:")
+    report.table(
+        ("layers", ">share of noise", ">weights dB", ">result dB"),
+        [
+            [
+                report.layer_names(row["layers"]),
+                share(row["share"], 1),
+                sqnr(row["weights_sqnr"]),
+                sqnr(row["result_sqnr"]),
+            ]
+            for row in int8["ranking"][:_RANKED]
+        ],
+    )
+    print()

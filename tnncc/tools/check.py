@@ -1,0 +1,92 @@
+"""Compares compiled code with the numpy reference, and finds the layer where they part."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tnncc import driver, progress
+from tnncc.formats.samples import Sample
+from tnncc.ir.graph import Graph
+from tnncc.ir.interpreter import interpret, trace
+from tnncc.ir.types import Array
+from tnncc.packaging.package import write_package
+from tnncc.packaging.toolchain import find_toolchain
+from tnncc.passes import pipeline
+from tnncc.passes.assign_layouts import assign_layouts
+from tnncc.passes.manager import Context, Pass, PassManager
+from tnncc.targets.isa import ISA, Machine
+from tnncc.tools.measures import relative_error
+from tnncc.tools.run import run_package
+
+
+def compare(
+    actual: Sequence[Sample], expected: Sequence[Sample], tolerance: float
+) -> tuple[dict[str, Any], int | None]:
+    """A report of each output's largest error, and the index of the worst sample if that is past the tolerance."""
+    errors = [{name: relative_error(found[name], y) for name, y in ys.items()} for found, ys in zip(actual, expected)]
+    worst = max(range(len(errors)), key=lambda index: max(errors[index].values()))
+    passed = max(errors[worst].values()) <= tolerance
+    report = {"passed": passed, "errors": {name: max(each[name] for each in errors) for name in errors[0]}}
+    return report, None if passed else worst
+
+
+def first_difference(
+    graph: Graph, actual: Mapping[str, Array], expected: Mapping[str, Array], tolerance: float
+) -> dict[str, Any] | None:
+    """The first value of `graph` that both sides have by name, and that differs."""
+    for node in graph.computed():
+        found, wanted = actual.get(node.name), expected.get(node.name)
+        if found is None or wanted is None or (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
+            continue
+        if (error := relative_error(found, wanted)) > tolerance:
+            return {"layers": node.layers or (node.name,), "value": node.name, "error": error}
+    return None
+
+
+def all_values(graph: Graph, sample: Sample) -> dict[str, Array]:
+    return {node.name: value for node, value in trace(graph, sample) if node.is_computed}
+
+
+class CompiledCheck:
+    """The reference is the graph as it was read, so the passes are checked along with the kernels."""
+
+    def __init__(self, graph: Graph, machine: Machine, isa: ISA, tolerance: float) -> None:
+        self.graph, self.machine, self.isa, self.tolerance = graph, machine, isa, tolerance
+
+    def run(self, samples: Sequence[Sample], expected: Sequence[Sample]) -> dict[str, Any]:
+        """The build is the one that `compile` makes. Only if that is wrong are others made, to look inside."""
+        actual = self._run(driver.lowered(driver.simplified(self.graph), self.isa), samples)
+        report, worst = compare(actual, expected, self.tolerance)
+        if worst is not None:
+            with progress.stage("Looking for the first layer that differs"):
+                report |= self._in_a_pass(samples[worst], expected[worst]) or self._in_a_kernel(samples[worst])
+        return {"isa": self.isa.name, **report}
+
+    def _run(self, lowered: Graph, samples: Sequence[Sample]) -> list[Sample]:
+        with tempfile.TemporaryDirectory(prefix="tnncc-") as folder:
+            package = write_package([(lowered, self.isa)], find_toolchain(self.machine), Path(folder, "model"))
+            return list(run_package(package, samples))
+
+    def _apply(self, passes: Sequence[Pass], graph: Graph) -> Graph:
+        return PassManager(Context(self.isa)).run(graph.copy(), passes)
+
+    def _in_a_pass(self, sample: Sample, expected: Sample) -> dict[str, Any] | None:
+        before = self.graph
+        for step in (*pipeline.SIMPLIFY, *pipeline.LOWER):
+            after = self._apply([step], before)
+            if compare([interpret(after, sample)], [expected], self.tolerance)[1] is not None:
+                first = first_difference(after, all_values(after, sample), all_values(before, sample), self.tolerance)
+                return {"cause": f"the pass {step.name}", "first_difference": first}
+            before = after
+        return None
+
+    def _in_a_kernel(self, sample: Sample) -> dict[str, Any]:
+        """Values are tapped only after fusion and scheduling, so that the kernels stay those of the real build."""
+        split = pipeline.LOWER.index(assign_layouts)
+        fused = self._apply([*pipeline.SIMPLIFY, *pipeline.LOWER[:split]], self.graph)
+        tapped = driver.tapped(fused, [node.name for node in fused.computed()])
+        (actual,) = self._run(self._apply(pipeline.LOWER[split:], tapped), [sample])
+        first = first_difference(fused, actual, all_values(fused, sample), self.tolerance)
+        cause = "a kernel" if first else "the memory layout, as every layer is right when its result is kept"
+        return {"cause": cause, "first_difference": first}

@@ -1,0 +1,48 @@
+"""The two measures of how far one result is from another."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from tnncc.ir.types import Array
+
+_FEWEST_CLASSES = 8
+
+
+def relative_error(actual: Array, expected: Array) -> float:
+    """The largest difference, as a share of the largest finite magnitude expected."""
+    if actual.shape != expected.shape:
+        return math.inf
+    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    differs = (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
+    if not differs.any():
+        return 0.0
+    with np.errstate(all="ignore"):
+        error = np.abs(actual - expected)[differs].max() / np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    return math.inf if np.isnan(error) else float(error)
+
+
+def decibels(noise: float, signal: float = 1) -> float:
+    """The signal-to-quantization-noise ratio (SQNR) of two energies."""
+    if noise == 0:
+        return math.inf
+    return 10 * math.log10(signal / noise) if signal > 0 and math.isfinite(noise) else -math.inf
+
+
+def output_energy(y: Array) -> float:
+    """The sum of squares. Class scores are centred first, as adding one number to them all changes nothing."""
+    y = y.astype(np.float64)
+    if y.ndim > 1 and y.shape[1] >= _FEWEST_CLASSES and y.size == y.shape[0] * y.shape[1]:
+        y -= y.mean(1, keepdims=True)
+    return float(np.square(y).sum())
+
+
+def output_sqnr(actual: Iterable[Mapping[str, Array]], expected: Iterable[Mapping[str, Array]]) -> dict[str, float]:
+    """For each output, in decibels, over all the samples together."""
+    energies: dict[str, Array] = {}
+    for found, wanted in zip(actual, expected):
+        for name, y in wanted.items():
+            pair = np.array([output_energy(found[name].astype(np.float64) - y), output_energy(y)])
+            energies[name] = energies.get(name, 0) + pair
+    return {name: decibels(*pair) for name, pair in energies.items()}

@@ -1,0 +1,121 @@
+"""Runs a compiled package on files, and sums up or saves what comes out."""
+
+import io
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tnncc.errors import Error, FormatError
+from tnncc.files import write_files
+from tnncc.formats.samples import InputReader, Sample, Samples
+from tnncc.ir.graph import Preprocessing
+from tnncc.ir.types import Array, TensorType, dtype_of
+from tnncc.packaging.loading import load_package
+from tnncc.runtime.package import read_manifest
+from tnncc.targets.isa import host_machine
+from tnncc.tools.emulator import run_emulated
+
+SAVED_FORMATS = (".npz", ".npy", ".txt")
+_FEW_VALUES = 16
+
+
+def run_package(folder: Path, samples: Iterable[Sample], threads: int | None = None) -> Iterator[Sample]:
+    """The outputs for each sample. An arm64 package is emulated on other machines."""
+    if read_manifest(folder)["machine"] == "aarch64" != host_machine():
+        return iter(run_emulated(folder, samples))
+    return map(load_package(folder).Model(threads).run, samples)
+
+
+def declared_preprocessing(folder: Path) -> Preprocessing:
+    return Preprocessing(**read_manifest(folder)["preprocessing"])
+
+
+def input_types(folder: Path) -> list[dict[str, TensorType]]:
+    """The inputs by name, for each variant of a package."""
+    return [
+        {x["name"]: TensorType(x["shape"], dtype_of(x["dtype"])) for x in variant["inputs"]}
+        for variant in read_manifest(folder)["variants"]
+    ]
+
+
+def read_inputs(words: Sequence[str], readers: Sequence[InputReader]) -> Iterator[tuple[str, Sample]]:
+    """Each sample with its file's name. A word is a file, a folder, or NAME=FILE for one of several inputs."""
+    names = list(readers[0].inputs)
+    parts = {name: word[len(name) + 1 :] for word in words for name in names if word.startswith(f"{name}=")}
+    if parts and not all(Path(word).exists() for word in words):
+        if len(parts) != len(names) or len(words) != len(names):
+            raise Error(f"give one NAME=FILE for each of the inputs {names}")
+        sample: Sample = {}
+        for name, file in parts.items():
+            own = [InputReader({name: each.inputs[name]}, each.preprocessing, each.crop) for each in readers]
+            first, *others = _read(Path(file), own)
+            if others:
+                raise FormatError(f"{file} holds {1 + len(others)} samples, but NAME=FILE takes one")
+            sample |= first
+        yield " ".join(words), sample
+        return
+    for word in words:
+        if not (paths := Samples(word, readers[0]).items if Path(word).is_dir() else [Path(word)]):
+            raise Error(f"{word}: there is no picture or array in this folder")
+        for path in paths:
+            samples = _read(path, readers)
+            for index, sample in enumerate(samples):
+                yield f"{path}[{index}]" if len(samples) > 1 else str(path), sample
+
+
+def _read(path: Path, readers: Sequence[InputReader]) -> list[Sample]:
+    """As the first of the compiled shapes that the file fits."""
+    errors = []
+    for reader in readers:
+        try:
+            return list(reader.from_file(path))
+        except FormatError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def class_count(shape: Sequence[int]) -> int | None:
+    """The number of classes, if this is the shape of a batch of class scores."""
+    long_axes = [extent for extent in shape[len(shape) > 1 :] if extent > 1]
+    return long_axes[0] if len(long_axes) == 1 else None
+
+
+def summarise(y: Array, top: int | None, labels: Sequence[str] | None) -> dict[str, Any]:
+    """With `top`, the best classes of the batch's first item, as well."""
+    summary = {"shape": y.shape, "dtype": y.dtype.name, "min": y.min(), "max": y.max(), "mean": y.mean(dtype=float)}
+    if y.size <= _FEW_VALUES:
+        summary["values"] = y.ravel()
+    if top and (classes := class_count(y.shape)):
+        scores = y.ravel()[:classes].astype(float)
+        with np.errstate(all="ignore"):
+            is_distribution = scores.min() >= 0 and abs(scores.sum() - 1) < 0.02
+            odds = scores if is_distribution else np.exp(scores - scores.max())
+            summary["top"] = [
+                {"class": i, "score": scores[i], "probability": odds[i] / odds.sum(), "label": labels and labels[i]}
+                for i in np.argsort(-scores, kind="stable")[:top].tolist()
+            ]
+    return summary
+
+
+def save_outputs(results: Sequence[Sample], path: Path) -> None:
+    """The outputs of several samples are stacked along a new first axis."""
+    if any(result[name].shape != y.shape for result in results for name, y in results[0].items()):
+        raise Error(f"cannot save outputs of different shapes to {path}: run those inputs one at a time")
+    arrays = {name: np.stack([result[name] for result in results]) for name in results[0]}
+    arrays = results[0] if len(results) == 1 else arrays
+    file, suffix, (first, *others) = io.BytesIO(), path.suffix.lower(), arrays.values()
+    if suffix == ".npz":
+        with zipfile.ZipFile(file, "w") as archive:  # `savez` would take an output called "file" for its own argument
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy".encode(errors="replace").decode(), "w", force_zip64=True) as member:
+                    np.save(member, array)
+    elif others:
+        raise Error(f"the model has the outputs {list(arrays)}: save them to a .npz file")
+    elif suffix == ".npy":
+        np.save(file, first)
+    else:
+        np.savetxt(file, first.ravel(), "%.9g" if first.dtype.kind == "f" else "%d")
+    write_files({path: file.getvalue()})
