@@ -14,12 +14,11 @@ from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.memory import ALIGNMENT, input_buffer, output_buffer
 from tnncc.ir.op import Assembly, View
-from tnncc.ir.ops.strips import Strips
 from tnncc.ir.schedule import Gemm
 from tnncc.ir.types import NO_PADS, Layout, Pads, Shape, dense_strides
 from tnncc.passes.manager import Context, graph_pass
 
-_IMAGE_KERNELS = (ops.PackedConv, ops.Pool, Strips)
+_IMAGE_KERNELS = (ops.PackedConv, ops.Pool, ops.Strips)
 _COLLIDING_PITCH = 1024
 _PLANAR_CHANNELS = 4  # a float convolution reads this many planes as well as it reads pixels
 
@@ -37,8 +36,8 @@ class Need(NamedTuple):
 
 def _operand_need(node: Value, index: int) -> Need:
     op, x, result = node.op, node.operands[index], node.type
-    if isinstance(op, Strips) and index == 0:
-        op, result = op.stages[0], op.images(node.operand_types)[1]
+    if isinstance(op, ops.Strips) and index == 0:
+        op, result = op.first_stage(node.operand_types)
     if isinstance(op, ops.PackedConv) and index == 0:
         gemm = op.schedule if isinstance(op.schedule, Gemm) else None
         planar = gemm and x.type.dtype == "f32" and x.shape[1] <= _PLANAR_CHANNELS
@@ -205,6 +204,7 @@ class _Planner:
         operands = [self._readable(x, _operand_need(node, index)) for index, x in enumerate(node.operands)]
         if isinstance(node.op, View):
             operands = [self._viewable(node, *operands)]
+            assert operands[0].type.layout
             layout = node.op.view(operands[0].shape, operands[0].type.layout)
         else:
             layout = self.homes.get(node) or self._own_buffer(node)
@@ -235,7 +235,8 @@ class _Planner:
         """Readers may share a halo only if they agree on what each channel's border holds."""
         if not any(need.halo):
             return True
-        assert (layout := x.type.layout)
+        layout = x.type.layout
+        assert layout
         wanted = {layout.offset + c * layout.strides[1]: (need.fill[c % len(need.fill)],) for c in range(x.shape[1])}
         claimed = self.fills[layout.buffer]
         if any(claimed.get(channel, fill) != fill for channel, fill in wanted.items()):

@@ -55,7 +55,7 @@ def compose_transposes(node: Node[ops.Transpose], rw: Rewriter) -> None:
 def skip_round_trip_through_integers(node: Node[ops.Cast], rw: Rewriter) -> None:
     """f32(i32(round(x))) -> round(x)"""
     inner = node.operands[0].produced_by(ops.Cast)
-    if inner and (node.op.to, inner.op.to) == ("f32", "i32") and inner.operands[0].produced_by(ops.Round):
+    if inner and (node.op.to, inner.op.to) == ("f32", "i32") and isinstance(inner.operands[0].op, ops.Round):
         rw.replace(node, inner.operands[0])
 
 

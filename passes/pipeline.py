@@ -12,6 +12,7 @@ from tnncc.passes.fuse_conv_bias import fuse_conv_bias
 from tnncc.passes.fuse_elementwise import fuse_elementwise
 from tnncc.passes.fuse_epilogues import fuse_activations, fuse_residuals
 from tnncc.passes.fuse_quantized import fuse_quantized
+from tnncc.passes.fuse_reductions import fuse_reductions
 from tnncc.passes.fuse_strips import fuse_strips
 from tnncc.passes.infer_shapes import infer_shapes
 from tnncc.passes.lower_int8 import lower_int8
@@ -34,6 +35,7 @@ LOWER = [
     fuse_activations,
     fuse_elementwise,
     fuse_residuals,
+    fuse_reductions,
     select_kernels,
     pack_weights,
     fuse_strips,

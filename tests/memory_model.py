@@ -43,7 +43,7 @@ class _Memory:
 
 
 def interpret_in_memory(graph, inputs):
-    """Views and parts in place cost nothing here either, so wrong strides and overlapping buffers give wrong outputs."""
+    """Views and parts in place cost nothing here either, so wrong strides or overlapping buffers show."""
     memory = _Memory(graph)
     for x in graph.inputs:
         memory.at(x.type)[...] = inputs[x.name]

@@ -1,9 +1,9 @@
 """What the fuzzer has found, and a quick seeded run over cut files."""
 
 import pytest
+from fuzz_targets import TARGETS, proto
 
 import tnncc
-from fuzz.fuzz_targets import TARGETS, proto
 
 FINDINGS = {
     "matmul of a scalar": ("proto", proto("MatMul m 1 1 x y", shape="0")),

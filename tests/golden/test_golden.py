@@ -93,7 +93,9 @@ def promises(tree):
                 yield ".*".join(re.escape(part.value) for part in parts if isinstance(part, ast.Constant))
 
 
-@pytest.mark.parametrize("source", sorted(set((ROOT / "passes").glob("*.py")) - {ROOT / "passes/pipeline.py"}), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "source", sorted(set((ROOT / "passes").glob("*.py")) - {ROOT / "passes/pipeline.py"}), ids=lambda path: path.name
+)
 def test_every_pattern_decline_and_diagnostic_has_a_golden(source):
     expected = "".join(path.read_text().partition(EXPECT)[2] for path in FILES)
     assert [wanted for wanted in promises(ast.parse(source.read_text())) if not re.search(wanted, expected)] == []

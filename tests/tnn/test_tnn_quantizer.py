@@ -135,7 +135,12 @@ def test_weights_equal_tnns_given_its_blob_scales(method, tiny):
         integers, grid, steps = quantize_weights(node.op, weights.data, bias.data, source, None, scheme_of(method))
         scale, zero = grid.spread(len(wanted["scale"]))
         alive = wanted["scale"] > 0  # on purpose, a filter with nothing in it keeps its bias
-        assert np.abs(integers.reshape(len(scale), -1) - wanted["weights"].reshape(len(scale), -1).astype(int))[alive].max() <= 1, name
+        assert (
+            np.abs(integers.reshape(len(scale), -1) - wanted["weights"].reshape(len(scale), -1).astype(int))[
+                alive
+            ].max()
+            <= 1
+        ), name
         np.testing.assert_allclose(scale[alive], wanted["scale"][alive], 1e-4, err_msg=name)
         np.testing.assert_array_equal(zero, wanted["zero"], name)
         alive = np.resize(alive, len(steps))
@@ -160,7 +165,9 @@ def test_the_command_takes_tnns_flags_and_writes_tnns_names(by_us, tmp_path):
 
 
 def test_the_default_method_beats_tnns_default_and_has_no_zero_points(tmp_path):
-    cli("quantize", FIXTURES / "tiny.onnx", "-i", FIXTURES / "calibration", *PREPROCESSING, "-o", tmp_path / "a" / "b.1")
+    cli(
+        "quantize", FIXTURES / "tiny.onnx", "-i", FIXTURES / "calibration", *PREPROCESSING, "-o", tmp_path / "a" / "b.1"
+    )
     ours = Files(tmp_path / "a" / "b.1.quantized.tnnproto")
     assert not any(record.buffers["zero"].any() for record in ours.records.values())
     assert relative_error(ours.results()) < relative_error(EXPECTED["b0_w0_t0"])
@@ -182,6 +189,8 @@ def test_the_default_method_beats_tnns_default_and_has_no_zero_points(tmp_path):
     ],
 )
 def test_a_bad_flag_is_explained_and_leaves_no_model(flags, message, tmp_path):
-    done = cli("quantize", "-p", FIXTURES / "tiny.tnnproto", "-i", FIXTURES / "calibration", *flags, cwd=tmp_path, check=False)
+    done = cli(
+        "quantize", "-p", FIXTURES / "tiny.tnnproto", "-i", FIXTURES / "calibration", *flags, cwd=tmp_path, check=False
+    )
     assert done.returncode and message in done.stderr
     assert not list(tmp_path.iterdir())

@@ -9,14 +9,10 @@ import argparse
 import sys
 from pathlib import Path
 
-from tnncc import api, driver
+from tnncc import api
 from tnncc.cli import options
-from tnncc.formats.samples import InputReader, Samples
 from tnncc.formats.tnnir import to_text
 from tnncc.passes import pipeline
-from tnncc.passes.manager import Context, PassManager
-from tnncc.quantization.scheme import Scheme
-from tnncc.targets.isa import resolve_target
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -33,18 +29,13 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    everything = [*pipeline.SIMPLIFY, *(pipeline.QUANTIZE if arguments.int8 else []), *pipeline.LOWER]
-    passes = everything if arguments.passes == "all" else pipeline.named(arguments.passes)
-    graph = api.declare_preprocessing(options.load_model(arguments), arguments.mean, arguments.scale, arguments.bgr)
-    context = Context(
-        resolve_target(arguments.target, arguments.isa)[1][0], Scheme.choose(False, exclude=arguments.exclude)
-    )
-    if arguments.int8:
-        context.observer = driver.compiled_observer(Samples(arguments.int8, InputReader.of(graph)))
+    passes = options.whole_pipeline(arguments) if arguments.passes == "all" else pipeline.named(arguments.passes)
+    graph = options.load_preprocessed(arguments)
+    manager = options.pass_manager(arguments, graph)
     if arguments.trace:
-        context.trace = lambda line: print(line, file=sys.stderr)
+        manager.context.trace = lambda line: print(line, file=sys.stderr)
     with options.pass_reports(arguments):
-        PassManager(context).run(graph, passes)
+        manager.run(graph, passes)
     if arguments.output:
         print(*api.save(graph, arguments.output), sep="\n")
     else:

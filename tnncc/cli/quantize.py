@@ -27,17 +27,16 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("-m", "--model", type=Path, metavar="FILE", help="the .tnnmodel (default: the one beside the .tnnproto)")
     add("-i", "--input_path", type=Path, required=True, metavar="DIR", help="pictures, .npy or .txt to calibrate on")
     add("-o", "--output", default="model", metavar="NAME", help="writes NAME.quantized.tnnproto and .tnnmodel")
-    numbers = {"type": options.numbers, "metavar": "A,B,C"}
-    add("-n", "--bias", "--mean", dest="mean", help="pictures become (x - mean) * scale, on 0..255", **numbers)
-    add("-s", "--scale", help="see -n", **numbers)
+    help = "pictures become (x - mean) * scale, on 0..255"
+    add("-n", "--bias", "--mean", dest="mean", type=options.numbers, metavar="A,B,C", help=help)
+    add("-s", "--scale", type=options.numbers, metavar="A,B,C", help="see -n")
     add("-r", "--reverse_channel", type=int, choices=(0, 1), default=0, help="1 if the model takes blue first")
     add("--bgr", action="store_const", const=1, dest="reverse_channel", help="the same as -r 1")
     options.add_input_shape(parser)
     options.add_exclude(parser)
     options.add_min_sqnr(parser)
-    add = parser.add_argument_group(
-        "TNN's methods", "Any of these selects TNN's algorithm, with 0 for the others."
-    ).add_argument
+    summary = "Any of these selects TNN's algorithm, with 0 for the others."
+    add = parser.add_argument_group("TNN's methods", summary).add_argument
     add("-b", "--blob_method", metavar="METHOD", help=_listed(BLOB_METHODS))
     add("-w", "--weight_method", metavar="METHOD", help=_listed(WEIGHT_METHODS))
     add("-t", "--merge_type", metavar="TYPE", help=_listed(MERGE_TYPES))

@@ -43,12 +43,12 @@ def run(arguments: argparse.Namespace) -> None:
 def _graph(arguments: argparse.Namespace) -> Graph:
     passes = options.whole_pipeline(arguments)
     if name := arguments.before or arguments.after:
-        wanted, *others = pipeline.named(name) or [None]
-        if others or wanted not in passes:
-            raise Error(
-                f"'{name}' is not one pass of the pipeline" + ": add --int8 DIR" * (wanted in pipeline.QUANTIZE)
-            )
-        stop = passes.index(wanted) + bool(arguments.after)
+        wanted = pipeline.named(name)
+        if len(wanted) != 1:
+            raise Error(f"'{name}' is not one pass of the pipeline")
+        if wanted[0] not in passes:
+            raise Error(f"the pass '{name}' only runs for int8: add --int8 DIR")
+        stop = passes.index(wanted[0]) + bool(arguments.after)
     else:
         stop = passes.index(pipeline.LOWER[0]) if arguments.int8 else 0
     graph = options.load_preprocessed(arguments)

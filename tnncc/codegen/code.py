@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import NamedTuple
 
 INDEX = "Py_ssize_t"
@@ -39,7 +40,8 @@ class Loop(NamedTuple):
         return -(-self.extent // self.step)
 
 
-class Span(NamedTuple):
+@dataclass(frozen=True)
+class Span:
     """One tile of a loop: where it starts, as a variable or a number, and how long it is."""
 
     start: str

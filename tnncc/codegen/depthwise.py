@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tnncc.codegen.code import Loop, total
+from tnncc.codegen.code import Loop, Span, total
 from tnncc.codegen.gemm import describe, window_origins
 from tnncc.codegen.kernel import Epilogue, Kernel
 from tnncc.codegen.tensor import Tensor
@@ -45,7 +45,7 @@ def depthwise(v: Vectors, op: PackedConv, y: Tensor, operands: Sequence[Tensor],
             code.line(f"w += {kernel_columns * lanes}")
         if late_bias:
             sums = [v("add", acc, v.load("f32", late_bias.at(channel.start), n)) for acc in sums]
-        pixel = (image, channel._replace(start="0"), row, column)
+        pixel = (image, Span("0", channel.count), row, column)
         epilogue.locate(code, [tensor.terms(pixel) for tensor in epilogue.tensors], channel.start)
         epilogue.finish(code, [[acc] for acc in sums], n, [tensor.strides[3] for tensor in epilogue.tensors])
     return code

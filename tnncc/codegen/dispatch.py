@@ -25,7 +25,6 @@ from tnncc.ir.expression import Apply, Argument
 from tnncc.ir.graph import Graph, Node, Value
 from tnncc.ir.memory import external_buffers
 from tnncc.ir.op import Assembly, Op, View
-from tnncc.ir.ops.strips import Strips
 from tnncc.ir.schedule import Depthwise, Gemm
 from tnncc.ir.types import Array, Layout, TensorType, dense_strides, dtype_of
 
@@ -50,7 +49,7 @@ class Dispatcher:
             return [self._elementwise(node, y)]
         if isinstance(op, ops.PackedConv | ops.Pool):
             return [self._windowed(op, y, self.tensor(node.operands[0], like=y), node.operands[1:])]
-        if isinstance(op, Strips):
+        if isinstance(op, ops.Strips):
             return [self._strips(node, y)]
         if isinstance(op, ops.Resample):
             return [self._resample(node, y)]
@@ -71,8 +70,8 @@ class Dispatcher:
     def preparation(self, node: Value) -> list[Kernel]:
         """What must be done by the end of the step before this node's: filling the halo that it reads."""
         op, result = node.op, node.type
-        if isinstance(op, Strips):
-            op, result = op.stages[0], op.images(node.operand_types)[1]
+        if isinstance(op, ops.Strips):
+            op, result = op.first_stage(node.operand_types)
         if not isinstance(op, ops.PackedConv) or not any(halo := op.halo(result.shape)):
             return []
         source, zeros = node.operands[0], op.conv.input_zero
@@ -133,7 +132,7 @@ class Dispatcher:
         tensors = [*map(self.constant, indices), *map(self.tensor, tables[len(indices) :])]
         return Resampling(self.v, node.op, y, [self.tensor(x), *tensors]).emit()
 
-    def _strips(self, node: Node[Strips], y: Tensor) -> Kernel:
+    def _strips(self, node: Node[ops.Strips], y: Tensor) -> Kernel:
         chain = StripChain(node.op, node.op.images(node.operand_types))
         images = [self.tensor(node.operands[0], like=y), *chain.between, y]
         parts = zip(node.op.split(node.operands), images, images[1:])

@@ -13,7 +13,6 @@ from tnncc.errors import located
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.memory import ALIGNMENT, arena_bytes
-from tnncc.ir.ops.strips import Strips
 from tnncc.ir.printer import print_attribute
 from tnncc.targets.isa import ISA
 
@@ -94,7 +93,7 @@ def _layers(node: Value) -> list[str]:
 
 
 def _describe(node: Value) -> dict[str, Any]:
-    stages = node.op.stages if isinstance(node.op, Strips) else (node.op,)
+    stages = node.op.stages if isinstance(node.op, ops.Strips) else (node.op,)
     return {
         "layers": _layers(node),
         "op": "+".join((op.conv if isinstance(op, ops.PackedConv) else op).mnemonic for op in stages),

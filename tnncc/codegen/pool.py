@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from tnncc.codegen.code import INDEX, Loop, total
+from tnncc.codegen.code import INDEX, Loop, Span, total
 from tnncc.codegen.kernel import Epilogue, Kernel
 from tnncc.codegen.tensor import Tensor
 from tnncc.codegen.vectors import Vectors
@@ -30,7 +30,7 @@ def pool(v: Vectors, op: Pool, y: Tensor, operands: Sequence[Tensor]) -> Kernel:
         origin = [(row.start, x.strides[2] * op.stride[0]), (column.start, x.strides[3] * op.stride[1])]
         corner = -op.pads[0] * x.strides[2] - op.pads[1] * x.strides[3]
         code.let(f"const {x.ctype}*", "window", x.at(*x.terms([image, channel]), *origin, corner))
-        pixel = (image, channel._replace(start="0"), row, column)
+        pixel = (image, Span("0", channel.count), row, column)
         epilogue.locate(code, [tensor.terms(pixel) for tensor in epilogue.tensors], channel.start)
         if on_bytes:
             _byte_maximum(code, v, op, x, channel.count, rows, columns)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tnncc.codegen.code import INDEX, Span
+from tnncc.codegen.code import INDEX, Span, Term
 from tnncc.codegen.kernel import Kernel
 from tnncc.codegen.nest import loops_over, open_nest, shared_tiles
 from tnncc.codegen.tensor import C_TYPES, Tensor
@@ -35,7 +35,7 @@ def _cast(value: str, source: DType, target: DType) -> str:
     return f"<{C_TYPES[target]}><int64_t>{value}"
 
 
-def element(tensor: Tensor, spans: Sequence[Span], *terms: tuple[str, int]) -> str:
+def element(tensor: Tensor, spans: Sequence[Span], *terms: Term) -> str:
     return f"{tensor.pointer}[{replace(tensor, pointer='0').at(*tensor.terms(spans), *terms)}]"
 
 

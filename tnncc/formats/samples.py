@@ -121,9 +121,9 @@ class Samples:
         self.reader, self.label = reader, "the samples"
         if isinstance(source, str) or hasattr(source, "__fspath__"):
             self.label = str(source)
-            self.items: Sequence[Any] = _list_folder(Path(source))  # type: ignore[arg-type]
+            self.items: Sequence[Any] = _list_folder(Path(source))
         else:
-            self.items = [Path(item) if isinstance(item, str) else item for item in source]  # type: ignore[union-attr]
+            self.items = [Path(item) if isinstance(item, str) else item for item in source]
         self._reported: set[str] = set()
 
     def __len__(self) -> int:

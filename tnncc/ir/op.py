@@ -26,7 +26,7 @@ class Op(Record):
         expand: ClassVar[Callable[..., Any]]
 
     def result_type(self, operands: Sequence[TensorType]) -> TensorType:
-        least, most = _arity(type(self))
+        least, most = _arity(self.infer.__func__)  # type: ignore[attr-defined]
         if not least <= len(operands) <= most:
             raise ShapeError(f"{self.mnemonic} cannot take {len(operands)} operands")
         return self.infer(*operands)
@@ -90,8 +90,8 @@ def require_axes(axes: Sequence[int], x: TensorType) -> None:
 
 
 @functools.cache
-def _arity(op: type[Op]) -> tuple[int, float]:
-    parameters = list(inspect.signature(op.infer).parameters.values())[1:]
+def _arity(infer: Callable[..., TensorType]) -> tuple[int, float]:
+    parameters = list(inspect.signature(infer).parameters.values())[1:]
     named = [parameter for parameter in parameters if parameter.kind != parameter.VAR_POSITIONAL]
     least = sum(parameter.default is parameter.empty for parameter in named)
     return least, len(named) if len(named) == len(parameters) else float("inf")

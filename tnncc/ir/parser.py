@@ -158,7 +158,7 @@ class _Parser:
             operands = self.sequence("(", self.operand, ")")
             op = self.record(kind)
             type = self.type() if self.accept(":") else None
-            layers = []
+            layers: list[str] = []
             while self.accept("," if layers else "from"):
                 layers.append(self.string())
             self.define(name, op, operands, type, layers)

@@ -34,7 +34,7 @@ class Record:
             RECORDS[name] = cls
 
     def __post_init__(self) -> None:
-        for field, convert in _converters(type(self)).items():
+        for field, convert in _converters(type(self)).items():  # type: ignore[arg-type]
             value = getattr(self, field)
             try:
                 object.__setattr__(self, field, convert(value))

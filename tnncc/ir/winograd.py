@@ -35,7 +35,8 @@ class Transforms(NamedTuple):
 def transforms(results: int, kernel: int, stride: int = 1) -> Transforms:
     """F(results, kernel). With a stride, each phase of the input has a convolution of its own, and they add up."""
     cells = (results - 1) * stride + kernel
-    inputs, filters, outputs, uses = [], [], [], []
+    inputs, outputs, uses = [], [], []
+    filters: list[Array] = []
     for phase in range(min(stride, kernel)):
         taps = len(range(phase, kernel, stride))
         part = _unit_stride(results, taps)

@@ -30,7 +30,7 @@ def by_channel(x: Array) -> Array:
 
 
 class Distribution:
-    """One value, channel by channel. Alternate samples go to two folds, so that one can test a choice made on the other."""
+    """One value, channel by channel. Samples alternate between two folds, so each can test the other's choice."""
 
     def __init__(self, channels: int) -> None:
         self.lows = np.zeros((2, channels), np.float32)

@@ -129,7 +129,7 @@ def _patches(problem: Problem) -> Iterator[Pair]:
     if max(problem.weights[2:]) == 1 or not all((k, s) in [(1, 1), (2, 1), (3, 1), (5, 1), (3, 2)] for k, s in axes):
         return
     sizes = [[1] if k == 1 else range(2, min(5, winograd.MOST_POINTS + 1 - ceil_div(k, s)) + 1) for k, s in axes]
-    yield from itertools.product(*sizes)  # type: ignore[misc]
+    yield from itertools.product(*sizes)
 
 
 def depthwise_schedule(isa: ISA, problem: Problem) -> Depthwise:

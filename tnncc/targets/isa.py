@@ -1,7 +1,7 @@
 """Instruction sets, as tables. Kernel generators and the cost model read these, and never test a name.
 
-A spelling is a Cython expression with `{0}`, `{1}`... for its operands, or `{*}` for all. What it calls is declared in the
-`.pxi` files that the instruction set lists. docs/extending.md says what each spelling means.
+A spelling is a Cython expression with `{0}`, `{1}`... for its operands, or `{*}` for all. What it calls is declared
+in the `.pxi` files that the instruction set lists. docs/extending.md says what each spelling means.
 """
 
 import platform

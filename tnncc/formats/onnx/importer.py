@@ -175,11 +175,11 @@ class _Importer:
         """Through the body with which ONNX's own schema defines the op."""
         schema = onnx.defs.get_schema(n.kind, n.opset)
         if schema.has_context_dependent_function:  # type: ignore[attr-defined]
-            types = [type_proto(x and x.type).SerializeToString() for x in n.inputs]
+            types = [type_proto(x.type if x else None).SerializeToString() for x in n.inputs]
             body = schema.get_context_dependent_function(n.source.SerializeToString(), types)  # type: ignore[attr-defined]
             function = onnx.FunctionProto.FromString(body)
         else:
-            function = schema.function_body  # type: ignore[attr-defined]
+            function = schema.function_body
         return self._call(function, n, [attribute.default_value for attribute in schema.attributes.values()])
 
     def _translate(self, n: OnnxNode) -> Value | Sequence[Value]:

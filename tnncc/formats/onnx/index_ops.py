@@ -103,7 +103,7 @@ def _top_k(n: OnnxNode) -> list[Value]:
 @translates("NonZero", exceptions="an input that is only known at run time")
 def _non_zero(n: OnnxNode) -> Value:
     n.constant(0)
-    TensorType((n[0].type.rank, np.count_nonzero(n[0].data)), "i64")  # within the limits
+    TensorType((n[0].type.rank, int(np.count_nonzero(n[0].data))), "i64")  # within the limits
     return n.b.constant(np.argwhere(n[0].data).T.astype(np.int64))
 
 

@@ -33,7 +33,7 @@ def _prior_box(n: TnnLayer) -> Value:
 
     sizes: list[tuple[float, float]] = []
     for index, size in enumerate(smallest):
-        sizes += [(size, size)] + [(math.sqrt(size * other),) * 2 for other in largest[index : index + 1]]  # type: ignore[list-item]
+        sizes += [(size, size)] + [(math.sqrt(size * other),) * 2 for other in largest[index : index + 1]]
         sizes += [(size * math.sqrt(ratio), size / math.sqrt(ratio)) for ratio in ratios if abs(ratio - 1) > 1e-6]
     result = TensorType((1, 2, math.prod(cells) * len(sizes) * 4, 1))
     centres = (np.stack(np.meshgrid(*map(np.arange, cells)), -1)[:, :, None] + offset) * step

@@ -29,7 +29,7 @@ def write_tnn(graph: Graph, path: Path, half: bool) -> list[Path]:
     """With `half`, the weights of convolutions and dense layers are stored in half precision."""
     with located(f"cannot write {path}"):
         proto, weights = _translate(graph, half)
-        contents = {
+        contents: dict[Path, bytes | bytearray] = {
             path: print_proto(proto).encode("utf-8", "surrogateescape"),
             path.with_suffix(".tnnmodel"): print_model(weights),
         }
@@ -108,7 +108,8 @@ def _with_outputs(lines: list[Line], outputs: dict[str, Blob]) -> tuple[list[Lin
 
 def _name(inputs: dict[str, Blob], outputs: dict[str, Blob], lines: list[Line]) -> tuple[dict[Blob, str], list[str]]:
     """The names of all blobs and of each line. Inputs and outputs choose first."""
-    blob_names, layer_names, blobs = Names(), Names(), {}
+    blob_names, layer_names = Names(), Names()
+    blobs: dict[Blob, str] = {}
     for what, ends in (("input", inputs), ("output", outputs)):
         blobs |= {blob: blob_names.claim(name, what == "input") for name, blob in ends.items()}
         _report_names(what, {name: blobs[blob] for name, blob in ends.items() if blobs[blob] != name}, len(ends))

@@ -92,3 +92,4 @@ from tnncc.ir.ops.shape import (
     tile,
     unsqueeze,
 )
+from tnncc.ir.ops.strips import Strips

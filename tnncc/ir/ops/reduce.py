@@ -90,7 +90,7 @@ def reduction(b: Builder, x: Value, kind: str, axes: Sequence[int]) -> Value:
 
 
 class ArgReduce(Op, name="arg_reduce"):
-    """The indices of the `count` most extreme elements along an axis, best first. Ties go to the first or the `last`."""
+    """The indices of the `count` most extreme elements along an axis, best first. Of equals, the first or `last`."""
 
     kind: Literal["max", "min"]
     axis: int

@@ -47,6 +47,10 @@ class Strips(Op, name="strips"):
             images.append(stage.result_type([images[-1], *others]))
         return images
 
+    def first_stage(self, operands: Sequence[TensorType]) -> tuple[Op, TensorType]:
+        """The one that reads the input, and its result."""
+        return self.stages[0], self.images(operands)[1]
+
     @property
     def windows(self) -> list[Window]:
         windows = [window for stage in self.stages if (window := row_window(stage))]

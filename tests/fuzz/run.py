@@ -1,6 +1,6 @@
 """Fuzzes a parser, and the compiler behind it, with atheris (`pip install atheris`).
 
-    python tests/fuzz/fuzz.py proto|model|ir|onnx [--seconds 600] [--memory-mb 2048] [--findings DIR] [SEED_FILE...]
+    python tests/fuzz/run.py proto|model|ir|onnx [--seconds 600] [--memory-mb 2048] [--findings DIR] [SEED_FILE...]
 
 Anything but a result or a `tnncc.Error` is a finding. The first input of each kind is saved, and the run goes on.
 """
