@@ -135,15 +135,14 @@ def test_weights_equal_tnns_given_its_blob_scales(method, tiny):
         integers, grid, steps = quantize_weights(node.op, weights.data, bias.data, source, None, scheme_of(method))
         scale, zero = grid.spread(len(wanted["scale"]))
         alive = wanted["scale"] > 0  # on purpose, a filter with nothing in it keeps its bias
-        assert (
-            np.abs(integers.reshape(len(scale), -1) - wanted["weights"].reshape(len(scale), -1).astype(int))[
-                alive
-            ].max()
-            <= 1
-        ), name
+        apart = integers.reshape(len(scale), -1) - wanted["weights"].reshape(len(scale), -1).astype(int)
+        assert np.abs(apart[alive]).max() <= 1, name
         np.testing.assert_allclose(scale[alive], wanted["scale"][alive], 1e-4, err_msg=name)
         np.testing.assert_array_equal(zero, wanted["zero"], name)
         alive = np.resize(alive, len(steps))
+        if method.endswith("t2"):  # TNN reads past its one scale here, and erases a bias where it finds a zero
+            alive &= wanted["bias"] != 0
+            assert alive.mean() > 0.5
         np.testing.assert_allclose(steps[alive], wanted["bias"][alive], 1e-4, 1, err_msg=name)
 
 

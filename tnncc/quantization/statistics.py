@@ -57,8 +57,8 @@ class Distribution:
         return self.sums / self.count
 
     def add_range(self, x: Array, fold: int) -> None:
-        np.minimum(self.lows[fold], x.min(1), self.lows[fold])
-        np.maximum(self.highs[fold], x.max(1), self.highs[fold])
+        np.minimum(self.lows[fold], x.min(1), out=self.lows[fold])
+        np.maximum(self.highs[fold], x.max(1), out=self.highs[fold])
         self.count += x.shape[1]
         self.sums += [x.sum(1), np.abs(x).sum(1), np.einsum("ij,ij->i", x, x)]
 

@@ -99,10 +99,12 @@ def weight_steps(rows: Array, method: str) -> tuple[Array, Array]:
 def _admm(rows: Array, peak: Array) -> Array:
     """Alternate between rounding and the least-squares step. A row that has settled would never change again."""
     step = peak / np.float32(127 * 1.25)
+    # TNN's guard against dividing by zero decides where a row settles. It shrinks here where it would swamp the step.
+    guard = np.minimum(np.float32(1e-9), step / 1000)
     moving = np.flatnonzero(peak > 0)
     for _ in range(_ADMM_ROUNDS):
         active, old = rows[moving], step[moving]
-        integers = np.clip(round_away(active / old[:, None]), -127, 127)
+        integers = np.clip(round_away(active / (old + guard[moving])[:, None]), -127, 127)
         step[moving] = np.einsum("ij,ij->i", active, integers) / np.einsum("ij,ij->i", integers, integers)
         moving = moving[step[moving] != old]
         if not moving.size:

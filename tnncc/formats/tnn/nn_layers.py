@@ -145,7 +145,7 @@ def _matmul(n: TnnLayer) -> Value:
     if len(n.inputs) > 1:
         return ops.matmul(n.b, n[0], n[1])
     on_left = n.p.integer(-1) == 0
-    depth = n[0].shape[-2:][0 if on_left else -1]
+    depth = (n[0].shape[-2:] or (1,))[0 if on_left else -1]
     weights = n.b.constant(n.weights((depth, depth)) if n.invent else n.stored("weights"))
     return ops.matmul(n.b, weights, n[0]) if on_left else ops.matmul(n.b, n[0], weights)
 

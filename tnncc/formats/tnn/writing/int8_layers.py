@@ -219,6 +219,9 @@ def blob_scales(lines: list[Line]) -> dict[Blob, dict[str, Array]]:
     grids = {blob: blob.grid for line in lines for blob in _int8_blobs(line) if blob.grid}
     wide = {blob for blob, grid in grids.items() if not grid.per_tensor}
     groups = [set(_int8_blobs(line)) for line in lines if "weights" not in line.buffers]
+    if wide:  # as TNN's own files do, a convolution's blob lists a scale for each channel even if they are all equal
+        tied = {blob for line in lines if line.type != "QuantizedConvolution" for blob in _int8_blobs(line)}
+        wide |= grids.keys() - tied
     while mixed := [group for group in groups if group & wide and group - wide]:
         wide.update(*mixed)
     records = {blob: _grid_buffers(grid, blob.shape[1] if blob in wide else 1) for blob, grid in grids.items()}
