@@ -90,8 +90,10 @@ def measure(name: str, path: Path, given: tuple[int, ...], precision: str, optio
                 print(f"{peer} cannot load {name}, and is left out: {str(error).strip().splitlines()[-1]}")
         for engine, run in runners.items():
             error = np.linalg.norm(run(x).ravel() - expected) / max(np.linalg.norm(expected), 1e-3)
-            if not error <= TOLERANCE[precision]:
+            if not error <= TOLERANCE[precision if engine == "tnncc" else "int8"]:
                 raise SystemExit(f"{engine} is {error:.2g} off on {name} in {precision}, so timing it means nothing")
+            if error > TOLERANCE[precision]:  # leaving it out would flatter us
+                print(f"{engine} is {error:.2g} off on {name}, and is timed all the same")
         results.append(Result(name, precision, threads, race(runners, x, options.rounds, options.seconds)))
     return results
 

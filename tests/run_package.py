@@ -5,6 +5,7 @@ It needs only numpy, so that it also runs in the emulated arm64 Python. Inputs a
 
 import ctypes
 import importlib
+import json
 import mmap
 import sys
 from pathlib import Path
@@ -38,17 +39,28 @@ class FencingNumpy:
         return getattr(np, name)
 
 
+def tell_sanitizer(action, regions):
+    for region in regions:
+        function = getattr(ctypes.CDLL(None), f"__asan_{action}_memory_region")
+        function(ctypes.c_void_p(region.ctypes.data), ctypes.c_size_t(region.size))
+
+
 def run(package, inputs, threads, poison):
     model, at_end = package.Model(), threads % 2 == 1
     model._threads = threads  # the public argument is capped at the number of CPUs
     arena = model._take_arena()
     arena.bytes[:] = poison
     model._arenas.append(arena)
+    listed = Path(package.__file__).with_name("guards.json")  # a sanitized build has it
+    guards = [arena.bytes[start:end] for start, end in json.loads(listed.read_text())] if listed.exists() else []
+    tell_sanitizer("poison", guards)
     arguments = [fenced(x.shape, x.dtype, at_end, poison) for x in inputs]
     for argument, x in zip(arguments, inputs):
         argument[...] = x
     sys.modules[f"{package.__name__}._runtime.model"].np = FencingNumpy(at_end, poison)
     outputs = model.run({tensor.name: x for tensor, x in zip(model.inputs, arguments)})
+    tell_sanitizer("unpoison", guards)
+    assert all((guard == poison).all() for guard in guards), "a masked store, which the sanitizer misses, overran"
     for tensor, argument, x in zip(model.inputs, arguments, inputs):
         assert argument.tobytes() == x.tobytes(), f"input {tensor} was overwritten"
     return list(outputs.values())

@@ -1,5 +1,6 @@
 """The public way to write a network in Python. docs/python-api.md describes it."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -278,7 +279,8 @@ class GraphBuilder:
         self, x: Tensor, size: Sizes, *, mode: Literal["nearest", "linear", "cubic"] = "nearest", name: Name = None
     ) -> Tensor:
         """To a new height and width, with pixels at their centres ("half-pixel")."""
-        return self._layer("resize", name, lambda x: self._b(ops.Resize((*x.shape[:2], *_pair(size)), mode), x), x)
+        op = functools.partial(ops.Resize, mode=mode, coordinates="half_pixel", rounding="round_prefer_ceil")
+        return self._layer("resize", name, lambda x: self._b(op((*x.shape[:2], *_pair(size))), x), x)
 
     # Int8 by hand. `tnncc.quantize` does all of this for a float graph.
 

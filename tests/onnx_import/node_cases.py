@@ -53,7 +53,9 @@ class Case:
         for actual, expected in zip(outputs.values(), self.expected):
             assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), self.name
             if expected.dtype.kind == "f":
-                np.testing.assert_allclose(actual, expected, self.rtol, self.atol, err_msg=self.name)
+                # We compute half precision in float32. The expected values were rounded after each step instead.
+                rtol = max(self.rtol, 2 * float(np.finfo(expected.dtype).eps))
+                np.testing.assert_allclose(actual, expected, rtol, self.atol, err_msg=self.name)
             else:
                 np.testing.assert_array_equal(actual, expected, err_msg=self.name)
 

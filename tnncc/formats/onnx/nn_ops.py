@@ -123,7 +123,7 @@ def _max_pool(n: OnnxNode) -> Value:
     return pool(n, n[0], ops.MaxPool)
 
 
-@translates("AveragePool")
+@translates("AveragePool", exceptions="counting the cells that `ceil_mode` adds; ONNX Runtime does not either")
 def _average_pool(n: OnnxNode) -> Value:
     return pool(n, n[0], ops.AveragePool, count_pads=n.attribute("count_include_pad", 0))
 

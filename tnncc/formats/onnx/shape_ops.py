@@ -162,7 +162,9 @@ def _pad(n: OnnxNode) -> Value:
     axes, zeros = n.numbers("axes", 3, range(x.type.rank)), [0] * x.type.rank
     before, after = (_per_axis(half, axes, zeros) for half in (pads[: len(axes)], pads[len(axes) :]))
     kept = {i: range(max(-before[i], 0), extent + min(after[i], 0)) for i, extent in enumerate(x.shape)}
-    op = ops.Pad(tuple(np.maximum(before, 0)), tuple(np.maximum(after, 0)), mode)
+    # A crop that passes the far edge goes on into the padding there.
+    widths = (np.add(near, np.minimum(np.add(x.shape, far), 0)) for near, far in ((before, after), (after, before)))
+    op = ops.Pad(*(tuple(np.maximum(side, 0).astype(int).tolist()) for side in widths), mode)  # type: ignore[arg-type]
     x, value = ops.take(n.b, x, kept), n.optional(2)
     if mode != "constant" or value is None or value.type.size == 0:
         return n.b(op.replace(value=n.attribute("value", 0.0)), x)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tnncc import limits
 from tnncc.errors import FormatError, located
 from tnncc.files import read_bytes, read_text
 from tnncc.formats.shapes import resolve_shapes
@@ -44,7 +45,7 @@ def sibling(path: Path, suffix: str) -> Path:
 
 def read_proto(path: Path) -> Proto:
     with located(path):
-        if path.is_file() and read_bytes(path)[1:4] == b"\x00\xbc\xfa":
+        if path.is_file() and read_bytes(path, limits.TEXT_BYTES)[1:4] == b"\x00\xbc\xfa":
             raise FormatError("this is a .tnnmodel, with the weights: pass the .tnnproto in its place")
         proto = parse_proto(read_text(path))
         refuse_layers(

@@ -177,6 +177,8 @@ def _reduce(d: Draft, node: Value) -> Blob:
 @writes(ops.ArgReduce)
 def _arg_reduce(d: Draft, node: Node[ops.ArgReduce]) -> Blob:
     require_types(node, "f32")
+    if node.op.count > 1:
+        raise UnsupportedError("of more than one element")
     return d.layer(node, "ArgMaxOrMin", node.op.kind == "max", node.op.axis, 1, 0)
 
 

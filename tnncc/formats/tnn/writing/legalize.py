@@ -111,6 +111,14 @@ def gather_taps(node: Node[ops.Resample], rw: Rewriter) -> None:
     rw.replace(node, y)
 
 
+@pattern(ops.Reduce, ops.Statistic)
+def reduction_along_no_axis(node: Value, rw: Rewriter) -> None:
+    """To TNN, no axes mean all of them."""
+    if not node.op.axes:
+        y = rw(node.op.replace(axes=(0,)), ops.unsqueeze(rw, node.operands[0], [0]))
+        rw.replace(node, ops.reshape(rw, y, node.shape))
+
+
 @pattern(ops.ArgReduce)
 def last_extreme(node: Node[ops.ArgReduce], rw: Rewriter) -> None:
     """TNN always finds the first."""
@@ -207,5 +215,5 @@ def use_identity(node: Value, rw: Rewriter) -> None:
 PATTERNS = [
     *(computed_filters, unequal_dilation, uneven_conv_padding, uneven_cropping, uneven_pool_padding),
     *(equal_ranks, equal_batches, flat_indices, gather_taps, last_extreme, truth_of_number, general_slope),
-    *(expand_other_forms, use_identity),
+    *(reduction_along_no_axis, expand_other_forms, use_identity),
 ]

@@ -1,0 +1,65 @@
+"""The kernel cases under AddressSanitizer and UBSan, with guard space round every buffer of the arena."""
+
+import json
+import subprocess
+from dataclasses import replace
+
+import pytest
+from test_kernels import FAMILIES
+from test_strips import chains
+
+import harness
+from nets import Net
+from tnncc import driver
+from tnncc.ir import ops
+from tnncc.ir.interpreter import interpret
+from tnncc.ir.memory import buffer_sizes
+from tnncc.targets.isa import ISAS, resolve_target, runs_here
+
+GUARD_BYTES = 4096
+NATIVE = resolve_target("native")[1][0]
+
+
+@pytest.fixture
+def run_sanitized(tmp_path, monkeypatch):
+    library = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
+    if "/" not in library:
+        pytest.skip("gcc's libasan is not installed")
+    monkeypatch.setenv("CC", "gcc -fsanitize=address,undefined -fno-sanitize-recover=all")
+
+    def run(graph, isa, inputs, shortened_by=0):
+        lowered, guards, end = driver.lowered(driver.simplified(graph), isa), [], 0
+        for buffer, size in buffer_sizes(lowered).items():
+            guards.append((max(end - shortened_by, 0), end + GUARD_BYTES))
+            lowered.addresses[buffer], end = end + GUARD_BYTES, end + GUARD_BYTES + size
+        folder = harness.build_package(lowered, isa, tmp_path / "model")
+        (folder / "guards.json").write_text(json.dumps(guards))
+        return harness.run_package(folder, inputs, {"LD_PRELOAD": library, "ASAN_OPTIONS": "detect_leaks=0"})
+
+    return run
+
+
+def test_an_overrun_is_noticed(run_sanitized):
+    net = Net(0)
+    x = net.tensor(1, 16, 8, 8)
+    graph, inputs = net.finish(net.pool(ops.MaxPool, net.conv(x, 16), 2))
+    with pytest.raises(AssertionError, match="AddressSanitizer: use-after-poison"):
+        run_sanitized(graph, NATIVE, inputs, shortened_by=1024)
+
+
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+def test_the_core_cases(family, run_sanitized):
+    family.check(sorted(family.core), NATIVE, run_sanitized)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", [*FAMILIES.values(), None], ids=[*FAMILIES, "strips"])
+@pytest.mark.parametrize("target", ISAS.values(), ids=ISAS)
+def test_all_cases(family, target, run_sanitized):
+    if not runs_here(target):
+        pytest.skip(f"the sanitizers need a CPU that runs {target.name} natively")
+    if family:
+        return family.check(list(family.cases), target, run_sanitized)
+    graph, inputs = chains(2)
+    outputs = run_sanitized(graph, replace(target, cache_bytes=64 << 10), inputs)
+    harness.assert_same_outputs(outputs, interpret(graph, inputs))

@@ -1,0 +1,37 @@
+"""Chains of layers that run a few rows at a time. A small cache makes small images take that path."""
+
+from dataclasses import replace
+
+import harness
+from nets import Net
+from tnncc import driver
+from tnncc.ir import ops
+from tnncc.ir.interpreter import interpret, random_inputs
+from tnncc.ir.schedule import Gemm
+from tnncc.quantization.scheme import Scheme
+
+
+def chains(batch):
+    """Stride, padding, dilation, pooling, odd sizes and a residual, each inside a chain."""
+    net = Net(batch)
+    stem = net(ops.Relu(), net.conv(net.tensor(batch, 3, 121, 83), 19, 3, stride=2, pads=1))
+    pooled = net.conv(net.pool(ops.MaxPool, stem, 3, 2, 1), 7)
+    x = net.tensor(batch, 8, 64, 21)
+    wide = net(ops.Clip(0, 6), net.conv(x, 36))
+    block = net(ops.Add(), net.conv(net.depthwise(wide, 3, pads=(2, 1, 2, 1), dilation=(2, 1)), 8), x)
+    return net.finish([pooled, block])
+
+
+def test_chains_match_the_references(isa):
+    (floats, inputs), (source, int8_inputs) = chains(2), chains(1)
+    int8 = driver.quantized(driver.simplified(source), Scheme(), driver.interpreted_observer([random_inputs(source)]))
+    for graph, feed, cache_bytes, tolerance in ((floats, inputs, 64 << 10, 1e-5), (int8, int8_inputs, 24 << 10, 1e-6)):
+        target = replace(isa, cache_bytes=cache_bytes)
+        found = [
+            node.op for node in driver.lowered(driver.simplified(graph), target) if isinstance(node.op, ops.Strips)
+        ]
+        assert len(found) == 2 and max(len(chain.stages) for chain in found) == 3
+        harness.assert_same_outputs(harness.run_compiled(graph, target, feed), interpret(graph, feed), tolerance)
+    # The default method's weights let every x86 instruction set take four bytes a step.
+    depths = {s.schedule.depth for c in found for s in c.stages if isinstance(getattr(s, "schedule", None), Gemm)}
+    assert depths == {(isa.quick_byte_dot or isa.byte_dot).depth}

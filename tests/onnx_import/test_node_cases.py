@@ -1,0 +1,111 @@
+"""ONNX's own node tests: each is answered rightly or refused clearly, and only for a reason that docs/ops.md gives."""
+
+import functools
+import re
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from node_cases import node_cases
+
+import harness
+import tnncc
+from tnncc import driver
+from tnncc.formats.onnx.node import OPS
+from tnncc.targets.isa import resolve_target
+
+# Why a float32 case of a listed op may be refused. Each op's own reasons are in its table entry.
+GENERAL_REASONS = "the empty tensor"
+REASONS = {
+    "BatchNormalization": "training mode",
+    "Dropout": "training mode",
+    "ConvTranspose": "only 1-D and 2-D",
+    "GridSample": "cubic sampling",
+    "MaxPool": "output 'z'",
+    "Mod": "only known at run time",
+    "Pow": "only known at run time",
+    "If": "only known at run time",
+    "ScatterElements": "a scatter that reduces",
+    "ScatterND": "a scatter that reduces",
+}
+# Its expected values count the cells that ceil_mode adds, and ONNX Runtime's do not.
+DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+CASES_PER_BUILD = 100
+
+
+def as_onnx_runtime_has_it(case):
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    model.ir_version, model.opset_import[0].version = 9, 19
+    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, case.inputs)
+
+
+@functools.cache
+def outcomes():
+    """The cases that load, each with its simplified graph, and the others, each with its error."""
+    loaded, refused = [], []
+    for case in node_cases():
+        if case.name == DISPUTED:
+            case.expected = as_onnx_runtime_has_it(case)
+        try:
+            loaded.append((case, driver.simplified(case.load())))
+        except tnncc.Error as error:
+            refused.append((case, str(error)))
+    return loaded, refused
+
+
+def is_wrong(case, outputs):
+    try:
+        case.check(outputs)
+    except AssertionError:
+        return True
+    return False
+
+
+def is_excused(case, error):
+    reasons = [REASONS[kind] for kind in case.kinds & REASONS.keys() if OPS[kind].exceptions]
+    return re.search("|".join([GENERAL_REASONS, *reasons]), error)
+
+
+def test_no_wrong_answer_and_no_unstated_refusal():
+    loaded, refused = outcomes()
+    assert [case.name for case, graph in loaded if is_wrong(case, tnncc.interpret(graph, case.inputs))] == []
+    promised = [(case, error) for case, error in refused if case.is_float32 and case.kinds <= OPS.keys()]
+    assert [(case.name, error) for case, error in promised if not is_excused(case, error)] == []
+
+    stated = re.search(r"With onnx (\S+), ([\d,]+) of its ([\d,]+)", (harness.ROOT / "docs/ops.md").read_text())
+    if stated[1] == onnx.__version__:  # other versions have other cases
+        assert stated.groups()[1:] == (f"{len(loaded):,}", f"{len(node_cases()):,}")
+
+
+@pytest.mark.filterwarnings("ignore::tnncc.TnnccWarning")
+def test_no_wrong_answer_after_conversion_to_tnn(tmp_path):
+    """TNN has no scalars, and fewer types, so only the numbers are compared."""
+    converted, wrong = 0, []
+    for case, graph in outcomes()[0]:
+        if not (case.is_float32 and case.inputs):
+            continue
+        try:
+            path, _ = tnncc.save(graph, tmp_path / "m.tnnproto")
+        except tnncc.UnsupportedError:
+            continue
+        twin, converted = tnncc.load(path), converted + 1
+        inputs = {x.name: case.inputs[source.name].reshape(x.shape) for x, source in zip(twin.inputs, graph.inputs)}
+        results = zip(graph.outputs, tnncc.interpret(twin, inputs).values(), case.expected)
+        wrong += [case.name] * is_wrong(case, {name: y.reshape(e.shape).astype(e.dtype) for name, y, e in results})
+    assert wrong == []
+    assert converted > 500
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("half", range(2))
+def test_no_wrong_answer_when_compiled(half):
+    loaded, isa, wrong = outcomes()[0][half::2], resolve_target("native")[1][0], []
+    for start in range(0, len(loaded), CASES_PER_BUILD):
+        batch = loaded[start : start + CASES_PER_BUILD]
+        graph = harness.merged({case.name: graph for case, graph in batch})
+        results = harness.run_compiled(graph, isa, harness.prefixed({case.name: case.inputs for case, _ in batch}))
+        for case, part in batch:
+            outputs = {name: np.asarray(results[f"{case.name}/{name}"]) for name in part.outputs}
+            wrong += [case.name] * is_wrong(case, outputs)
+    assert wrong == []
