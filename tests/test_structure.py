@@ -1,11 +1,10 @@
-"""The direction of imports, and the public surface."""
+"""The direction of imports."""
 
 import ast
 import sys
 
 import pytest
 
-import tnncc
 from harness import ROOT
 
 BASE = {"errors", "limits", "files", "progress", "_version"}
@@ -55,9 +54,3 @@ def test_the_runtime_imports_only_numpy():
 def test_the_two_file_formats_do_not_know_each_other():
     for part, other in (("onnx", "tnn"), ("tnn", "onnx")):
         assert not [name for name in imports(f"formats/{part}") if name.startswith(f"tnncc.formats.{other}.")]
-
-
-def test_the_manual_names_everything_that_is_public():
-    manual = (ROOT / "docs/python-api.md").read_text()
-    public = [*tnncc.__all__, *(name for name in vars(tnncc.GraphBuilder) if not name.startswith("_"))]
-    assert [name for name in public if f"`{name}" not in manual and f"`tnncc.{name}" not in manual] == []

@@ -1,0 +1,88 @@
+"""Runs each page's commands and code in order, with small stand-ins for the models that it names, and the examples."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from manual import PAGES, blocks
+from PIL import Image
+
+import harness
+from harness import ROOT, native_python
+from onnx_models import write_onnx
+
+PHOTOS = ROOT / "tests/fixtures/quantizer/calibration"
+CLASSIFIER = """(float[1,3,224,224] input) => (float[1,10] output) {
+    stem = Conv<strides = [8, 8]>(input, w)  active = Relu(stem)  mean = GlobalAveragePool(active)
+    flat = Flatten(mean)  output = Gemm(flat, dense)
+}"""
+DETECTOR = "(float[n,3,h,w] images) => (float[n,8,i,j] boxes) { c = Conv(images, w)  r = Relu(c)  boxes = Conv(r, v) }"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    def noise(*shape):
+        return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+    write_onnx(tmp_path / "resnet50.onnx", CLASSIFIER, w=noise(8, 3, 3, 3), dense=noise(8, 10))
+    write_onnx(tmp_path / "detector.onnx", DETECTOR, w=noise(8, 3, 3, 3), v=noise(8, 8, 1, 1))
+    shutil.copytree(PHOTOS, tmp_path / "photos")
+    Image.open(PHOTOS / "00.png").resize((300, 200)).save(tmp_path / "cat.png")
+    (tmp_path / "labels.txt").write_text("".join(f"class {i}\n" for i in range(10)))
+    return tmp_path
+
+
+def is_too_long(line):
+    """Set-up scripts and benchmarks take minutes, so only their presence is checked."""
+    script = re.match(r"(?:python )?((?:scripts|benchmarks|tests)/\S+)", line)
+    assert not script or (ROOT / script[1]).is_file()
+    return bool(script)
+
+
+def run_shell(text, folder):
+    lines = [line for line in text.splitlines() if not is_too_long(line)]
+    program = "\n".join(['tnncc() { "$PYTHON" -m tnncc "$@"; }', *lines])
+    options = {"cwd": folder, "env": os.environ | {"PYTHON": sys.executable}, "capture_output": True, "text": True}
+    result = subprocess.run(["bash", "-ec", program], timeout=harness.TIMEOUT, **options)
+    assert result.returncode == 0, text + result.stdout + result.stderr
+
+
+def assert_quoted_from(text, source):
+    """The lines stand together in `source`. `...` is any text in a line or, on a line of its own, any lines."""
+    patterns = [
+        r"(?:.*\n)*?" if line.strip() == "..." else ".*".join(map(re.escape, line.split("..."))) + "\n"
+        for line in text.splitlines()
+    ]
+    assert re.search("".join(patterns), source, re.MULTILINE), f"{text}\nis not in\n{source}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page(page, folder):
+    if any("--target arm64" in block.text for block in blocks(page)) and (reason := harness.why_no_arm64()):
+        pytest.skip(reason)
+    code, python = "", [block for block in blocks(page) if block.language == "python"]
+    for block in blocks(page):
+        if block.role == "file":
+            (folder / block.path).write_text(block.text)
+        elif block.role == "from":
+            assert_quoted_from(block.text, next(folder.glob(block.path)).read_text())
+        elif block.language == "sh":
+            run_shell(block.text, folder)
+        elif block.language == "python":  # a page's code is one program, which runs where it ends
+            code += block.text
+            if block == python[-1]:
+                native_python("-c", code, cwd=folder)
+
+
+def test_single_conv():
+    assert native_python(ROOT / "examples/single_conv.py").stdout == "[[18, 21], [30, 33]]\n"
+
+
+def test_single_conv_int8():
+    printed = native_python(ROOT / "examples/single_conv_int8.py").stdout
+    assert re.search(r"int32 accumulator +\[\[18161, 21209\], \[30226, 33274\]\]", printed)
+    assert printed.count("[[69, 81], [115, 127]]") == 2
