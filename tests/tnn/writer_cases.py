@@ -156,7 +156,7 @@ FLOAT = {
     "broadcast": applied(ops.Broadcast((2, 3, 8, 10, 12))),
     "gather": applied(ops.Gather(2), np.array([[0, -1], [3, 3]])),
     "gather_one": applied(ops.Gather(1), np.array(2)),
-    "lookup": lambda b, x: b(ops.Gather(0), noise(3, 2), b(ops.Cast("i32"), positive(b, x))),
+    "lookup": lambda b, x: b(ops.Gather(0), noise(9, 2), b(ops.Cast("i32"), positive(b, x))),
     **{f"pad_{mode}": applied(ops.Pad((0, 0, 1, 2), (0, 0, 3, 0), mode, 0.5)) for mode in ("constant", "reflect")},
     **{
         f"pad_channels_{mode}": applied(ops.Pad((0, 2, 1, 0), (0, 1, 0, 2), mode))
@@ -171,6 +171,7 @@ FLOAT = {
     "input_as_output": lambda b, x: x,
     "one_value_as_two_outputs": lambda b, x: (b(ops.Neg(), x),) * 2,
     "constant_output": lambda b, x: (b(ops.Neg(), x), b.constant(noise(2, 3))),
+    "constant_integers": lambda b, x: (b(ops.Neg(), x), b.constant(np.array([3, 2**24 + 1], np.int32))),
 }
 
 STEP = Quant((1 / 120,))

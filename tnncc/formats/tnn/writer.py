@@ -40,6 +40,7 @@ def write_tnn(graph: Graph, path: Path, half: bool) -> list[Path]:
 def _translate(graph: Graph, half: bool) -> tuple[Proto, Weights]:
     graph = graph.copy()
     _report_types(graph)
+    legalize.compute_constant_outputs(graph)
     apply_patterns(graph, [*int8_layers.PATTERNS, *legalize.PATTERNS])
     draft = _draft(graph)
     inputs = {x.name: draft[x] for x in graph.inputs}

@@ -1,6 +1,5 @@
 """The layer for each op of a legalized graph. An `UnsupportedError` here says which form of the op TNN lacks."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -200,8 +199,7 @@ def _slice(d: Draft, node: Node[ops.Slice]) -> Blob:
     op, (x,) = node.op, node.operands
     axes = [axis for axis in range(x.type.rank) if (op.size[axis], op.step[axis]) != (x.shape[axis], 1)] or [0]
     begins, steps = [op.start[axis] for axis in axes], [op.step[axis] for axis in axes]
-    ends = [op.start[a] + (op.size[a] - 1) * op.step[a] + int(math.copysign(1, op.step[a])) for a in axes]
-    ends = [end if end >= 0 else -(2**31) for end in ends]
+    ends = [op.start[a] + (op.size[a] - 1) * op.step[a] + 1 for a in axes]
     return d.layer(node, "StridedSliceV2", *counted(begins), *counted(ends), *counted(axes), *counted(steps))
 
 

@@ -7,11 +7,13 @@ from collections.abc import Callable
 import numpy as np
 
 from tnncc.formats.tnn.writing import geometry
+from tnncc.formats.tnn.writing.draft import STORED
 from tnncc.ir import ops
-from tnncc.ir.graph import Node, Value
+from tnncc.ir.builder import Builder
+from tnncc.ir.graph import Graph, Node, Value
 from tnncc.ir.op import Op
 from tnncc.ir.rewrite import Rewriter, pattern
-from tnncc.ir.types import NO_PADS, Pads, along
+from tnncc.ir.types import DTYPES, NO_PADS, DType, Pads, along
 
 _LOWEST = float(np.finfo(np.float32).min)
 
@@ -97,6 +99,19 @@ def flat_indices(node: Node[ops.Gather], rw: Rewriter) -> None:
     x, indices = node.operands
     if indices.type.rank != 1:
         rw.replace(node, ops.reshape(rw, rw(node.op, x, ops.reshape(rw, indices, [-1])), node.shape))
+
+
+@pattern(ops.Slice)
+def backward_slice(node: Node[ops.Slice], rw: Rewriter) -> None:
+    """TNN counts a negative end from the back each time that it reads it, so it has no end before the first element."""
+    (y,), op = node.operands, node.op
+    if min(op.step) > 0:
+        return
+    ranges = dict(enumerate(range(a, a + size * step, step) for a, size, step in zip(op.start, op.size, op.step)))
+    y = ops.take(rw, y, {axis: picks for axis, picks in ranges.items() if picks.step > 0})
+    for axis, picks in ranges.items():
+        y = rw(ops.Gather(axis), y, np.array(picks, np.int32)) if picks.step < 0 else y
+    rw.replace(node, y)
 
 
 @pattern(ops.Resample)
@@ -212,8 +227,22 @@ def use_identity(node: Value, rw: Rewriter) -> None:
         rw.replace(node, _IDENTITIES[node.op](rw, *node.operands))
 
 
+def compute_constant_outputs(graph: Graph) -> None:
+    """TNN crashes on an output that it folds away, so each is joined to an input's first element and cut off again."""
+    b = Builder(graph)
+    for name, y in list(graph.outputs.items()):
+        if not (y.is_constant and y.type.size and graph.inputs) or y.type.is_quantized:
+            continue
+        b.stem, x = name, graph.inputs[0]
+        dtype: DType = "i32" if STORED[y.type.dtype] == "i32" else "f32"
+        first = ops.take(b, ops.reshape(b, b(ops.Cast(dtype), x), [1, -1]), {1: range(1)})
+        joined = b(ops.Concat(1), y.data.astype(DTYPES[dtype]).reshape(1, -1), first)
+        result = ops.reshape(b, ops.take(b, joined, {1: range(y.type.size)}), y.shape)
+        graph.outputs[name] = b(ops.Cast(y.type.dtype), result) if STORED[y.type.dtype] == "i8" else result
+
+
 PATTERNS = [
     *(computed_filters, unequal_dilation, uneven_conv_padding, uneven_cropping, uneven_pool_padding),
     *(equal_ranks, equal_batches, flat_indices, gather_taps, last_extreme, truth_of_number, general_slope),
-    *(reduction_along_no_axis, expand_other_forms, use_identity),
+    *(backward_slice, reduction_along_no_axis, expand_other_forms, use_identity),
 ]
