@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 from writer_cases import FLOAT, INT8, graph_of
 
 import tnncc
 from harness import assert_same_outputs
 from tnncc.formats.tnn.reader import read_proto
+from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret, random_inputs
 
 
@@ -29,3 +31,11 @@ def test_a_constant_output_depends_on_the_input_or_tnn_would_crash(tmp_path):
     for layer in proto.layers:
         reached.update(layer.outputs if reached.intersection(layer.inputs) else [])
     assert reached >= set(proto.outputs)
+
+
+def test_booleans_enter_and_leave_as_int32(tmp_path):
+    with pytest.warns(tnncc.TnnccWarning, match=r"no bool\[1,3\], so .* becomes i32"):
+        proto, _ = tnncc.save(graph_of(lambda b, x: b(ops.Not(), x), (1, 3), "bool"), tmp_path / "m.tnnproto")
+    graph = tnncc.load(proto)
+    (y,) = interpret(graph, {graph.inputs[0].name: np.array([[1, 0, 1]], np.int32)}).values()
+    assert (y.dtype, y.tolist()) == (np.int32, [[0, 1, 0]])

@@ -12,7 +12,7 @@ from tnncc.errors import TnnccWarning, UnsupportedError, located
 from tnncc.files import write_files
 from tnncc.formats.tnn.model import SCALE_SUFFIX, Record, Weights, print_model
 from tnncc.formats.tnn.proto import LONGEST_FIELD, Layer, Proto, print_proto
-from tnncc.formats.tnn.writing import int8_layers, legalize
+from tnncc.formats.tnn.writing import ends, int8_layers, legalize
 from tnncc.formats.tnn.writing.draft import STORED, WRITERS, Blob, Draft, Line, copy_of, layer_of
 from tnncc.formats.tnn.writing.names import Names
 from tnncc.formats.unsupported import refuse_layers
@@ -40,7 +40,8 @@ def write_tnn(graph: Graph, path: Path, half: bool) -> list[Path]:
 def _translate(graph: Graph, half: bool) -> tuple[Proto, Weights]:
     graph = graph.copy()
     _report_types(graph)
-    legalize.compute_constant_outputs(graph)
+    ends.widen_byte_ends(graph)
+    ends.compute_constant_outputs(graph)
     apply_patterns(graph, [*int8_layers.PATTERNS, *legalize.PATTERNS])
     draft = _draft(graph)
     inputs = {x.name: draft[x] for x in graph.inputs}
@@ -71,8 +72,8 @@ def _draft(graph: Graph) -> Draft:
             draft.blobs[node] = WRITERS[type(node.op)](draft, node)
         except UnsupportedError as form:
             refused.append((f"{node.op.mnemonic} {form}".strip(), layer_of(node)))
-    ends = [*((x.name, x) for x in graph.inputs), *graph.outputs.items()]
-    refused += [("quantized input or output", name) for name, x in ends if x.type.is_quantized]
+    boundary = [*((x.name, x) for x in graph.inputs), *graph.outputs.items()]
+    refused += [("quantized input or output", name) for name, x in boundary if x.type.is_quantized]
     refuse_layers(dict.fromkeys(refused), "TNN's format cannot express")
     return draft
 
@@ -111,9 +112,9 @@ def _name(inputs: dict[str, Blob], outputs: dict[str, Blob], lines: list[Line]) 
     """The names of all blobs and of each line. Inputs and outputs choose first."""
     blob_names, layer_names = Names(), Names()
     blobs: dict[Blob, str] = {}
-    for what, ends in (("input", inputs), ("output", outputs)):
-        blobs |= {blob: blob_names.claim(name, what == "input") for name, blob in ends.items()}
-        _report_names(what, {name: blobs[blob] for name, blob in ends.items() if blobs[blob] != name}, len(ends))
+    for what, side in (("input", inputs), ("output", outputs)):
+        blobs |= {blob: blob_names.claim(name, what == "input") for name, blob in side.items()}
+        _report_names(what, {name: blobs[blob] for name, blob in side.items() if blobs[blob] != name}, len(side))
     crowded = [
         line
         for line in lines
@@ -145,7 +146,7 @@ def _report_names(what: str, changes: Mapping[str, str], shown: int) -> None:
 
 def _report_types(graph: Graph) -> None:
     for name, x in [*((x.name, x) for x in graph.inputs), *graph.outputs.items()]:
-        held = x.type.bare.replace(shape=x.shape or (1,), dtype=STORED[x.type.dtype], quant=None)
+        held = x.type.bare.replace(shape=x.shape or (1,), dtype=ends.dtype_at_ends(x.type.dtype), quant=None)
         if held != x.type.bare and not x.type.is_quantized:
             _warn(f"TNN has no {x.type}, so '{name}' becomes {held}")
 

@@ -7,13 +7,11 @@ from collections.abc import Callable
 import numpy as np
 
 from tnncc.formats.tnn.writing import geometry
-from tnncc.formats.tnn.writing.draft import STORED
 from tnncc.ir import ops
-from tnncc.ir.builder import Builder
-from tnncc.ir.graph import Graph, Node, Value
+from tnncc.ir.graph import Node, Value
 from tnncc.ir.op import Op
 from tnncc.ir.rewrite import Rewriter, pattern
-from tnncc.ir.types import DTYPES, NO_PADS, DType, Pads, along
+from tnncc.ir.types import NO_PADS, Pads, along
 
 _LOWEST = float(np.finfo(np.float32).min)
 
@@ -225,20 +223,6 @@ def use_identity(node: Value, rw: Rewriter) -> None:
         rw.replace(node, rw(node.op.op, *node.operands))
     elif node.op in _IDENTITIES:
         rw.replace(node, _IDENTITIES[node.op](rw, *node.operands))
-
-
-def compute_constant_outputs(graph: Graph) -> None:
-    """TNN crashes on an output that it folds away, so each is joined to an input's first element and cut off again."""
-    b = Builder(graph)
-    for name, y in list(graph.outputs.items()):
-        if not (y.is_constant and y.type.size and graph.inputs) or y.type.is_quantized:
-            continue
-        b.stem, x = name, graph.inputs[0]
-        dtype: DType = "i32" if STORED[y.type.dtype] == "i32" else "f32"
-        first = ops.take(b, ops.reshape(b, b(ops.Cast(dtype), x), [1, -1]), {1: range(1)})
-        joined = b(ops.Concat(1), y.data.astype(DTYPES[dtype]).reshape(1, -1), first)
-        result = ops.reshape(b, ops.take(b, joined, {1: range(y.type.size)}), y.shape)
-        graph.outputs[name] = b(ops.Cast(y.type.dtype), result) if STORED[y.type.dtype] == "i8" else result
 
 
 PATTERNS = [
