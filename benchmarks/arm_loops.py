@@ -29,13 +29,14 @@ class Core(NamedTuple):
 
 
 CORES = [Core("cortex-a72", "neon", "fmla", 1), *(Core("neoverse-n1", "dotprod", op, 2) for op in ("fmla", "sdot"))]
-KERNELS = {"GEMM": "conv|winograd_multiply", "depthwise": "depthwise"}
+GEMM = "conv|winograd_multiply"
+OTHERS = "depthwise|strips|stage"  # the last two have kernels of either kind inlined into them
 MCA = shutil.which("llvm-mca-19") or shutil.which("llvm-mca")
 ITERATIONS = 200
 
 
-def inner_loops(library: Path, kernels: str, multiply: str) -> Iterator[tuple[str, list[str]]]:
-    """For each kernel, its name and its innermost loop with the most multiplies, which is the one of a full tile."""
+def inner_loops(library: Path, kernels: str) -> Iterator[tuple[str, list[list[str]]]]:
+    """For each kernel, its name and its innermost loops that multiply."""
     listing = subprocess.check_output(["aarch64-linux-gnu-objdump", "-d", "--no-show-raw-insn", library], text=True)
     for name, body in re.findall(rf"(?s)<\w*?((?:{kernels})_\d+)>:\n(.*?)\n\n", listing):
         code = {int(at, 16): text for at, text in re.findall(r"(\w+):\t(.*?)\s*(?://.*)?$", body, re.MULTILINE)}
@@ -45,8 +46,7 @@ def inner_loops(library: Path, kernels: str, multiply: str) -> Iterator[tuple[st
             for end, start in jumps.items()
             if start in code and start < end and not any(start <= other < end for other in jumps)
         ]
-        if loop := max(loops, key=lambda loop: count(loop, multiply), default=None):
-            yield from [(name, loop)] * bool(count(loop, multiply))
+        yield name, [loop for loop in loops if count(loop, "fmla") or count(loop, "sdot")]
 
 
 def count(loop: list[str], mnemonic: str) -> int:
@@ -77,15 +77,18 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             int8 = samples if core.multiply == "sdot" else None
             [library] = tnncc.compile(graph, f"{folder}/net", target="arm64", isa=core.isa, int8=int8).glob("*.so")
-            gemms = dict(inner_loops(library, KERNELS["GEMM"], core.multiply))
-            depthwise = dict(inner_loops(library, KERNELS["depthwise"], "fmla"))
-        shares = {name: share_of_peak(loop, core) for name, loop in gemms.items()}
-        for name, loop in (gemms | depthwise).items() if arguments.verbose else ():
-            share = f"{shares[name]:.0%}" if name in shares else ""
+            gemms, others = dict(inner_loops(library, GEMM)), dict(inner_loops(library, OTHERS))
+        full_tiles = {
+            name: max(loops, key=lambda loop: count(loop, core.multiply)) for name, loops in gemms.items() if loops
+        }
+        shares = {name: share_of_peak(loop, core) for name, loop in full_tiles.items() if count(loop, core.multiply)}
+        everything = [(name, loop) for name, loops in (gemms | others).items() for loop in loops]
+        for name, loop in everything if arguments.verbose else ():
+            share = f"{shares[name]:.0%}" if name in shares and loop is full_tiles[name] else ""
             print(f"  {name:24}{len(loop):4} instructions {spills(loop):3} spills  {share}")
         print(
-            f"{core.cpu} {core.multiply}: {sum(map(spills, [*gemms.values(), *depthwise.values()]))} spills in "
-            f"{len(gemms)} GEMM and {len(depthwise)} depthwise loops; the GEMM loops reach "
+            f"{core.cpu} {core.multiply}: {sum(spills(loop) for _, loop in everything)} spills in "
+            f"{len(everything)} loops; the full tiles of {len(shares)} GEMM kernels reach "
             f"{np.median(list(shares.values())):.0%} of peak (median), and the least {min(shares.values()):.0%}"
         )
 

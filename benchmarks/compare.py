@@ -149,7 +149,9 @@ def main() -> None:
     parser.add_argument("--precision", nargs="+", choices=list(TOLERANCE), default=list(TOLERANCE))
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--isa", choices=["avx2"])
-    parser.add_argument("--rounds", type=int, default=7, help="turns for each engine")
+    parser.add_argument(
+        "--rounds", type=int, default=21, help="turns for each engine; with few, one noisy spell decides"
+    )
     parser.add_argument("--seconds", type=float, default=0.08, help="the least length of a turn")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="where models and packages go")
     parser.add_argument("--chart", type=Path)
