@@ -25,6 +25,7 @@ _GCC_FLAGS = [
     *("-fno-inline-functions-called-once", "-fno-inline-functions", "-fno-ipa-cp", "-fno-ipa-sra", "-fno-ipa-icf"),
     *("--param=max-inline-insns-single=2000", "--param=inline-unit-growth=2000", "--param=large-function-growth=2000"),
     "-fno-schedule-insns",  # on arm64 it hoists a tile's loads until the accumulators spill
+    "-fno-predictive-commoning",  # as does keeping the inputs that overlapping windows share
 ]
 
 

@@ -164,7 +164,8 @@ def _pad(n: OnnxNode) -> Value:
     kept = {i: range(max(-before[i], 0), extent + min(after[i], 0)) for i, extent in enumerate(x.shape)}
     # A crop that passes the far edge goes on into the padding there.
     widths = (np.add(near, np.minimum(np.add(x.shape, far), 0)) for near, far in ((before, after), (after, before)))
-    op = ops.Pad(*(tuple(np.maximum(side, 0).astype(int).tolist()) for side in widths), mode)  # type: ignore[arg-type]
+    first, last = (tuple(np.maximum(side, 0).astype(int).tolist()) for side in widths)
+    op = ops.Pad(first, last, mode)
     x, value = ops.take(n.b, x, kept), n.optional(2)
     if mode != "constant" or value is None or value.type.size == 0:
         return n.b(op.replace(value=n.attribute("value", 0.0)), x)
