@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import tnncc
-from harness import ROOT, cli
+from harness import ROOT, cli, native_python
 from tnncc.cli.main import COMMANDS
 from tnncc.codegen.dispatch import Dispatcher
 from tnncc.ir import ops
@@ -141,3 +141,11 @@ def test_what_opt_prints_is_a_model_again(tmp_path):
     assert "// after infer-shapes" in done.stderr and re.search(r"ms  fuse-activations", done.stderr)
     (tmp_path / "m.tnnir").write_text(done.stdout)
     assert cli("opt", tmp_path / "m.tnnir").stdout == done.stdout
+
+
+def test_a_name_that_the_locale_lacks_is_escaped(tmp_path):
+    (tmp_path / "m.tnnir").write_text('graph(%"é": f32[1]) -> (%y) { %y = relu(%"é") }')
+    assert (
+        r"\xe9: float32[1]"
+        in native_python("-m", "tnncc", "show", tmp_path / "m.tnnir", env={"PYTHONIOENCODING": "ascii"}).stdout
+    )
