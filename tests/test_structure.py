@@ -42,7 +42,7 @@ def test_every_part_has_its_place():
     assert parts - {"py"} | {"passes"} == set(ALLOWED)
 
 
-@pytest.mark.parametrize("part", ALLOWED)
+@pytest.mark.parametrize("part", sorted(ALLOWED))
 def test_imports_run_one_way(part):
     assert {name.split(".")[1] for name in imports(part) if name.startswith("tnncc.")} <= {part, *BASE, *ALLOWED[part]}
 
