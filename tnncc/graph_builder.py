@@ -108,7 +108,8 @@ class GraphBuilder:
             raise Error("a graph needs an input, and outputs with different names")
         graph = self._b.graph.copy()
         twins = {node.name: node for node in graph}
-        graph.outputs = {name: twins[self._own(y).name] for name, y in named.items()}
+        for name, y in named.items():
+            Builder(graph).output(name, twins[self._own(y).name])
         for node in graph:
             graph.erase_if_dead(node)
         return graph

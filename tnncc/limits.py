@@ -13,6 +13,7 @@ TENSOR_BYTES = 2 * GIB
 CONSTANT_BYTES = 8 * GIB
 ARENA_BYTES = 16 * GIB
 WINDOW = 16_384  # a kernel extent, stride, dilation or pad
+PHASES = 4_096  # a transposed convolution becomes one convolution for each cell of its stride
 NESTING = 64
 
 

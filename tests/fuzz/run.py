@@ -95,8 +95,8 @@ def main() -> None:
         (corpus / str(index)).write_bytes(seed)
     words = sorted({word for seed in seeds for word in re.findall(rb"[A-Za-z_]\w+", seed)})
 
-    # With the limits scaled down too, only an allocation that no limit guards can reach the cap.
-    limits.TENSOR_BYTES, limits.CONSTANT_BYTES = 4 << 20, 64 << 20
+    # With the limits scaled down too, only work that no limit guards can reach a cap.
+    limits.TENSOR_BYTES, limits.CONSTANT_BYTES, limits.PHASES = 4 << 20, 64 << 20, 256
     resource.setrlimit(resource.RLIMIT_AS, (arguments.memory_mb << 20,) * 2)
     warnings.simplefilter("ignore")
     counts, found = {"accepted": 0, "refused": 0, "failed": 0}, set()

@@ -7,6 +7,10 @@ import tnncc
 
 FINDINGS = {
     "matmul of a scalar": ("proto", proto("MatMul m 1 1 x y", shape="0")),
+    "an empty output": ("proto", proto("StridedSliceV2 s 1 1 x y 1 1 1 1 1 1 1 1")),
+    "an empty output in IR text": ("ir", b"// tnnir 1\ngraph(%x: f32[1]) -> (%y = f32[1,0]{}) {\n}\n"),
+    "an empty input in IR text": ("ir", b"// tnnir 1\ngraph(%x: f32[1], %z: f32[3,0]) -> (%y = %x) {\n}\n"),
+    "10,000 phases": ("proto", proto("Deconvolution up 1 1 x y 1 4 4 1 1 10000 1 0 0 1 -1 1 1 0")),
 }
 
 

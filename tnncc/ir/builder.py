@@ -39,6 +39,11 @@ class Builder:
             raise UnsupportedError(f"input '{name}' is the empty tensor {type}")
         return self.graph.add(Input(), (), type, name)
 
+    def output(self, name: str, value: Value) -> None:
+        if value.type.size == 0:
+            raise UnsupportedError(f"output '{name}' is the empty tensor {value.type}")
+        self.graph.outputs[name] = value
+
     def constant(self, data: Any, quant: Quant | None = None) -> Value:
         """Python numbers and float64 arrays become float32."""
         array = np.asarray(data, np.float32 if type(data) in (int, float) else None)

@@ -14,9 +14,13 @@ def verify(graph: Graph) -> None:
     except nx.NetworkXUnfeasible:
         names = ", ".join(f"%{edge[0].name}" for edge in nx.find_cycle(graph.edges))
         raise ShapeError(f"the graph has a cycle through {names}") from None
+    for node in graph.inputs:
+        require(node.type.size, f"input '{node.name}' is the empty tensor {node.type}")
     require(graph.outputs, "the graph has no outputs")
     for name, node in graph.outputs.items():
         require(node in graph, f"output '{name}' is not in the graph")
+        if node.known_type:
+            require(node.type.size, f"output '{name}' is the empty tensor {node.type}")
     for node in nodes:
         with located(node.label):
             _verify_node(graph, node)

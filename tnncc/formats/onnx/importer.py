@@ -113,9 +113,8 @@ class _Importer:
             self.b.stem = name = text(value.name)
             with located(f"output '{name}'"):
                 result, code = self._plain(self._value(value.name, scope)), value.type.tensor_type.elem_type
-                if result.type.size == 0:
-                    raise UnsupportedError(f"it is the empty tensor {result.type}")
-                graph.outputs[name] = self._as(result, boundary_dtype(code)) if code else result
+                result = self._as(result, boundary_dtype(code)) if code else result
+            self.b.output(name, result)
         for imported in graph:
             graph.erase_if_dead(imported)
         return graph

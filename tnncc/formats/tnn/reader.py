@@ -95,7 +95,7 @@ class _Reader:
             if name not in self.blobs and name not in self.weights.constants:
                 raise FormatError(f"no layer produces the output '{name}': is the file cut short?")
             b.stem, result = name, self._blob(name)
-            graph.outputs[name] = b(ops.Dequantize(), result) if result.type.is_quantized else result
+            b.output(name, b(ops.Dequantize(), result) if result.type.is_quantized else result)
         for node in graph:
             graph.erase_if_dead(node)
         return graph

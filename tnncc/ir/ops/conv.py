@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tnncc import limits
 from tnncc.ir.builder import Builder
 from tnncc.ir.expression import Expression
 from tnncc.ir.graph import Value
@@ -169,6 +170,7 @@ class ConvTranspose(Op, name="conv_transpose"):
     def _size(self, x: Shape, weights: Shape) -> list[int]:
         window = Window(weights[2:], self.stride, self.dilation, self.pads)
         window.check()
+        limits.check("the product of the strides", math.prod(self.stride), limits.PHASES)
         full = [(x[2 + i] - 1) * self.stride[i] + window.span[i] for i in range(2)]
         return [full[i] - self.pads[i] - self.pads[2 + i] for i in range(2)]
 
