@@ -29,7 +29,7 @@ def compute_constant_outputs(graph: Graph) -> None:
     """TNN crashes on an output that it folds away, so each is joined to an input's first element and cut off again."""
     b = Builder(graph)
     for name, y in list(graph.outputs.items()):
-        if not (y.is_constant and y.type.size and graph.inputs) or y.type.is_quantized:
+        if not (y.is_constant and graph.inputs) or y.type.is_quantized:
             continue
         b.stem, x, dtype = name, graph.inputs[0], STORED[y.type.dtype]
         first = ops.take(b, ops.reshape(b, b(ops.Cast(dtype), x), [1, -1]), {1: range(1)})
