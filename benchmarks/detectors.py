@@ -11,9 +11,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 import tnncc
+from tnncc.formats.samples import read_picture
 
 SURE, STILL_FOUND, OVERLAP = 0.5, 0.4, 0.5
 
@@ -44,9 +44,9 @@ def detections(graph, photos, decode, preprocessing):
     """For each photo, the boxes that non-maximum suppression leaves."""
     with tempfile.TemporaryDirectory() as folder:
         model = tnncc.load_package(tnncc.compile(graph, f"{folder}/detector", **preprocessing)).Model(1)
-    size = model.inputs[0].shape[:1:-1]
+    shape = model.inputs[0].shape
     for photo in photos:
-        corners, scores = decode(list(model.run_image(Image.open(photo).convert("RGB").resize(size)).values()), size)
+        corners, scores = decode(list(model.run_image(read_picture(photo, shape)).values()), shape[:1:-1])
         candidates = [(scores[row, kind], kind, corners[row]) for row, kind in np.argwhere(scores >= STILL_FOUND)]
         kept = []
         for box in sorted(candidates, key=lambda box: -box[0]):
