@@ -4,7 +4,7 @@ from tnncc.formats.tnn.writing.draft import STORED
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Graph
-from tnncc.ir.types import DTYPES, DType
+from tnncc.ir.types import DTYPES, DType, TensorType
 
 
 def dtype_at_ends(dtype: DType) -> DType:
@@ -12,15 +12,20 @@ def dtype_at_ends(dtype: DType) -> DType:
     return "i32" if STORED[dtype] == "i8" else STORED[dtype]
 
 
+def _needs_widening(end: TensorType) -> bool:
+    return dtype_at_ends(end.dtype) != STORED[end.dtype] and not end.is_quantized
+
+
 def widen_byte_ends(graph: Graph) -> None:
     b = Builder(graph)
     for name, y in list(graph.outputs.items()):
-        if STORED[y.type.dtype] == "i8" and not y.type.is_quantized:
+        if _needs_widening(y.type):
             b.stem = name
             graph.outputs[name] = b(ops.Cast("i32"), y)
     for x in graph.inputs:
-        if STORED[dtype := x.type.dtype] == "i8" and not x.type.is_quantized:
-            users, b.stem, b.near = list(x.users), x.name, x
+        if _needs_widening(x.type):
+            dtype, users = x.type.dtype, list(x.users)
+            b.stem, b.near = x.name, x
             x.known_type = x.type.replace(dtype="i32")
             graph.replace_uses(x, b(ops.Cast(dtype), x), users)
 
