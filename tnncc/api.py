@@ -10,6 +10,7 @@ import numpy as np
 from tnncc import driver
 from tnncc.errors import Error, FormatError, TnnccWarning, located
 from tnncc.files import PathLike
+from tnncc.formats.request import Request
 from tnncc.formats.samples import InputReader, Samples, Source
 from tnncc.formats.tnn import reader as tnn_reader
 from tnncc.formats.tnn.random_weights import normalise_weights
@@ -33,7 +34,7 @@ def load(
     path: PathLike, *, input_shapes: Shapes | None = None, weights: PathLike | None = None, random_weights: bool = False
 ) -> Graph:
     """Read a `.onnx`, a `.tnnir`, or a `.tnnproto` with its `.tnnmodel`, which is beside it or at `weights`."""
-    path, shapes = Path(path), input_shapes or {}
+    path, request = Path(path), Request(input_shapes or {})
     suffix = path.suffix.lower()
     if suffix == ".tnnmodel":
         path, weights = tnn_reader.sibling(path, ".tnnproto"), path
@@ -42,31 +43,31 @@ def load(
     elif suffix != ".tnnproto" and weights is None:
         if random_weights:
             raise Error(f"{path}: --random-weights is for a .tnnproto that has no .tnnmodel")
-        return _load_single_file(path, shapes)
+        return _load_single_file(path, request)
     if random_weights:
-        return _with_random_weights(path, shapes)
-    return tnn_reader.read_tnn(path, Path(weights) if weights else tnn_reader.sibling(path, ".tnnmodel"), shapes)
+        return _with_random_weights(path, request)
+    return tnn_reader.read_tnn(path, Path(weights) if weights else tnn_reader.sibling(path, ".tnnmodel"), request)
 
 
-def _load_single_file(path: Path, shapes: Shapes) -> Graph:
+def _load_single_file(path: Path, request: Request) -> Graph:
     if path.suffix.lower() == ".onnx":
         from tnncc.formats.onnx.importer import read_onnx  # importing onnx takes a while
 
-        return read_onnx(path, shapes)
+        return read_onnx(path, request)
     if path.suffix.lower() != ".tnnir":
         problem = "is not a model that tnncc reads" if path.exists() else "does not exist"
         problem = "is a compiled package, not a model" if is_package(path) else problem
         raise FormatError(f"{path} {problem}: expected a .onnx, .tnnproto or .tnnir file")
-    graph = read_tnnir(path)
+    graph, shapes = read_tnnir(path), request.shapes
     if any(tuple(shape) not in [x.shape for x in graph.inputs if x.name == name] for name, shape in shapes.items()):
         raise Error(f"{path}: the input shapes of a .tnnir are fixed; edit its first line to change them")
     return graph
 
 
-def _with_random_weights(path: Path, shapes: Shapes) -> Graph:
-    proto = tnn_reader.read_proto(path)
+def _with_random_weights(path: Path, request: Request) -> Graph:
+    proto = tnn_reader.read_proto(path, request)
     with located(path):
-        graph = tnn_reader.build_graph(proto, None, shapes)
+        graph = tnn_reader.build_graph(proto, None, request)
     normalise_weights(graph)
     if not any(layer.is_quantized for layer in proto.layers):
         return graph

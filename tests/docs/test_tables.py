@@ -15,9 +15,11 @@ from tnncc.passes.pipeline import PASSES
 from tnncc.targets.isa import ISAS
 
 
-@pytest.mark.parametrize(("title", "table"), [("ONNX ops", OPS), ("TNN layers", LAYERS)])
-def test_ops_and_their_exceptions(title, table):
-    text = section("docs/ops.md", title)
+@pytest.mark.parametrize(
+    ("page", "title", "table"), [("docs/ops.md", "ONNX ops", OPS), ("docs/tnn-layers.md", "Layers", LAYERS)]
+)
+def test_ops_and_their_exceptions(page, title, table):
+    text = section(page, title)
     stated = dict.fromkeys(quoted(text.partition("|")[0]), "")
     stated |= {name: exceptions for names, exceptions in rows(text) for name in quoted(names)}
     assert stated == {name: entry.exceptions for name, entry in table.items()}

@@ -33,7 +33,7 @@ from tnncc.formats.onnx.walk import (
     qualified,
     text,
 )
-from tnncc.formats.shapes import Declared, resolve_shapes
+from tnncc.formats.request import Declared, Request, resolve_shapes
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Graph, Value
@@ -42,13 +42,13 @@ from tnncc.ir.types import DType, TensorType
 _OLDEST_OPSET = 7
 
 
-def read_onnx(path: Path, shapes: Mapping[str, Sequence[int]]) -> Graph:
+def read_onnx(path: Path, request: Request) -> Graph:
     with located(path):
         try:
             model = onnx.load_model_from_string(read_bytes(path))
         except (DecodeError, UnicodeDecodeError):
             raise FormatError("this is not an ONNX model, or it is cut short") from None
-        return import_onnx(model, shapes, path.parent)
+        return import_onnx(model, request.shapes, path.parent)
 
 
 def import_onnx(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]], folder: Path | None = None) -> Graph:

@@ -8,7 +8,7 @@ import numpy as np
 from tnncc import limits
 from tnncc.errors import FormatError, located
 from tnncc.files import read_bytes, read_text
-from tnncc.formats.shapes import resolve_shapes
+from tnncc.formats.request import Request, resolve_shapes
 from tnncc.formats.tnn import detection_layers, math_layers, nn_layers, shape_layers  # noqa: F401  (fill the table)
 from tnncc.formats.tnn.int8_layers import fuse_as_tnn_does, read_quantized
 from tnncc.formats.tnn.layer import LAYERS, TnnLayer
@@ -43,7 +43,7 @@ def sibling(path: Path, suffix: str) -> Path:
     return next((spelling for spelling in spellings if spelling.exists()), spellings[0])
 
 
-def read_proto(path: Path) -> Proto:
+def read_proto(path: Path, request: Request) -> Proto:
     with located(path):
         if path.is_file() and read_bytes(path, limits.TEXT_BYTES)[1:4] == b"\x00\xbc\xfa":
             raise FormatError("this is a .tnnmodel, with the weights: pass the .tnnproto in its place")
@@ -56,19 +56,19 @@ def read_proto(path: Path) -> Proto:
         return proto
 
 
-def read_tnn(path: Path, weights_path: Path, shapes: Mapping[str, Sequence[int]]) -> Graph:
-    proto = read_proto(path)
+def read_tnn(path: Path, weights_path: Path, request: Request) -> Graph:
+    proto = read_proto(path, request)
     if not weights_path.exists():
         raise FormatError(f"{path}: its weights, {weights_path}, are missing; to time it without, add --random-weights")
     with located(weights_path):
         weights = parse_model(read_bytes(weights_path))
     with located(path):
-        return build_graph(proto, weights, shapes)
+        return build_graph(proto, weights, request)
 
 
-def build_graph(proto: Proto, weights: Weights | None, shapes: Mapping[str, Sequence[int]]) -> Graph:
+def build_graph(proto: Proto, weights: Weights | None, request: Request) -> Graph:
     """Without `weights`, they are invented and every layer is read as a float one."""
-    return _Reader(weights).run(proto, shapes)
+    return _Reader(weights).run(proto, request.shapes)
 
 
 class _Reader:

@@ -1,12 +1,22 @@
-"""Input shapes that the user gives, applied to those that a file declares."""
+"""What the user asks of a reader besides the file: input shapes, inputs to fix, and tensors to stop at."""
 
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy.typing as npt
 
 from tnncc.errors import ShapeError
 from tnncc.ir.types import Shape
 
 Declared = Sequence[int | str] | None  # a string is a dynamic dimension's name; None, an unknown rank
+
+
+@dataclass(frozen=True)
+class Request:
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    fixed: Mapping[str, npt.ArrayLike] = field(default_factory=dict)  # inputs that become constants
+    stop_at: tuple[str, ...] = ()  # the outputs, in place of the file's own
 
 
 def resolve_shapes(declared: Mapping[str, Declared], given: Mapping[str, Sequence[int]]) -> dict[str, Shape]:
