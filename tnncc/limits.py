@@ -15,6 +15,7 @@ ARENA_BYTES = 16 * GIB
 WINDOW = 16_384  # a kernel extent, stride, dilation or pad
 PHASES = 4_096  # a transposed convolution becomes one convolution for each cell of its stride
 NESTING = 64
+PIXELS = 300_000_000  # of a picture file
 
 
 def check(what: str, amount: int, limit: int) -> None:

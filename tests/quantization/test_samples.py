@@ -1,5 +1,6 @@
 """What calibration reads."""
 
+import struct
 import tracemalloc
 
 import numpy as np
@@ -8,6 +9,7 @@ from PIL import Image
 
 import tnncc
 from harness import ROOT, cli
+from tnncc.formats.pictures import read_picture
 from tnncc.formats.samples import InputReader, Samples
 from tnncc.ir.graph import Preprocessing
 from tnncc.ir.types import TensorType
@@ -65,3 +67,83 @@ def test_memory_does_not_grow_with_the_samples():
             tracemalloc.stop()
 
     assert peak(1000) < peak(16) + (1 << 20)  # the samples themselves would be 27 MB
+
+
+GREY = np.arange(24).reshape(4, 6) * 11
+
+
+@pytest.mark.parametrize(
+    ("name", "pixels"),
+    [
+        ("unit.tif", np.float32(GREY / 255)),
+        ("float.tif", np.float32(GREY)),
+        ("int32.tif", np.int32(GREY)),
+        ("wide.tif", np.int32(GREY * 257)),
+        ("uint16.tif", np.uint16(GREY * 257)),
+        ("uint16.png", np.uint16(GREY * 257)),
+        ("uint16.pgm", np.int32(GREY * 257)),
+    ],
+)
+def test_deep_grey_gives_the_same_picture(tmp_path, name, pixels):
+    Image.fromarray(pixels).save(tmp_path / name)
+    assert np.array_equal(read_picture(tmp_path / name, (1, 1, 4, 6))[..., 0], GREY)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "mode"),
+    [(np.float32(GREY - 1), "F"), (np.float32(GREY * 9), "F"), (np.float32(GREY + np.nan), "F"), (GREY << 20, "I")],
+)
+def test_deep_grey_with_no_usual_range_is_refused_by_its_mode(tmp_path, pixels, mode):
+    Image.fromarray(pixels if mode == "F" else np.int32(pixels)).save(tmp_path / "a.tif")
+    with pytest.raises(tnncc.FormatError, match=f"of mode {mode}, span"):
+        read_picture(tmp_path / "a.tif", (1, 1, 4, 6))
+
+
+@pytest.mark.parametrize("pixels", [np.uint16(GREY), np.float32(GREY / 240)], ids=["8 bits in 16", "just over 1"])
+def test_deep_grey_that_comes_out_black_gets_a_warning(tmp_path, pixels):
+    Image.fromarray(pixels).save(tmp_path / "a.tif")
+    with pytest.warns(tnncc.TnnccWarning, match="a.tif.* nearly black"):
+        read_picture(tmp_path / "a.tif", (1, 1, 4, 6))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])
+def test_exif_may_be_cut_anywhere(tmp_path, name):
+    def read(exif):
+        Image.fromarray(PIXELS[:, :4]).save(tmp_path / name, exif=exif)
+        return read_picture(tmp_path / name, (1, 3, 4, 4))
+
+    exif = Image.Exif()
+    exif.update({0x0112: 6, 0x0131: "a camera's firmware"})
+    exif.get_ifd(0x8769)[0x9003] = "2020:01:01 00:00:00"
+    whole, stored = exif.tobytes(), read(b"")
+    orientation_end = whole.index(b"\x01\x12") + 12
+    for length in range(6, len(whole) + 1):
+        expected = np.rot90(stored, -1) if length >= orientation_end else stored
+        assert np.array_equal(read(whole[:length]), expected), length
+
+
+def flat_jpeg(path, width, height):
+    """Mid-grey, whose every block is the same two bits: no picture of that size is ever in memory."""
+    Image.new("L", (8, 8), 128).save(path, optimize=True)
+    data = path.read_bytes()
+    size, scan = data.index(b"\xff\xc0") + 5, data.index(b"\xff\xda") + 10
+    blocks = bytes(width * height // 64 // 4 + 1)
+    path.write_bytes(data[:size] + struct.pack(">HH", height, width) + data[size + 4 : scan] + blocks + data[-2:])
+    return path
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_phones_200_megapixels_are_read(tmp_path):
+    pillows_limit = Image.MAX_IMAGE_PIXELS
+    assert (read_picture(flat_jpeg(tmp_path / "a.jpg", 16320, 12240), (1, 3, 4, 6)) == 128).all()
+    assert pillows_limit == Image.MAX_IMAGE_PIXELS
+
+
+@pytest.mark.parametrize("side", [17328, 30000])
+def test_a_picture_past_the_limit_is_refused_and_calibration_skips_it(tmp_path, side):
+    with pytest.raises(tnncc.LimitError, match="over the limit of 300,000,000 pixels"):
+        read_picture(flat_jpeg(tmp_path / "a.jpg", side, side), (1, 3, 4, 6))
+    Image.fromarray(PIXELS).save(tmp_path / "b.png")
+    with pytest.warns(tnncc.TnnccWarning, match="skipped .*a.jpg"):
+        assert len(list(Samples(tmp_path, READER))) == 1

@@ -8,39 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
 
 from tnncc import limits
-from tnncc.errors import Error, FormatError, TnnccWarning, located
+from tnncc.errors import Error, FormatError, LimitError, TnnccWarning, located
 from tnncc.files import PathLike, read_text
+from tnncc.formats.pictures import PICTURES, read_picture
 from tnncc.ir.graph import Graph, Preprocessing
 from tnncc.ir.types import DTYPES, Array, TensorType
 from tnncc.runtime.image import picture_shape, preprocess
 
-PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 ARRAYS = (".npy", ".npz", ".txt")
 
 Sample = dict[str, Array]
 Source = PathLike | Sequence[Any] | Array
-
-
-def read_picture(path: Path, shape: Sequence[int], crop: bool = False) -> Array:
-    """Upright uint8 HWC pixels for an input of `shape`: stretched to its size, or cropped at the centre."""
-    if (wanted := picture_shape(shape)) is None:
-        raise FormatError(f"the model's input has shape {list(shape)}, which is not a picture's")
-    height, width, channels = wanted
-    try:
-        with Image.open(path) as file:
-            picture = ImageOps.exif_transpose(file) or file
-            if picture.mode.startswith("I"):  # 16-bit grey, which converting would clip
-                picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-            picture = picture.convert("RGBA" if picture.mode == "P" else picture.mode)
-            picture = picture.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise FormatError(f"cannot read the picture: {getattr(error, 'strerror', None) or error}") from None
-    size, method = (width, height), Image.Resampling.BICUBIC
-    picture = ImageOps.fit(picture, size, method) if crop else picture.resize(size, method)
-    return np.asarray(picture).reshape(height, width, channels)
 
 
 @dataclass
@@ -140,9 +120,9 @@ class Samples:
                     self._check_preprocessing(item)
                     usable += 1
                     yield sample
-            except FormatError as error:
+            except (FormatError, LimitError) as error:
                 if not isinstance(item, Path):
-                    raise FormatError(f"{place}: {error}") from None
+                    raise type(error)(f"{place}: {error}") from None
                 self._warn(f"skipped {error}")
         if not usable:
             raise Error(f"{self.label}: there is no usable sample (pictures, .npy, .npz or .txt)")
@@ -178,6 +158,8 @@ def _list_folder(folder: Path) -> list[Path]:
         raise FormatError(f"{folder}: cannot list the samples: {error.strerror}") from None
     usable = [path for path in paths if path.suffix.lower() in PICTURES + ARRAYS]
     if others := sorted(set(paths) - set(usable)):
-        names = ", ".join(path.name for path in others[:10]) + ", ..." * (len(others) > 10)
+        names = ", ".join(path.name for path in others[:10])
+        if len(others) > 10:
+            names += ", ..."
         warnings.warn(f"{folder}: skipped what is no picture or array: {names}", TnnccWarning, stacklevel=2)
     return usable
