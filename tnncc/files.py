@@ -1,6 +1,7 @@
 """Reading and writing files, with clear errors and nothing ever half-written."""
 
-import codecs
+import io
+import json
 import os
 import shutil
 import tempfile
@@ -33,9 +34,10 @@ def read_bytes(path: Path, limit: int = limits.FILE_BYTES) -> bytes:
 def read_text(path: Path, limit: int = limits.TEXT_BYTES) -> str:
     """Text as any editor saves it: UTF-8 or UTF-16, with or without a byte order mark, with any line ends."""
     data = read_bytes(path, limit)
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16", "replace") if is_utf16 else data.decode("utf-8-sig", "surrogateescape")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "surrogateescape").read()
+    except UnicodeError:
+        raise FormatError("this is not text, or it is cut short") from None
 
 
 @contextmanager

@@ -1,33 +1,66 @@
 """Reads a classifier's class names."""
 
+import csv
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from tnncc.errors import FormatError, located
 from tnncc.files import read_text
 
-_NUMBERED = re.compile(r"""[{\s"']*(\d+)["']?\s*[\s:,;=|]\s*(.*?)[\s,;}]*""")
+# As in `0 cat`, `0,cat`, `"0": "cat",` and `{0: 'cat',`
+_NUMBERED = re.compile(r"""[{\s"']*(?P<number>\d{1,9})["']?(?P<separator>\s*[\s:,;=|]\s*)(?P<name>.*?)[\s,;}]*""")
+_NAME_HEADINGS = ("display_name", "class_name", "label_name", "name", "label", "class")
 
 
 def read_labels(path: Path, classes: int) -> list[str]:
-    """One name a line, with or without its class number in front; or JSON, as a list or by class number."""
+    """One name a line, with or without its class number in front; a table; or JSON, as a list or by class number."""
     with located(path):
-        text = read_text(path)
-        labels = _from_json(text) if path.suffix.lower() == ".json" else _from_lines(text, classes)
+        text, suffix = read_text(path), path.suffix.lower()
+        labels = _from_json(text) if suffix == ".json" else _from_lines(text, classes, suffix in (".csv", ".tsv"))
         if len(labels) != classes:
-            hint = ": is the first a heading, or a background class?" * (len(labels) == classes + 1)
-            raise FormatError(f"there are {len(labels)} labels, but the model has {classes} classes{hint}")
+            problem = f"there are {len(labels)} labels, but the model has {classes} classes"
+            if len(labels) == classes + 1:
+                problem += ": is the first a heading, or a background class?"
+            raise FormatError(problem)
         return labels
 
 
-def _from_lines(text: str, classes: int) -> list[str]:
+def _from_lines(text: str, classes: int, is_table: bool) -> list[str]:
     lines = [line.strip() for line in text.split("\n") if line.strip()]
-    numbered = [(int(match[1]), _unquoted(match[2])) for line in lines if (match := _NUMBERED.fullmatch(line))]
-    if sorted(number for number, _ in numbered) == list(range(classes)):  # any other line is then a heading
-        return [label for _, label in sorted(numbered)]
-    return [_unquoted(line) for line in lines]
+    numbered = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
+    numbered.sort(key=lambda match: int(match["number"]))
+    if [int(match["number"]) for match in numbered] != list(range(classes)):
+        return [_unquoted(line) for line in lines]
+    # Every class has its line, so any other is a heading. Outside a table, a comma is part of the name.
+    separator = numbered[0]["separator"].strip(" ")
+    if separator == "\t" or (is_table and separator in (",", ";", "|")):
+        return _from_table(text, separator)
+    return [_unquoted(match["name"]) for match in numbered]
+
+
+def _from_table(text: str, delimiter: str) -> list[str]:
+    """The class numbers are in the first column, and the names in the second, unless a heading says otherwise."""
+    column, names = 1, {}
+    rows = csv.reader(text.splitlines(keepends=True), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in filter(None, rows):
+            cells = [" ".join(cell.split()) for cell in row]
+            number = _unquoted(cells[0])
+            if number.isdecimal():
+                names[int(number)] = _unquoted(cells[column]) if column < len(cells) else ""
+            elif not names:
+                column = _name_column(cells) or column
+    except csv.Error as error:
+        raise FormatError(f"line {rows.line_num}: {error}") from None
+    return [names[number] for number in sorted(names)]
+
+
+def _name_column(headings: Sequence[str]) -> int | None:
+    columns = {heading.lower().replace(" ", "_"): index for index, heading in enumerate(headings) if index}
+    return next((columns[heading] for heading in _NAME_HEADINGS if heading in columns), None)
 
 
 def _unquoted(text: str) -> str:
