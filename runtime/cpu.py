@@ -44,12 +44,19 @@ def cpu_quotas(membership: str, root: Path) -> Iterator[float]:
         controllers, _, group = line.partition(":")[2].partition(":")
         if controllers and "cpu" not in controllers.split(","):
             continue
+        mount = _version_1_mount(root) if controllers else root
         for ancestor in (Path(group), *Path(group).parents):
-            folder = root / controllers / str(ancestor).lstrip("/")
+            folder = mount / str(ancestor).lstrip("/")
             names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
             numbers = " ".join(_read(folder / name) for name in names).split()
             if len(numbers) == 2 and all(number.isdigit() and int(number) for number in numbers):
                 yield int(numbers[0]) / int(numbers[1])
+
+
+def _version_1_mount(root: Path) -> Path:
+    """It is named after its controllers, though not always in the order that the kernel lists them."""
+    mounts = (path for path in root.glob("*cpu*") if "cpu" in path.name.split(","))
+    return min(mounts, default=root / "cpu")
 
 
 def _read(path: Path) -> str:

@@ -33,11 +33,12 @@ def preprocess(
     pixels = pixels[None] if pixels.ndim == 3 else pixels
     if pixels.shape != (shape[0], *wanted):
         expected = wanted if shape[0] == 1 else (shape[0], *wanted)
-        if pixels.ndim == 4 and pixels.shape[1:3] != wanted[:2]:
+        if pixels.ndim != 4 or pixels.shape[1:] == wanted:
+            advice = ""
+        elif pixels.shape[1:3] != wanted[:2]:
             advice = f": resize it to {wanted[1]}x{wanted[0]} first"
         else:
             advice = {1: ": convert it to grey first", 3: ": convert it to RGB first"}.get(wanted[2], "")
-        advice *= pixels.ndim == 4 and pixels.shape[1:] != wanted
         raise ValueError(
             f"the picture has shape {given}, but the model takes {expected} (height, width, channels){advice}"
         )

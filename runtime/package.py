@@ -6,6 +6,8 @@ import ctypes
 import importlib.util
 import json
 import platform
+import sys
+import sysconfig
 import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -52,9 +54,10 @@ class Variant:
 
 
 class Package:
-    """Checks the machine and the CPU before any compiled code is loaded."""
+    """Checks the Python, the machine and the CPU before any compiled code is loaded."""
 
     def __init__(self, folder: Path, name: str) -> None:
+        _check_python(folder, name)
         manifest = read_manifest(folder)
         self.isa = _best_isa(manifest, folder)
         self.preprocessing = manifest["preprocessing"]
@@ -79,6 +82,18 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     if version != FORMAT_VERSION:
         raise ImportError(f"{path} has format {version}, but this runtime reads format {FORMAT_VERSION}")
     return manifest
+
+
+def _check_python(folder: Path, name: str) -> None:
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        raise ImportError(
+            f"{folder} cannot be loaded by a free-threaded Python, which lacks the stable ABI: "
+            "use the usual build, in which a model's calls release the GIL"
+        )
+    if getattr(sys, "frozen", False) and not (folder / "manifest.json").exists():
+        raise ImportError(
+            f"this app was bundled without the weights and kernels of {name}: give PyInstaller --collect-all {name}"
+        )
 
 
 def _best_isa(manifest: dict[str, Any], folder: Path) -> str:

@@ -8,6 +8,7 @@ import pickle
 import re
 import shutil
 import sys
+import sysconfig
 import threading
 import time
 import typing
@@ -20,6 +21,7 @@ import tnncc
 from harness import assert_same_outputs, native_python
 from tnncc.runtime import cpu, memory
 from tnncc.runtime.image import preprocess
+from tnncc.runtime.package import Package
 
 SHAPE = (1, 3, 40, 48)
 MEAN, SCALE = [100.0, 110.0, 120.0], [0.01, 0.02, 0.03]
@@ -276,6 +278,11 @@ print(on_threads(8)(x)[0].tobytes() == net.Model()(x)[0].tobytes())
             {"cpu,cpuacct/cpu.cfs_quota_us": "200", "cpu,cpuacct/cpu.cfs_period_us": "100"},
             [2],
         ),
+        (
+            "4:cpuset:/\n2:cpuacct,cpu:/a",
+            {"cpu,cpuacct/a/cpu.cfs_quota_us": "300", "cpu,cpuacct/a/cpu.cfs_period_us": "100", "cpuset/tasks": ""},
+            [3],
+        ),
         ("2:cpu:/\n3:memory:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, []),
     ],
 )
@@ -346,7 +353,29 @@ def test_a_damaged_package_is_refused_at_import(folder, tmp_path, pattern, damag
     [path] = shutil.copytree(folder, tmp_path / "net").glob(pattern)
     path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
     with pytest.raises(ImportError, match=path.name):
-        tnncc.runtime.package.Package(tmp_path / "net", "net")
+        Package(tmp_path / "net", "net")
+
+
+def test_a_free_threaded_python_is_refused_before_any_build_or_load(graph, folder, tmp_path, monkeypatch):
+    monkeypatch.setitem(sysconfig.get_config_vars(), "Py_GIL_DISABLED", 1)
+    with pytest.raises(ImportError, match="free-threaded Python"):
+        Package(folder, "net")
+    with pytest.raises(tnncc.BuildError, match="free-threaded Python"):
+        tnncc.compile(graph, tmp_path / "net")
+
+
+def test_a_frozen_app_that_lacks_the_files_is_told_the_flag(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    with pytest.raises(ImportError, match="PyInstaller --collect-all net"):
+        Package(tmp_path / "net", "net")
+    assert Package(folder, "net").variants
+
+
+def test_a_loaded_package_outlives_its_replacement_by_renaming(folder, tmp_path):
+    model = tnncc.load_package(shutil.copytree(folder, tmp_path / "net")).Model()
+    before, b = model(X), tnncc.GraphBuilder()
+    tnncc.compile(b.build(b.relu(b.input("x", (4,)))), tmp_path / "net")
+    assert same(model(X), before)
 
 
 def test_the_checksum_of_large_weights_sees_any_lost_page(monkeypatch):

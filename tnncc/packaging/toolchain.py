@@ -59,6 +59,8 @@ def python_headers() -> Path:
 
 def find_toolchain(machine: Machine) -> Toolchain:
     """The compiler in `CC` if it builds for this machine, and otherwise gcc."""
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        raise BuildError("a free-threaded Python lacks the stable ABI that packages use: run tnncc in the usual build")
     python_headers()
     try:
         custom = tuple(shlex.split(os.environ.get("CC", "")))
