@@ -76,6 +76,16 @@ def test_a_full_disk_keeps_the_previous_output(out):
     assert snapshot(out) == before
 
 
+def test_a_file_size_limit_that_cython_meets_is_one_line(tmp_path):
+    def shrink():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))  # over the .pyx, and under the C
+
+    options = {"env": os.environ | {"TNNCC_CACHE_DIR": str(tmp_path)}, "capture_output": True, "text": True}
+    done = subprocess.run(COMPILE, cwd=tmp_path, preexec_fn=shrink, timeout=TIMEOUT, **options)
+    assert done.stderr == "tnncc: error: cannot build in the temporary folder (TMPDIR): File too large\n"
+    assert done.returncode == 1 and not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
 @pytest.mark.parametrize("failing", range(3))
 def test_a_failure_between_renames_keeps_the_previous_output(out, monkeypatch, error, failing):
@@ -90,7 +100,7 @@ def test_a_failure_between_renames_keeps_the_previous_output(out, monkeypatch, e
     assert re.search("interrupted|No space", refused("compile", TINY, "--mean", "1", "--wheel", cwd=out))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupt_ends_the_compiler_and_keeps_the_previous_output(out, tmp_path, number):
     compiler, started, scratch = tmp_path / "cc", tmp_path / "started", tmp_path / "scratch"
     compiler.write_text(f"""#!/bin/sh
@@ -100,7 +110,7 @@ echo $$ > "{started}.new" && mv "{started}.new" "{started}" && exec sleep {2 * T
     compiler.chmod(0o755)
     scratch.mkdir()
     before, environment = snapshot(out), {**os.environ, "CC": str(compiler), "TMPDIR": str(scratch)}
-    options = {"stderr": subprocess.PIPE, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    options = {"stderr": subprocess.PIPE, "preexec_fn": lambda: signal.signal(number, signal.SIG_DFL)}
     with subprocess.Popen(COMPILE, cwd=out, env=environment, text=True, **options) as process:
         while not started.exists() and process.poll() is None:
             time.sleep(0.05)
@@ -109,6 +119,29 @@ echo $$ > "{started}.new" && mv "{started}.new" "{started}" && exec sleep {2 * T
     assert process.returncode == 130 and snapshot(out) == before and not list(scratch.iterdir())
     status = pathlib.Path(f"/proc/{int(started.read_text())}/status")
     assert any(time.sleep(0.05) or not status.exists() or "zombie" in status.read_text() for _ in range(200))
+
+
+SIGNAL_AT_IMPORT = """
+import runpy, signal, sys
+signal.signal(signal.{name}, {handler})
+def watch(event, about):
+    if event == "import" and about[0] == {module!r}:
+        signal.raise_signal(signal.{name})
+sys.addaudithook(watch)
+runpy.run_module("tnncc", run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize("module", ["numpy", "datetime", "networkx"])  # numpy's C code imports the second
+def test_ctrl_c_at_start_up_is_a_clean_exit(module):
+    program = SIGNAL_AT_IMPORT.format(name="SIGINT", handler="signal.default_int_handler", module=module)
+    done = native_python("-c", program, "show", TINY, check=False)
+    assert (done.returncode, done.stderr) == (130, "tnncc: interrupted\n")
+
+
+def test_a_hangup_is_ignored_under_nohup():
+    program = SIGNAL_AT_IMPORT.format(name="SIGHUP", handler="signal.SIG_IGN", module="onnx")
+    assert "conv_0" in native_python("-c", program, "show", FIXTURES / "tiny.onnx").stdout
 
 
 def proto(*layers, shape="4 1 4 8 8"):

@@ -10,7 +10,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from tnncc import progress
@@ -18,6 +18,8 @@ from tnncc._version import __version__
 from tnncc.errors import Error, TnnccWarning
 
 COMMANDS = ("compile", "convert", "quantize", "run", "bench", "check", "show", "opt")
+
+_ENDINGS = (signal.SIGTERM, signal.SIGHUP)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -66,14 +68,48 @@ def _notes_and_warnings() -> Iterator[None]:
         logger.removeHandler(handler)
 
 
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """`kill` and a closed terminal act as Ctrl-C does, so that builds end and half-made output is cleared away."""
+
+    def interrupt(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_IGN)  # a hangup comes twice, and the second must not cut the clearing short
+        raise KeyboardInterrupt
+
+    caught = [number for number in _ENDINGS if signal.getsignal(number) == signal.SIG_DFL]  # not under `nohup`
+    try:
+        for number in caught:
+            signal.signal(number, interrupt)
+        yield
+    finally:
+        for number in caught:
+            signal.signal(number, signal.SIG_DFL)
+
+
+@contextmanager
+def _interrupts_deferred() -> Iterator[None]:
+    """For imports: an extension module that is interrupted as it loads reports a broken install."""
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, *_ENDINGS])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
+
+
+def _run(argv: Sequence[str] | None) -> int:
+    with _interrupts_deferred():
+        parser = build_parser()
+    arguments = parser.parse_args(argv)
+    with _notes_and_warnings(), progress.shown():
+        return arguments.run(arguments) or 0
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # names and labels may hold what the locale cannot
         sys.stdout.reconfigure(errors="backslashreplace")
-    arguments = build_parser().parse_args(argv)
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that half-made output is cleared away
     try:
-        with _notes_and_warnings(), progress.shown():
-            return arguments.run(arguments) or 0
+        with _interruptible():
+            return _run(argv)
     except BrokenPipeError:  # the reader has seen enough, as `head` has
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
@@ -81,7 +117,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"tnncc: error: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("tnncc: interrupted", file=sys.stderr)
+        with suppress(OSError):  # the terminal may be gone
+            print("tnncc: interrupted", file=sys.stderr)
         return 130
-    finally:
-        signal.signal(signal.SIGTERM, previous)

@@ -23,6 +23,8 @@ from tnncc.targets.isa import ISA
 
 _CACHE_BYTES = 512 << 20
 _LINK_FLAGS = ["-shared", "-Wl,--as-needed", "-Wl,-z,max-page-size=65536"]  # some arm64 kernels have 64 KiB pages
+# Cython buries these in a traceback, and gcc reports the last as a bug of its own.
+_OUT_OF_ROOM = ("No space left on device", "Disk quota exceeded", "File too large", "File size limit exceeded")
 
 
 class Extension(NamedTuple):
@@ -69,6 +71,8 @@ def _compile(
                 Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
                 Path(folder, path).write_bytes(data)
             status, log = _run(command, folder, stop)
+            if status and (causes := [cause for cause in _OUT_OF_ROOM if cause in log]):
+                raise OSError(causes[0])
             if status:
                 raise BuildError("\n".join([f"building the {isa.name} kernels failed:", *log.splitlines()[:40]]))
             return Path(folder, f"{names[0]}.abi3.so").read_bytes()
