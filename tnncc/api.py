@@ -24,7 +24,7 @@ from tnncc.packaging.wheel import check_wheel_name
 from tnncc.passes.manager import PassManager
 from tnncc.quantization.scheme import Choice, Scheme
 from tnncc.runtime.image import picture_shape
-from tnncc.targets.isa import resolve_target
+from tnncc.targets.isa import ISA, Machine, resolve_target
 
 Shapes = Mapping[str, Sequence[int]]
 Numbers = float | Sequence[float] | None
@@ -88,7 +88,7 @@ def save(graph: Graph, path: PathLike, *, half: bool = False) -> list[Path]:
 
         return write_tnn(driver.simplified(graph), path, half)
     if path.suffix.lower() != ".tnnir" or half:
-        raise Error(f"cannot save to {path}: name a .tnnproto" + " or a .tnnir" * (not half))
+        raise Error(f"cannot save to {path}: name {'a .tnnproto' if half else 'a .tnnproto or a .tnnir'}")
     return write_tnnir(graph, path)
 
 
@@ -175,6 +175,14 @@ def package_name(path: PathLike) -> str:
     return name if name.isidentifier() and not keyword.iskeyword(name) else f"model_{name}"
 
 
+def chosen_target(target: str, isa: str | Sequence[str] = ()) -> tuple[Machine, list[ISA]]:
+    """The machine and the instruction sets for what the user typed."""
+    if target == "x86":  # TNN's name for its 64-bit back end, and everyone else's for 32 bits
+        message = "--target x86 builds 64-bit code, which a 32-bit system cannot load: say x86_64 if that is meant"
+        warnings.warn(message, TnnccWarning, stacklevel=3)
+    return resolve_target(target, isa)
+
+
 def compile(
     model: Graph | PathLike | Sequence[Graph],
     output: PathLike | None = None,
@@ -197,7 +205,7 @@ def compile(
     if output is None and not is_path:
         raise Error("a graph has no file name to name its package after: give `output`")
     folder = Path(package_name(model) if output is None else output)  # type: ignore[arg-type]
-    machine, isas = resolve_target(target, isa)
+    machine, isas = chosen_target(target, isa)
     toolchain, scheme = find_toolchain(machine), Scheme.choose(False, exclude=exclude)
     check_replaceable(folder)
     if wheel:

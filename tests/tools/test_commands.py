@@ -11,6 +11,7 @@ from PIL import Image
 import tnncc
 from harness import ROOT, cli, native_python
 from tnncc.cli.main import COMMANDS
+from tnncc.cli.report import table
 from tnncc.codegen.dispatch import Dispatcher
 from tnncc.ir import ops
 from tnncc.passes import fuse_conv_bias
@@ -48,6 +49,26 @@ def test_run_saves_the_outputs_of_a_package(tmp_path, target, request):
     cli("compile", TINY, *CENTRED, "--target", target, cwd=tmp_path)
     cli("run", "tiny", PICTURE, "-o", "y.npy", cwd=tmp_path)
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), reference_scores(), atol=1e-5)
+
+
+def test_run_warns_of_a_picture_that_nothing_scales(tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros((1, 3, 48, 48)))
+    cli("compile", TINY, "--bgr", "-o", "raw", cwd=tmp_path)
+    cli("compile", TINY, *CENTRED, "-o", "centred", cwd=tmp_path)
+    for arguments in (TINY, PICTURE), ("raw", PHOTOS):
+        assert cli("run", *arguments, cwd=tmp_path).stderr.count("no --mean or --scale") == 1
+    for arguments in ("raw", PICTURE, "--scale", "1"), ("raw", "x.npy"), ("centred", PICTURE):
+        assert cli("run", *arguments, cwd=tmp_path).stderr == ""
+
+
+def test_target_x86_still_builds_64_bit_code_and_says_so():
+    old, new = (cli("opt", TINY, "--passes", "all", "--target", target) for target in ("x86", "x86_64"))
+    assert old.stdout == new.stdout and "64-bit" in old.stderr and not new.stderr
+
+
+def test_a_table_aligns_wide_characters_and_reads_no_markup(capsys):
+    table(("name", ">n"), [("类类类", 1), ("[b]:dog:", 22), ("a" * 9, "")])
+    assert capsys.readouterr().out == "name        n\n类类类      1\n[b]:dog:   22\naaaaaaaaa\n"
 
 
 def test_bench_accounts_for_every_layer():

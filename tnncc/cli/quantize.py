@@ -44,7 +44,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def _output(name: str) -> Path:
     """A name that has its extensions already does not get them twice, and a folder gets TNN's default name."""
-    name += "model" * (not name or name.endswith("/"))
+    if not name or name.endswith("/"):
+        name += "model"
     return Path(name.removesuffix(".tnnproto").removesuffix(".quantized") + ".quantized.tnnproto")
 
 

@@ -7,8 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 JSON_VERSION = 1
+
+_NEVER_WRAPS = 10_000  # columns
 
 Report = Mapping[str, Any]
 
@@ -59,15 +64,17 @@ def shape(row: Report) -> str:
 def amount(number: float, unit: str = "") -> str:
     """As in 3.63 G, or 46.8 MB."""
     power = min(4, (len(str(round(number))) - 1) // 3)
-    return (
-        f"{number / 1000**power:.{4 if number / 1000**power >= 999.5 else 3}g} {' kMGT'[power].strip()}{unit}".strip()
-    )
+    scaled, prefix = number / 1000**power, ("", "k", "M", "G", "T")[power]
+    digits = 4 if scaled >= 999.5 else 3
+    return f"{scaled:.{digits}g} {prefix}{unit}".strip()
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """A heading that starts with `>` marks a column of numbers, which is aligned to the right."""
-    lines = [[heading.lstrip(">") for heading in headings], *([printable(str(cell)) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines)]
-    aligns = [str.rjust if heading.startswith(">") else str.ljust for heading in headings]
-    for line in lines:
-        print("  ".join(align(cell, width) for align, cell, width in zip(aligns, line, widths)).rstrip())
+    grid = Table(box=None, pad_edge=False)
+    for heading in headings:
+        grid.add_column(heading.lstrip(">"), justify="right" if heading.startswith(">") else "left")
+    for row in rows:
+        grid.add_row(*(Text(printable(str(cell))) for cell in row))
+    for line in Console(width=_NEVER_WRAPS, force_terminal=False).render_lines(grid, pad=False):
+        print("".join(segment.text for segment in line).rstrip())

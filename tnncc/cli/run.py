@@ -8,12 +8,16 @@ examples:
 
 import argparse
 import itertools
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 from tnncc import api, progress
 from tnncc.cli import options, packages, report
-from tnncc.errors import Error
+from tnncc.errors import Error, TnnccWarning
+from tnncc.formats.pictures import PICTURES
 from tnncc.formats.samples import InputReader
+from tnncc.ir.graph import Preprocessing
 from tnncc.runtime.package import read_manifest
 from tnncc.tools import run as tool
 from tnncc.tools.labels import read_labels
@@ -27,7 +31,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help=help)
     options.add_preprocessing(parser)
     options.add_crop(parser)
-    parser.add_argument("--labels", type=Path, metavar="FILE", help="class names, one a line or as JSON")
+    parser.add_argument("--labels", type=Path, metavar="FILE", help="class names, one a line, as CSV or as JSON")
     parser.add_argument("--top", type=options.count, metavar="N", help="print the best N classes (default: 5)")
     help = "save the outputs as .npz, .npy or .txt"
     parser.add_argument("-o", "--output", type=options.ending(*tool.SAVED_FORMATS), metavar="FILE", help=help)
@@ -49,14 +53,31 @@ def run(arguments: argparse.Namespace) -> None:
         readers = [InputReader(types, steps, arguments.crop) for types in variants]
         named, samples = itertools.tee(tool.read_inputs(arguments.inputs, readers))
         outputs = tool.run_package(folder, (sample for _, sample in samples), arguments.threads)
-        results, kept = [], []
+        results: list[report.Report] = []
+        kept = []
         for (name, _), ys in progress.track(zip(named, outputs), "Running"):
             summaries = {key: tool.summarise(y, top.get(key), labels) for key, y in ys.items()}
             results.append({"input": name, "outputs": summaries})
-            kept += [ys] if arguments.output else []
+            if arguments.output:
+                kept.append(ys)
+    if arguments.mean is None and arguments.scale is None:
+        _warn_of_raw_pictures([result["input"] for result in results], readers[0])
     if arguments.output:
         tool.save_outputs(kept, arguments.output)
     report.emit(arguments, {"results": results}, _print)
+
+
+def _warn_of_raw_pictures(files: Sequence[str], reader: InputReader) -> None:
+    """Few float models take 0..255, and the others answer it with plausible nonsense."""
+    is_raw = (reader.preprocessing or Preprocessing()).replace(bgr=False) == Preprocessing()
+    takes_floats = [type.dtype for type in reader.inputs.values()] in (["f32"], ["f16"])
+    if is_raw and takes_floats and any(file.lower().endswith(PICTURES) for file in files):
+        warnings.warn(
+            "no --mean or --scale is given, so pictures go in as 0..255: give those that the model was trained with, "
+            "or --scale 1 if this is right",
+            TnnccWarning,
+            stacklevel=2,
+        )
 
 
 def _classes(arguments: argparse.Namespace, folder: Path) -> tuple[dict[str, int], list[str] | None]:
@@ -75,7 +96,9 @@ def _classes(arguments: argparse.Namespace, folder: Path) -> tuple[dict[str, int
 
 def _print(result: report.Report) -> None:
     for index, each in enumerate(result["results"]):
-        print("\n" * bool(index) + report.printable(each["input"]))
+        if index:
+            print()
+        print(report.printable(each["input"]))
         for name, y in each["outputs"].items():
             spread = "min {min:.6g}, max {max:.6g}, mean {mean:.6g}".format(**y)
             values = " ".join(f"{value:.6g}" for value in y.get("values", ()) if "top" not in y)
@@ -84,4 +107,5 @@ def _print(result: report.Report) -> None:
                 rows = [
                     (c["class"], f"{c['score']:.4f}", f"{c['probability']:.1%}", c["label"] or "") for c in y["top"]
                 ]
-                report.table((">class", ">score", ">probability", "label" * any(row[-1] for row in rows)), rows)
+                label = "label" if any(row[-1] for row in rows) else ""
+                report.table((">class", ">score", ">probability", label), rows)

@@ -28,7 +28,10 @@ def _weights_path(path: Path) -> Path:
 
 def _text(graph: Graph, weights: bytearray) -> str:
     body = print_graph(graph, weights)
-    return f"// tnnir {VERSION}" + f", weights {hashlib.sha256(weights).hexdigest()}" * bool(weights) + f"\n{body}"
+    header = f"// tnnir {VERSION}"
+    if weights:
+        header += f", weights {hashlib.sha256(weights).hexdigest()}"
+    return f"{header}\n{body}"
 
 
 def to_text(graph: Graph) -> str:
