@@ -1,6 +1,7 @@
 """Reads a classifier's class names."""
 
 import csv
+import io
 import json
 import re
 from collections.abc import Sequence
@@ -10,8 +11,10 @@ from typing import Any
 from tnncc.errors import FormatError, located
 from tnncc.files import read_text
 
+_NUMBER = re.compile(r"(\d{1,9})(?:\.0+)?")  # pandas writes 7 as 7.0
 # As in `0 cat`, `0,cat`, `"0": "cat",` and `{0: 'cat',`
-_NUMBERED = re.compile(r"""[{\s"']*(?P<number>\d{1,9})["']?(?P<separator>\s*[\s:,;=|]\s*)(?P<name>.*?)[\s,;}]*""")
+_NUMBERED = re.compile(rf"""[{{\s"']*{_NUMBER.pattern}["']?(?P<separator>\s*[\s:,;=|]\s*)(?P<name>.*?)[\s,;}}]*""")
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _NAME_HEADINGS = ("display_name", "class_name", "label_name", "name", "label", "class")
 
 
@@ -19,48 +22,53 @@ def read_labels(path: Path, classes: int) -> list[str]:
     """One name a line, with or without its class number in front; a table; or JSON, as a list or by class number."""
     with located(path):
         text, suffix = read_text(path), path.suffix.lower()
-        labels = _from_json(text) if suffix == ".json" else _from_lines(text, classes, suffix in (".csv", ".tsv"))
+        labels = _from_json(text) if suffix == ".json" else _from_lines(text, classes, _DELIMITERS.get(suffix))
         if len(labels) != classes:
             problem = f"there are {len(labels)} labels, but the model has {classes} classes"
             if len(labels) == classes + 1:
                 problem += ": is the first a heading, or a background class?"
             raise FormatError(problem)
-        return labels
+        return [" ".join(label.split()) for label in labels]
 
 
-def _from_lines(text: str, classes: int, is_table: bool) -> list[str]:
+def _from_lines(text: str, classes: int, delimiter: str | None) -> list[str]:
+    """Only a table has a `delimiter`: elsewhere, a comma is part of the name."""
     lines = [line.strip() for line in text.split("\n") if line.strip()]
     numbered = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
-    numbered.sort(key=lambda match: int(match["number"]))
-    if [int(match["number"]) for match in numbered] != list(range(classes)):
-        return [_unquoted(line) for line in lines]
-    # Every class has its line, so any other is a heading. Outside a table, a comma is part of the name.
-    separator = numbered[0]["separator"].strip(" ")
-    if separator == "\t" or (is_table and separator in (",", ";", "|")):
-        return _from_table(text, separator)
-    return [_unquoted(match["name"]) for match in numbered]
+    if sorted(int(match[1]) for match in numbered) == list(range(classes)):  # any other line is then a heading
+        separator = numbered[0]["separator"].strip(" ")
+        if separator == "\t" or (delimiter and separator in (",", ";", "|")):
+            delimiter = separator
+        labels = [match["name"] for match in sorted(numbered, key=lambda match: int(match[1]))]
+    else:
+        labels = lines
+    if delimiter:
+        labels = _from_table(text, classes, delimiter) or labels
+    return [_unquoted(label) for label in labels]
 
 
-def _from_table(text: str, delimiter: str) -> list[str]:
-    """The class numbers are in the first column, and the names in the second, unless a heading says otherwise."""
-    column, names = 1, {}
-    rows = csv.reader(text.splitlines(keepends=True), delimiter=delimiter, skipinitialspace=True)
+def _from_table(text: str, classes: int, delimiter: str) -> list[str] | None:
+    """The names, if a column holds each class number once."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
-        for row in filter(None, rows):
-            cells = [" ".join(cell.split()) for cell in row]
-            number = _unquoted(cells[0])
-            if number.isdecimal():
-                names[int(number)] = _unquoted(cells[column]) if column < len(cells) else ""
-            elif not names:
-                column = _name_column(cells) or column
+        rows = [[cell.strip() for cell in row] for row in reader]
     except csv.Error as error:
-        raise FormatError(f"line {rows.line_num}: {error}") from None
-    return [names[number] for number in sorted(names)]
+        raise FormatError(f"line {reader.line_num}: {error}") from None
+    for column in range(max(map(len, rows))):
+        numbers = [_NUMBER.fullmatch(row[column]) if column < len(row) else None for row in rows]
+        by_class = sorted((int(number[1]), index) for index, number in enumerate(numbers) if number)
+        if [number for number, _ in by_class] == list(range(classes)):
+            names = _name_column(rows[: min(index for _, index in by_class)], column)
+            return [rows[index][names] if names < len(rows[index]) else "" for _, index in by_class]
+    return None
 
 
-def _name_column(headings: Sequence[str]) -> int | None:
-    columns = {heading.lower().replace(" ", "_"): index for index, heading in enumerate(headings) if index}
-    return next((columns[heading] for heading in _NAME_HEADINGS if heading in columns), None)
+def _name_column(headings: Sequence[Sequence[str]], numbers: int) -> int:
+    """The one that its heading names, or else the first that is not the column of `numbers`."""
+    columns = {
+        cell.lower().replace(" ", "_"): index for row in headings for index, cell in enumerate(row) if index != numbers
+    }
+    return next((columns[heading] for heading in _NAME_HEADINGS if heading in columns), 0 if numbers else 1)
 
 
 def _unquoted(text: str) -> str:
@@ -74,6 +82,7 @@ def _from_json(text: str) -> list[str]:
             by_class = names.get("id2label", names)  # where a Hugging Face config.json has them
             names = [by_class[str(index)] for index in range(len(by_class))]
         if isinstance(names, list):
+            names = ["" if name is None else name for name in names]
             return [" ".join(name) if isinstance(name, list) else str(name) for name in names]
     except json.JSONDecodeError as error:
         raise FormatError(f"this is not JSON: {error}") from None
