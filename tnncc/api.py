@@ -6,10 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+import numpy.typing as npt
 
 from tnncc import driver
 from tnncc.errors import Error, FormatError, TnnccWarning, located
 from tnncc.files import PathLike
+from tnncc.formats.narrowing import narrowed
 from tnncc.formats.request import Request
 from tnncc.formats.samples import InputReader, Samples, Source
 from tnncc.formats.tnn import reader as tnn_reader
@@ -27,14 +29,25 @@ from tnncc.runtime.image import picture_shape
 from tnncc.targets.isa import ISA, Machine, resolve_target
 
 Shapes = Mapping[str, Sequence[int]]
+Names = str | Sequence[str]
+Values = Mapping[str, npt.ArrayLike]
 Numbers = float | Sequence[float] | None
 
 
 def load(
-    path: PathLike, *, input_shapes: Shapes | None = None, weights: PathLike | None = None, random_weights: bool = False
+    path: PathLike,
+    *,
+    input_shapes: Shapes | None = None,
+    weights: PathLike | None = None,
+    random_weights: bool = False,
+    stop_at: Names = (),
+    fix: Values | None = None,
 ) -> Graph:
-    """Read a `.onnx`, a `.tnnir`, or a `.tnnproto` with its `.tnnmodel`, which is beside it or at `weights`."""
-    path, request = Path(path), Request(input_shapes or {})
+    """Read a `.onnx`, a `.tnnir`, or a `.tnnproto` with its `.tnnmodel`, which is beside it or at `weights`.
+
+    The tensors in `stop_at` become the outputs, and the inputs in `fix` become constants.
+    """
+    path, request = Path(path), _request(input_shapes, stop_at, fix)
     suffix = path.suffix.lower()
     if suffix == ".tnnmodel":
         path, weights = tnn_reader.sibling(path, ".tnnproto"), path
@@ -49,6 +62,10 @@ def load(
     return tnn_reader.read_tnn(path, Path(weights) if weights else tnn_reader.sibling(path, ".tnnmodel"), request)
 
 
+def _request(shapes: Shapes | None, stop_at: Names, fix: Values | None) -> Request:
+    return Request(shapes or {}, fix or {}, (stop_at,) if isinstance(stop_at, str) else tuple(stop_at))
+
+
 def _load_single_file(path: Path, request: Request) -> Graph:
     if path.suffix.lower() == ".onnx":
         from tnncc.formats.onnx.importer import read_onnx  # importing onnx takes a while
@@ -58,10 +75,9 @@ def _load_single_file(path: Path, request: Request) -> Graph:
         problem = "is not a model that tnncc reads" if path.exists() else "does not exist"
         problem = "is a compiled package, not a model" if is_package(path) else problem
         raise FormatError(f"{path} {problem}: expected a .onnx, .tnnproto or .tnnir file")
-    graph, shapes = read_tnnir(path), request.shapes
-    if any(tuple(shape) not in [x.shape for x in graph.inputs if x.name == name] for name, shape in shapes.items()):
-        raise Error(f"{path}: the input shapes of a .tnnir are fixed; edit its first line to change them")
-    return graph
+    graph = read_tnnir(path)
+    with located(path):
+        return narrowed(graph, request)
 
 
 def _with_random_weights(path: Path, request: Request) -> Graph:
@@ -124,8 +140,10 @@ def is_quantized(graph: Graph) -> bool:
     return any(node.type.is_quantized for node in graph)
 
 
-def _graph_of(model: Graph | PathLike) -> Graph:
-    return model if isinstance(model, Graph) else load(model)
+def _graph_of(model: Graph | PathLike, stop_at: Names, fix: Values | None) -> Graph:
+    if isinstance(model, Graph):
+        return narrowed(model, _request(None, stop_at, fix))
+    return load(model, stop_at=stop_at, fix=fix)
 
 
 def _to_int8(graph: Graph, source: Source, scheme: Scheme, min_sqnr: float | None, manager: PassManager) -> Graph:
@@ -155,6 +173,8 @@ def quantize(
     bgr: bool = False,
     exclude: Iterable[str] = (),
     min_sqnr: float | None = None,
+    stop_at: Names = (),
+    fix: Values | None = None,
 ) -> Graph:
     """An int8 graph, calibrated on a folder or on a list of files, arrays or dicts of arrays.
 
@@ -165,7 +185,7 @@ def quantize(
     if scheme.is_asymmetric:
         message = "TNN's x86 and arm back ends ignore zero points: an asymmetric model is wrong on them"
         warnings.warn(message, TnnccWarning, stacklevel=2)
-    graph = driver.simplified(declare_preprocessing(_graph_of(model), mean, scale, bgr))
+    graph = driver.simplified(declare_preprocessing(_graph_of(model, stop_at, fix), mean, scale, bgr))
     return _to_int8(graph, samples, scheme, min_sqnr, PassManager())
 
 
@@ -196,6 +216,8 @@ def compile(
     exclude: Iterable[str] = (),
     min_sqnr: float | None = None,
     wheel: bool = False,
+    stop_at: Names = (),
+    fix: Values | None = None,
 ) -> Path:
     """Build an importable package in the folder `output`, and return its path or, with `wheel`, the wheel's.
 
@@ -215,7 +237,8 @@ def compile(
 
     manager, graphs = PassManager(), []
     for source in model if isinstance(model, list | tuple) else [model]:
-        graph = driver.simplified(declare_preprocessing(_graph_of(source), mean, scale, bgr))  # type: ignore[arg-type]
+        graph = _graph_of(source, stop_at, fix)  # type: ignore[arg-type]
+        graph = driver.simplified(declare_preprocessing(graph, mean, scale, bgr))
         graphs.append(graph if int8 is None else _to_int8(graph, int8, scheme, min_sqnr, manager))
     if len({(tuple(x.name for x in graph.inputs), tuple(graph.outputs)) for graph in graphs}) != 1:
         raise Error("the graphs of one package must have the same inputs and outputs")

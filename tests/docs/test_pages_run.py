@@ -22,6 +22,10 @@ CLASSIFIER = """(float[1,3,224,224] input) => (float[1,10] output) {
 }"""
 DETECTOR = "(float[n,3,h,w] images) => (float[n,8,i,j] boxes) { c = Conv(images, w)  r = Relu(c)  boxes = Conv(r, v) }"
 
+TAGGER = """(float[1,8] x, float temperature) => (int64[2,n] tags) {
+    scores = Div(x, temperature)  kept = Relu(scores)  tags = NonZero(kept)
+}"""
+
 
 @pytest.fixture
 def folder(tmp_path):
@@ -30,6 +34,7 @@ def folder(tmp_path):
 
     write_onnx(tmp_path / "resnet50.onnx", CLASSIFIER, w=noise(8, 3, 3, 3), dense=noise(8, 10))
     write_onnx(tmp_path / "detector.onnx", DETECTOR, w=noise(8, 3, 3, 3), v=noise(8, 8, 1, 1))
+    write_onnx(tmp_path / "tagger.onnx", TAGGER)
     shutil.copytree(PHOTOS, tmp_path / "photos")
     Image.open(PHOTOS / "00.png").resize((300, 200)).save(tmp_path / "cat.png")
     (tmp_path / "labels.txt").write_text("".join(f"class {i}\n" for i in range(10)))

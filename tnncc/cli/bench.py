@@ -8,7 +8,7 @@ examples:
 import argparse
 
 from tnncc import progress
-from tnncc.cli import options, packages, report
+from tnncc.cli import options, packages, report, values
 from tnncc.errors import Error
 from tnncc.packaging.loading import load_package
 from tnncc.targets.isa import ISAS, runs_here
@@ -18,7 +18,7 @@ from tnncc.tools.bench import benchmark
 def declare(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser, packages.MODEL_OR_PACKAGE)
     parser.add_argument("--layers", action="store_true", help="time each step, and compare it with the CPU's peak")
-    parser.add_argument("--seconds", type=options.positive, default=1, help="how long to measure for (default: 1)")
+    parser.add_argument("--seconds", type=values.positive, default=1, help="how long to measure for (default: 1)")
     options.add_threads(parser)
     options.add_isa(parser)
     options.add_preprocessing(parser)

@@ -8,20 +8,22 @@ examples:
 
 import argparse
 import itertools
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tnncc import api, driver, progress
-from tnncc.cli import options, report
+from tnncc.cli import options, report, values
 from tnncc.errors import Error
+from tnncc.formats.request import Request
 from tnncc.formats.samples import InputReader, Sample, Samples
 from tnncc.ir.graph import Graph
 from tnncc.ir.interpreter import interpret, random_inputs
 from tnncc.targets.isa import resolve_target
-from tnncc.tools import plot
+from tnncc.tools import counterpart, plot
 from tnncc.tools.check import CompiledCheck
 from tnncc.tools.int8 import check_input_ranges, compare_int8
-from tnncc.tools.onnx_runtime import check_against_onnx_runtime
+from tnncc.tools.onnx_runtime import OnnxRuntimeCheck
 from tnncc.tools.sensitivity import evenly
 
 _KERNEL_SAMPLES = 2  # a wrong kernel shows on any
@@ -33,9 +35,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
     help = "a file or folder of samples to run (default: those of --int8, or else noise)"
     parser.add_argument("--input", type=Path, metavar="PATH", help=help)
     help = "use at most this many of them (default: 16)"
-    parser.add_argument("--samples", type=options.count, default=16, metavar="N", help=help)
+    parser.add_argument("--samples", type=values.count, default=16, metavar="N", help=help)
     help = "the largest error allowed, as a share of an output's largest magnitude (default: 1e-4)"
-    parser.add_argument("--tolerance", type=options.positive, default=1e-4, metavar="X", help=help)
+    parser.add_argument("--tolerance", type=values.positive, default=1e-4, metavar="X", help=help)
     options.add_target(parser)
     options.add_preprocessing(parser)
     options.add_int8(parser)
@@ -44,14 +46,16 @@ def declare(parser: argparse.ArgumentParser) -> None:
     help = "the least that each int8 output must reach against float (default: 10)"
     parser.add_argument("--min-sqnr", type=float, metavar="DB", help=help)
     help = "draw the int8 error by layer, and the worst layers' histograms"
-    parser.add_argument("--plot", type=options.ending(*plot.PLOTTED_FORMATS), metavar="FILE.png", help=help)
+    parser.add_argument("--plot", type=values.ending(*plot.PLOTTED_FORMATS), metavar="FILE.png", help=help)
     report.add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     options.check_runnable(arguments)
     machine, isas = resolve_target(arguments.target, arguments.isa)
-    graph = options.load_preprocessed(arguments)
+    request = _own_request(arguments)
+    graph = options.load(arguments.model, request, random_weights=arguments.random_weights)
+    graph = api.declare_preprocessing(graph, arguments.mean, arguments.scale, arguments.bgr)
     samples = _samples(arguments, graph)
     floats, built = _float_and_built(arguments, graph)
     few = samples[:_KERNEL_SAMPLES]
@@ -64,7 +68,9 @@ def run(arguments: argparse.Namespace) -> None:
     result["compiled"] = [CompiledCheck(built, machine, isa, arguments.tolerance).run(few, expected) for isa in isas]
     if arguments.model.suffix.lower() == ".onnx":
         expected = expected if built is graph else reference(graph)
-        result["onnxruntime"] = check_against_onnx_runtime(arguments.model, graph, few, expected, arguments.tolerance)
+        result["onnxruntime"] = OnnxRuntimeCheck(arguments.model, request, graph, arguments.tolerance).run(
+            few, expected
+        )
     if arguments.input or arguments.int8:
         result["input_ranges"] = check_input_ranges(driver.simplified(built), samples)
     if floats:
@@ -79,16 +85,36 @@ def run(arguments: argparse.Namespace) -> None:
         raise Error("; ".join(failures))
 
 
+def _own_request(arguments: argparse.Namespace) -> Request:
+    """With --float, an input that is fixed in the float model may be gone from MODEL, or have TNN's spelling."""
+    request = options.only_request(arguments)
+    if not (arguments.float and request.fixed):
+        return request
+    own = counterpart.input_names(arguments.model)
+    spelled = counterpart.spellings(counterpart.input_names(arguments.float), own, is_input=True)
+    fixed = {spelled.get(name, name): value for name, value in request.fixed.items()}
+    return replace(request, fixed={name: value for name, value in fixed.items() if name in own})
+
+
+def _float_model(arguments: argparse.Namespace, graph: Graph) -> Graph:
+    """The model of --float, simplified, with the shapes and the names that `graph` has."""
+    shapes = {x.name: x.shape for x in graph.inputs}
+    spelled = counterpart.spellings(counterpart.input_names(arguments.float), shapes, is_input=True)
+    sources = {spelling: name for name, spelling in spelled.items()}
+    shapes = {sources.get(name, name): shape for name, shape in shapes.items()}
+    floats = options.load(arguments.float, replace(options.only_request(arguments), shapes=shapes))
+    counterpart.rename_like(floats, graph)
+    return driver.simplified(floats)
+
+
 def _samples(arguments: argparse.Namespace, graph: Graph) -> list[Sample]:
     if not (place := arguments.input or arguments.int8):
         if arguments.float:
             raise Error("int8 can be judged only on real samples: add --input DIR")
         return [random_inputs(graph)]
-    reader = InputReader.of(graph)
-    files = evenly(Samples(place, reader).items, arguments.samples)
-    if not files:
-        raise Error(f"{place}: there is no usable sample (pictures, .npy, .npz or .txt)")
-    return list(itertools.islice(Samples(files, reader), arguments.samples))
+    samples = Samples(place, InputReader.of(graph))
+    samples.items = evenly(samples.items, arguments.samples)
+    return list(itertools.islice(samples, arguments.samples))
 
 
 def _float_and_built(arguments: argparse.Namespace, graph: Graph) -> tuple[Graph | None, Graph]:
@@ -96,8 +122,7 @@ def _float_and_built(arguments: argparse.Namespace, graph: Graph) -> tuple[Graph
     if arguments.plot:
         plot.require_matplotlib()
     if arguments.float:
-        other = api.load(arguments.float, input_shapes={x.name: x.shape for x in graph.inputs})
-        floats = driver.simplified(other)
+        floats = _float_model(arguments, graph)
         if api.is_quantized(floats) or not api.is_quantized(graph):
             raise Error(f"with --float, {arguments.model} must be the quantized model and {arguments.float} the float")
         return floats, graph
@@ -141,8 +166,12 @@ def _print(result: report.Report) -> None:
             continue
         verdict = "ok" if each["passed"] else "note" if each.get("advisory") else "FAILED"
         print(f"{verdict:9}{title}: off by {max(each['errors'].values()):.2g} of the largest output")
+        for swap in each.get("swapped", ()):
+            layers = ", ".join(map(repr, swap["layers"]))
+            print(f"{'':9}{swap['rows']} rows swapped in {layers}, among scores that tie within the tolerance")
         if not each["passed"]:
-            print(f"{'':9}{_fault(each)}" + "; engines round this model at different places" * (verdict == "note"))
+            excuse = "; engines round this model at different places" if each.get("advisory") else ""
+            print(f"{'':9}{_fault(each)}{excuse}")
     for name, sqnr in result["int8"]["outputs"].items() if "int8" in result else ():
         verdict = "ok" if sqnr >= result["int8"]["min_sqnr"] else "FAILED"
         print(f"{verdict:9}int8 against float: {name!r} has an SQNR of {sqnr:.1f} dB on {result['samples']} samples")

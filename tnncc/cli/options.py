@@ -1,16 +1,17 @@
 """The options that several subcommands share."""
 
 import argparse
-import math
-import re
+import functools
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from tnncc import api, driver, progress
+from tnncc.cli import values
 from tnncc.errors import Error
+from tnncc.formats.request import Request
 from tnncc.formats.samples import InputReader, Samples
 from tnncc.ir.graph import Graph
 from tnncc.passes import pipeline
@@ -20,56 +21,20 @@ from tnncc.targets.isa import ISAS, TARGETS, host_machine, runs_here
 from tnncc.tools.emulator import arm64_root
 
 
-def numbers(text: str) -> list[float]:
-    """Numbers with commas or spaces between them, in brackets or not. `1/255` is one too."""
-    try:
-        fractions = [word.partition("/") for word in re.findall(r"[^\s,;()\[\]]+", text)] or [("", "", "")]
-        return [float(above) / float(below or 1) for above, _, below in fractions]
-    except (ValueError, ZeroDivisionError):
-        raise argparse.ArgumentTypeError(f"expected numbers such as 127.5,127.5,127.5, not {text!r}") from None
-
-
-def positive(text: str) -> float:
-    number, *others = numbers(text)
-    if others or not 0 < number < math.inf:
-        raise argparse.ArgumentTypeError(f"expected one positive number, not {text!r}")
-    return number
-
-
-def count(text: str) -> int:
-    if not text.strip().isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, not {text!r}")
-    return int(text)
-
-
-def ending(*suffixes: str) -> Callable[[str], Path]:
-    """The type of a file to write, whose name chooses its format."""
-
-    def file_name(text: str) -> Path:
-        if Path(text).suffix.lower() not in suffixes:
-            raise argparse.ArgumentTypeError(f"expected a name that ends in {' or '.join(suffixes)}, not {text!r}")
-        return Path(text)
-
-    return file_name
-
-
-def input_shape(text: str) -> tuple[str, tuple[int, ...]]:
-    name, _, shape = text.rpartition(":")
-    sizes = re.findall(r"[^\s,x()\[\]]+", shape)
-    if not name or not sizes or not all(size.isdecimal() and int(size) > 0 for size in sizes):
-        raise argparse.ArgumentTypeError(f"expected a name and positive sizes, such as input:1,3,224,224, not {text!r}")
-    return name, tuple(map(int, sizes))
-
-
 def add_model(parser: argparse.ArgumentParser, help: str = "a .onnx, .tnnproto or .tnnir file") -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help=help)
-    add_input_shape(parser)
+    add_request(parser)
     parser.add_argument("--random-weights", action="store_true", help="invent the weights of a bare .tnnproto")
 
 
-def add_input_shape(parser: argparse.ArgumentParser) -> None:
+def add_request(parser: argparse.ArgumentParser) -> None:
+    add = functools.partial(parser.add_argument, action="append", default=[])
     help = "the shape of an input; repeat it for other inputs"
-    parser.add_argument("--input-shape", type=input_shape, action="append", default=[], metavar="NAME:SHAPE", help=help)
+    add("--input-shape", type=values.input_shape, metavar="NAME:SHAPE", help=help)
+    help = "make this tensor an output, and drop what follows; repeat it for other outputs"
+    add("--stop-at", metavar="TENSOR", help=help)
+    help = "turn an input into a constant: one number, or a list; repeat it for other inputs"
+    add("--fix", type=values.fixed_input, metavar="NAME=VALUE", help=help)
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:
@@ -85,12 +50,16 @@ def add_isa(parser: argparse.ArgumentParser) -> None:
 
 
 def add_threads(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--threads", type=count, metavar="N", help="default: all the CPUs that the process may use")
+    parser.add_argument(
+        "--threads", type=values.count, metavar="N", help="default: all the CPUs that the process may use"
+    )
 
 
 def add_preprocessing(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--mean", type=numbers, metavar="A,B,C", help="pictures become (x - mean) * scale, on 0..255")
-    parser.add_argument("--scale", type=numbers, metavar="A,B,C", help="see --mean")
+    parser.add_argument(
+        "--mean", type=values.numbers, metavar="A,B,C", help="pictures become (x - mean) * scale, on 0..255"
+    )
+    parser.add_argument("--scale", type=values.numbers, metavar="A,B,C", help="see --mean")
     parser.add_argument(
         "--bgr", action="store_true", help="the model takes blue first; mean and scale are in that order"
     )
@@ -139,8 +108,8 @@ def pass_reports(arguments: argparse.Namespace) -> Iterator[None]:
         print(f"{took * 1000:9.1f} ms  {name}", file=sys.stderr)
 
 
-def load_variants(arguments: argparse.Namespace) -> list[Graph]:
-    """The model once for each set of shapes. The n-th shapes of all inputs go together; a single one goes with all."""
+def requests(arguments: argparse.Namespace) -> list[Request]:
+    """One for each set of shapes. The n-th shapes of all inputs go together; a single one goes with all."""
     shapes = defaultdict(list)
     for name, shape in arguments.input_shape:
         shapes[name].append(shape)
@@ -148,17 +117,39 @@ def load_variants(arguments: argparse.Namespace) -> list[Graph]:
     if any(len(given) not in (1, most) for given in shapes.values()):
         raise Error(f"give each input either one shape or {most}")
     sets = dict.fromkeys(tuple((name, given[i % len(given)]) for name, given in shapes.items()) for i in range(most))
-    with progress.stage(f"Reading {arguments.model.name}"):
-        return [
-            api.load(arguments.model, input_shapes=dict(each), random_weights=arguments.random_weights) for each in sets
-        ]
+    fixed = {}
+    for name, value in arguments.fix:
+        if name in fixed:
+            raise Error(f"--fix gives '{name}' two values: for a list, write {name}=1,2")
+        fixed[name] = value
+    return [Request(dict(each), fixed, tuple(arguments.stop_at)) for each in sets]
+
+
+def only_request(arguments: argparse.Namespace) -> Request:
+    request, *others = requests(arguments)
+    if others:
+        raise Error("only `tnncc compile` takes several shapes for one input")
+    return request
+
+
+def load(path: Path, request: Request, weights: Path | None = None, random_weights: bool = False) -> Graph:
+    with progress.stage(f"Reading {path.name}"):
+        return api.load(
+            path,
+            input_shapes=request.shapes,
+            weights=weights,
+            random_weights=random_weights,
+            stop_at=request.stop_at,
+            fix=request.fixed,
+        )
+
+
+def load_variants(arguments: argparse.Namespace) -> list[Graph]:
+    return [load(arguments.model, each, random_weights=arguments.random_weights) for each in requests(arguments)]
 
 
 def load_model(arguments: argparse.Namespace) -> Graph:
-    graph, *others = load_variants(arguments)
-    if others:
-        raise Error("only `tnncc compile` takes several shapes for one input")
-    return graph
+    return load(arguments.model, only_request(arguments), random_weights=arguments.random_weights)
 
 
 def load_preprocessed(arguments: argparse.Namespace) -> Graph:

@@ -15,7 +15,7 @@ from tnncc.targets.isa import resolve_target
 
 MODEL_OR_PACKAGE = "a .onnx, .tnnproto or .tnnir file, or a compiled package"
 
-_BUILD_OPTIONS = ("input_shape", "random_weights", "isa", "int8", "exclude", "before", "after")
+_BUILD_OPTIONS = ("input_shape", "stop_at", "fix", "random_weights", "isa", "int8", "exclude", "before", "after")
 
 
 def names_a_package(arguments: argparse.Namespace) -> bool:

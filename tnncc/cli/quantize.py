@@ -9,9 +9,8 @@ import argparse
 from collections.abc import Mapping
 from pathlib import Path
 
-from tnncc import api, progress
-from tnncc.cli import options
-from tnncc.errors import Error
+from tnncc import api
+from tnncc.cli import options, values
 from tnncc.quantization.scheme import BLOB_METHODS, MERGE_TYPES, WEIGHT_METHODS
 
 
@@ -28,11 +27,11 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("-i", "--input_path", type=Path, required=True, metavar="DIR", help="pictures, .npy or .txt to calibrate on")
     add("-o", "--output", default="model", metavar="NAME", help="writes NAME.quantized.tnnproto and .tnnmodel")
     help = "pictures become (x - mean) * scale, on 0..255"
-    add("-n", "--bias", "--mean", dest="mean", type=options.numbers, metavar="A,B,C", help=help)
-    add("-s", "--scale", type=options.numbers, metavar="A,B,C", help="see -n")
+    add("-n", "--bias", "--mean", dest="mean", type=values.numbers, metavar="A,B,C", help=help)
+    add("-s", "--scale", type=values.numbers, metavar="A,B,C", help="see -n")
     add("-r", "--reverse_channel", type=int, choices=(0, 1), default=0, help="1 if the model takes blue first")
     add("--bgr", action="store_const", const=1, dest="reverse_channel", help="the same as -r 1")
-    options.add_input_shape(parser)
+    options.add_request(parser)
     options.add_exclude(parser)
     options.add_min_sqnr(parser)
     summary = "Any of these selects TNN's algorithm, with 0 for the others."
@@ -50,11 +49,7 @@ def _output(name: str) -> Path:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    source, shapes = arguments.source or arguments.proto, dict(arguments.input_shape)
-    if len(shapes) < len(set(arguments.input_shape)):
-        raise Error("only `tnncc compile` takes several shapes for one input")
-    with progress.stage(f"Reading {source.name}"):
-        graph = api.load(source, input_shapes=shapes, weights=arguments.model)
+    graph = options.load(arguments.source or arguments.proto, options.only_request(arguments), weights=arguments.model)
     shared = ("blob_method", "weight_method", "merge_type", "mean", "scale", "exclude", "min_sqnr")
     choices = {name: getattr(arguments, name) for name in shared}
     graph = api.quantize(graph, arguments.input_path, bgr=bool(arguments.reverse_channel), **choices)

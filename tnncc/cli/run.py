@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tnncc import api, progress
-from tnncc.cli import options, packages, report
+from tnncc.cli import options, packages, report, values
 from tnncc.errors import Error, TnnccWarning
 from tnncc.formats.pictures import PICTURES
 from tnncc.formats.samples import InputReader
@@ -32,9 +32,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
     options.add_preprocessing(parser)
     options.add_crop(parser)
     parser.add_argument("--labels", type=Path, metavar="FILE", help="class names, one a line, as CSV or as JSON")
-    parser.add_argument("--top", type=options.count, metavar="N", help="print the best N classes (default: 5)")
+    parser.add_argument("--top", type=values.count, metavar="N", help="print the best N classes (default: 5)")
     help = "save the outputs as .npz, .npy or .txt"
-    parser.add_argument("-o", "--output", type=options.ending(*tool.SAVED_FORMATS), metavar="FILE", help=help)
+    parser.add_argument("-o", "--output", type=values.ending(*tool.SAVED_FORMATS), metavar="FILE", help=help)
     options.add_target(parser)
     options.add_threads(parser)
     options.add_int8(parser)

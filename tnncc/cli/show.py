@@ -7,7 +7,7 @@ examples:
 
 import argparse
 
-from tnncc.cli import options, packages, report
+from tnncc.cli import options, packages, report, values
 from tnncc.errors import Error
 from tnncc.ir.graph import Graph
 from tnncc.passes import pipeline
@@ -17,7 +17,7 @@ from tnncc.tools import show as tool
 def declare(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser, packages.MODEL_OR_PACKAGE)
     help = "draw the graph as .dot or, with Graphviz, as .svg"
-    parser.add_argument("-o", "--output", type=options.ending(*tool.DRAWN_FORMATS), metavar="FILE", help=help)
+    parser.add_argument("-o", "--output", type=values.ending(*tool.DRAWN_FORMATS), metavar="FILE", help=help)
     stage = parser.add_mutually_exclusive_group()
     stage.add_argument("--before", metavar="PASS", help="as the pipeline hands it to this pass (default: as read)")
     stage.add_argument("--after", metavar="PASS", help="as this pass leaves it; `tnncc opt --help` lists the passes")

@@ -18,6 +18,7 @@ from tnncc.passes.manager import Context, Pass, PassManager
 from tnncc.targets.isa import ISA, Machine
 from tnncc.tools.measures import relative_error
 from tnncc.tools.run import run_package
+from tnncc.tools.ties import follow_ties, rankings
 
 
 def compare(
@@ -29,6 +30,17 @@ def compare(
     passed = max(errors[worst].values()) <= tolerance
     report = {"passed": passed, "errors": {name: max(each[name] for each in errors) for name in errors[0]}}
     return report, None if passed else worst
+
+
+def compare_with_ties(
+    graph: Graph, samples: Sequence[Sample], actual: Sequence[Sample], ranked: Sequence[Sample], tolerance: float
+) -> dict[str, Any] | None:
+    """A report that passes, if an engine's outputs differ only as it `ranked` near ties in another order."""
+    if (followed := follow_ties(graph, samples, ranked, tolerance)) is None:
+        return None
+    expected, swapped = followed
+    report, _ = compare(actual, expected, tolerance)
+    return report | {"swapped": swapped} if report["passed"] else None
 
 
 def first_difference(
@@ -60,7 +72,11 @@ class CompiledCheck:
         report, worst = compare(actual, expected, self.tolerance)
         if worst is not None:
             with progress.stage("Looking for the first layer that differs"):
-                report |= self._in_a_pass(samples[worst], expected[worst]) or self._in_a_kernel(samples[worst])
+                report |= (
+                    self._in_near_ties(samples, actual)
+                    or self._in_a_pass(samples[worst], expected[worst])
+                    or self._in_a_kernel(samples[worst])
+                )
         return {"isa": self.isa.name, **report}
 
     def _run(self, lowered: Graph, samples: Sequence[Sample]) -> list[Sample]:
@@ -70,6 +86,14 @@ class CompiledCheck:
 
     def _apply(self, passes: Sequence[Pass], graph: Graph) -> Graph:
         return PassManager(Context(self.isa)).run(graph.copy(), passes)
+
+    def _in_near_ties(self, samples: Sequence[Sample], actual: Sequence[Sample]) -> dict[str, Any] | None:
+        if not (names := rankings(self.graph)):
+            return None
+        tapped = self.graph.copy()
+        tapped.outputs |= {node.name: node for node in tapped if node.name in names}
+        ranked = self._run(driver.lowered(driver.simplified(tapped), self.isa), samples)
+        return compare_with_ties(self.graph, samples, actual, ranked, self.tolerance)
 
     def _in_a_pass(self, sample: Sample, expected: Sample) -> dict[str, Any] | None:
         before = self.graph
