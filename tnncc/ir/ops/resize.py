@@ -15,6 +15,7 @@ from tnncc.ir.types import Array, Shape, TensorType, along
 Taps = tuple[Array, Array]  # indices and weights, each [positions, taps]
 
 _MOST_TAPS = 16  # in one pass; beyond that a pass for each axis does less work
+_TIE = 1e-6  # float32 misses a point halfway between two cells by this much, which ONNX Runtime forgives too
 
 
 class Resample(Op, name="resample"):
@@ -122,14 +123,15 @@ class Resize(Op, name="resize"):
             case "align_corners":
                 return i * (size - 1) / max(length - 1, 1)
             case "tf_crop_and_resize":
-                start, end = self.roi[axis], self.roi[len(self.shape) + axis]
+                start, end = np.float32(self.roi[axis]), np.float32(self.roi[len(self.shape) + axis])
                 if length == 1:
                     return i + (start + end) * (size - 1) / 2
                 return start * (size - 1) + i * (end - start) * (size - 1) / (length - 1)
             case "pytorch_half_pixel" if length == 1:
                 return i
             case "half_pixel_symmetric":
-                return size / 2 * (1 - length / (scale * size)) + (i + 0.5) / scale - 0.5
+                offset = size / 2 * (1 - length / (scale * size))
+                return (offset + (i.astype(np.float64) + 0.5) / scale - 0.5).astype(np.float32)
         return (i + 0.5) / scale - 0.5
 
     def _filter(self, distance: Array) -> Array:
@@ -146,8 +148,8 @@ class Resize(Op, name="resize"):
             whole = {
                 "floor": np.floor(source),
                 "ceil": np.ceil(source),
-                "round_prefer_floor": np.ceil(source - 0.5),
-                "round_prefer_ceil": np.floor(source + 0.5),
+                "round_prefer_floor": np.ceil(source - 0.5 - _TIE),
+                "round_prefer_ceil": np.floor(source + 0.5 + _TIE),
             }[self.rounding]
             return np.clip(whole, 0, size - 1).astype(np.int64), np.ones_like(source)
         shrink = min(float(self._scale(axis, size)), 1.0) if self.antialias else 1.0
