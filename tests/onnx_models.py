@@ -1,18 +1,29 @@
 """Writes small ONNX models from ONNX's text form, and runs ONNX Runtime on them."""
 
+import numpy as np
 import onnx
 import onnxruntime
 from onnx import numpy_helper
 
 import tnncc
 from harness import assert_same_outputs
+from nets import Net
 from tnncc import driver
 from tnncc.ir.interpreter import random_inputs
 
 
+def noise(*shape):
+    return Net(shape).noise(*shape)
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
 def write_onnx(path, text, opset=17, **weights):
-    """`text` is a graph without its name, and `weights` become its initializers."""
-    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]> g {text}')
+    """`text` is a graph without its name, then any functions of the domain `local`. `weights` become initializers."""
+    others = "".join(f', "{domain}": 1' for domain in ("com.microsoft", "local") if f"{domain}." in text)
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}{others}]> g {text}')
     model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
     onnx.save(model, path)
     return path

@@ -6,18 +6,9 @@ import pytest
 
 import tnncc
 from harness import assert_same_outputs, cli
-from nets import Net
-from onnx_models import assert_matches_onnx_runtime, compiled_results, write_onnx
+from onnx_models import assert_matches_onnx_runtime, compiled_results, ints, noise, write_onnx
 from tnncc import driver
 from tnncc.ir import ops
-
-
-def noise(*shape):
-    return Net(shape).noise(*shape)
-
-
-def ints(*values):
-    return np.array(values, np.int64)
 
 
 @pytest.fixture
@@ -128,6 +119,20 @@ def test_inputs_and_outputs_keep_their_names_and_order(path):
     assert [y.tolist() for y in model([5, 5], [1, 2])] == [[-4, -3], [4, 3]]
 
 
+def test_an_output_that_is_listed_twice_comes_twice(path):
+    text = '(float[2] x) => (float[2] a, float[2] a, float[2] "a.1") { a = Neg(x)  "a.1" = Add(x, x) }'
+    model = driver.native_model(driver.simplified(tnncc.load(write_onnx(path, text))))
+    assert [y.name for y in model.outputs] == ["a", "a.2", "a.1"]
+    assert [y.tolist() for y in model([1, 2])] == [[-1, -2], [-1, -2], [2, 4]]
+
+
+def test_another_size_for_a_fixed_export_says_to_export_it_as_dynamic(path):
+    write_onnx(path, "(float[N,3,4,4] x) => (float[1,3,16] y) { y = Reshape(x, cells) }", cells=ints(1, 3, 16))
+    error = refusal(path, "--input-shape", "x:1,3,6,6")
+    assert all(word in error for word in ("Reshape", "fixed shape ['N', 3, 4, 4]", "export it with dynamic sizes"))
+    assert "fixed shape" not in refusal(path, "--input-shape", "x:2,3,4,4")
+
+
 def test_a_half_precision_model_keeps_its_types(path):
     write_onnx(
         path, "(float16[1,2,4,4] x) => (float16[1,3,4,4] y) { y = Conv(x, w) }", w=noise(3, 2, 1, 1).astype("f2")
@@ -159,3 +164,24 @@ def test_external_data_cannot_be_outside_the_folder(external, tmp_path, location
     external.write_bytes(model.SerializeToString())
     with pytest.raises(tnncc.FormatError, match="outside"):
         tnncc.load(external)
+
+
+@pytest.mark.parametrize("location", ["w.bin", "../../blobs/2", "{folder}/blobs/2", "elsewhere.bin"])
+def test_external_data_in_hugging_faces_cache(external, tmp_path, location):
+    """Both files are links into `blobs`. That opens no other way out of the folder."""
+    expected = assert_matches_onnx_runtime(external)
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots" / "main"
+    blobs.mkdir()
+    snapshot.mkdir(parents=True)
+    model = onnx.load(external, load_external_data=False)
+    model.graph.initializer[0].external_data[0].value = location.format(folder=tmp_path)
+    (blobs / "1").write_bytes(model.SerializeToString())
+    (blobs / "2").write_bytes(external.with_name("w.bin").read_bytes())
+    (snapshot / "m.onnx").symlink_to("../../blobs/1")
+    (snapshot / "w.bin").symlink_to("../../blobs/2")
+    (snapshot / "elsewhere.bin").symlink_to(external.with_name("w.bin"))
+    if location == "w.bin":
+        assert_same_outputs(assert_matches_onnx_runtime(snapshot / "m.onnx"), expected, 0)
+    else:
+        with pytest.raises(tnncc.FormatError, match="outside"):
+            tnncc.load(snapshot / "m.onnx")

@@ -1,5 +1,6 @@
 """ONNX's own node tests: each is answered rightly or refused clearly, and only for a reason that docs/ops.md gives."""
 
+import dataclasses
 import functools
 import re
 
@@ -15,6 +16,8 @@ from tnncc import driver
 from tnncc.formats.onnx.node import OPS
 from tnncc.targets.isa import resolve_target
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*the model computes in:tnncc.TnnccWarning")
+
 # Why a float32 case of a listed op may be refused. Each op's own reasons are in its table entry.
 GENERAL_REASONS = "the empty tensor"
 REASONS = {
@@ -22,7 +25,7 @@ REASONS = {
     "Dropout": "training mode",
     "ConvTranspose": "only 1-D and 2-D",
     "GridSample": "cubic sampling",
-    "MaxPool": "output 'z'",
+    "MaxPool": "output 1 is not supported",
     "Mod": "only known at run time",
     "Pow": "only known at run time",
     "If": "only known at run time",
@@ -76,6 +79,40 @@ def test_no_wrong_answer_and_no_unstated_refusal():
     stated = re.search(r"With onnx (\S+), ([\d,]+) of its ([\d,]+)", (harness.ROOT / "docs/ops.md").read_text())
     if stated[1] == onnx.__version__:  # other versions have other cases
         assert stated.groups()[1:] == (f"{len(loaded):,}", f"{len(node_cases()):,}")
+
+
+def single_nodes():
+    """A copy of each case that loads and is one node, with that node."""
+    for case, _ in outcomes()[0]:
+        if len(case.model.graph.node) == 1:
+            model = onnx.ModelProto.FromString(case.model.SerializeToString())
+            yield dataclasses.replace(case, model=model), model.graph.node[0]
+
+
+def schema_of(case, node):
+    return onnx.defs.get_schema(node.op_type, case.model.opset_import[0].version)
+
+
+def test_defaults_that_are_written_out_are_all_read():
+    """Many tools write every attribute, so none of them may count as unread."""
+    for case, node in single_nodes():
+        given = {attribute.name for attribute in node.attribute}
+        defaults = [attribute.default_value for attribute in schema_of(case, node).attributes.values()]
+        if missing := [default for default in defaults if default.name and default.name not in given]:
+            node.attribute.extend(missing)
+            case.check(tnncc.interpret(case.load(), case.inputs))
+
+
+def test_no_op_ignores_an_attribute_or_an_input_that_it_does_not_know():
+    for case, node in {node.op_type: (case, node) for case, node in single_nodes()}.values():
+        node.attribute.append(onnx.helper.make_attribute("novel", 1))
+        with pytest.raises(tnncc.UnsupportedError, match="does not read attribute 'novel'"):
+            case.load()
+        node.attribute.pop()
+        if node.input and (most := schema_of(case, node).max_input) < 100:
+            node.input.extend([""] * (most - len(node.input)) + node.input[:1])
+            with pytest.raises(tnncc.Error):
+                case.load()
 
 
 @pytest.mark.filterwarnings("ignore::tnncc.TnnccWarning")

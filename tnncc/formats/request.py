@@ -33,16 +33,20 @@ class Request:
                 raise Error(f"there is no tensor '{name}' to stop at: {advice}")
         return list(dict.fromkeys(self.stop_at) or own)
 
+    def keeps(self, name: str, needed: Container[str]) -> bool:
+        """An input that is not `needed` goes only with `stop_at`: otherwise callers still pass it."""
+        return name in needed or not self.stop_at
+
     def inputs(
         self, declared: Mapping[str, Declared], dtypes: Mapping[str, npt.DTypeLike], needed: Container[str]
     ) -> tuple[dict[str, Shape], dict[str, Array]]:
         """The shapes of the inputs that remain, and the values of those that are fixed.
 
-        An input that is not `needed` goes only with `stop_at`, and may still be named. Only fixed ones need `dtypes`.
+        An input that goes may still be named. Only the fixed ones need `dtypes`.
         """
         _check_names(self.shapes, declared, "give a shape to")
         _check_names(self.fixed, declared, "fix")
-        kept = {name: dims for name, dims in declared.items() if name in needed or not self.stop_at}
+        kept = {name: dims for name, dims in declared.items() if self.keeps(name, needed)}
         given = {name: shape for name, shape in self.shapes.items() if name in kept}
         values = {}
         for name in filter(self.fixed.__contains__, kept):

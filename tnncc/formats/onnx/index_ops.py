@@ -81,7 +81,8 @@ def _scatter(n: OnnxNode) -> Value:
     b, (x, indices, updates) = n.b, n.operands
     if n.attribute("reduction", "none") != "none":
         raise UnsupportedError("a scatter that reduces is not supported")
-    if n.constant(1) is None:
+    if n.constant(1) is None:  # there is nothing to place
+        n.ignore("axis")
         return x
     if n.kind == "ScatterND":
         rows, places = _rows(b, x, indices, 0)
@@ -95,6 +96,7 @@ def _scatter(n: OnnxNode) -> Value:
 
 @translates("TopK")
 def _top_k(n: OnnxNode) -> list[Value]:
+    n.ignore("sorted")  # they always are
     (count,), axis = np.ravel(n.numbers("k", 1)), n.axis(-1)
     indices = n.b(ops.ArgReduce("max" if n.attribute("largest", 1) else "min", axis, count=count), n[0])
     return [_gather_elements(n.b, n[0], indices, axis), indices]
@@ -143,9 +145,10 @@ def _reflected(b: Builder, x: Value, low: float, high: float) -> Value:
 
 def _grid_taps(n: OnnxNode, grid: Value, size: int) -> list[tuple[Value, Value]]:
     """Along one axis, the indices and weights of the cells that make each sample."""
-    b, padding, margin = n.b, n.attribute("padding_mode", "zeros"), 0.0 if n.attribute("align_corners", 0) else 0.5
+    b, padding = n.b, n.choice("padding_mode", "zeros", "border", "reflection")
+    margin = 0.0 if n.attribute("align_corners", 0) else 0.5
     place = b(ops.Add(), b(ops.Mul(), grid, (size - 1) / 2 + margin), (size - 1) / 2)
-    if n.attribute("mode", "linear") == "nearest":
+    if n.choice("mode", "linear", "bilinear", "nearest") == "nearest":
         taps = [(b(ops.Round(), place), b.constant(1.0))]
     else:
         first = b(ops.Floor(), place)

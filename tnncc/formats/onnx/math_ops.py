@@ -7,7 +7,7 @@ import numpy as np
 from onnx import TensorProto
 
 from tnncc.formats.onnx.node import OnnxNode, translates
-from tnncc.formats.onnx.tensors import inner_dtype
+from tnncc.formats.onnx.tensors import inner_dtype, own_dtype
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
 from tnncc.ir.op import Op
@@ -83,12 +83,25 @@ def _mod(n: OnnxNode) -> Value:
     return n.b(ops.Mod(bool(n.attribute("fmod", 0))), n[0], n[1])
 
 
+def _wrapped(n: OnnxNode, x: Value, bounds: np.iinfo) -> Value:
+    """`x` cut down to the bits of the narrower integer type that it stands in for."""
+    low, count = (np.array(number, DTYPES[x.type.dtype]) for number in (bounds.min, 1 << bounds.bits))
+    return n.b(ops.Add(), n.b(ops.Mod(), n.b(ops.Sub(), x, low), count), low)
+
+
 @translates("Cast", "CastLike", exceptions="strings, bfloat16, 8-bit floats and types of under 8 bits")
 def _cast_op(n: OnnxNode) -> Value:
+    n.ignore("saturate", "round_mode")  # they are for 8-bit floats
     if n.kind == "CastLike":
         return _cast(n, n[0], n[1].type.dtype)
-    x = _cast(n, n[0], "f16") if n.attribute("to") == TensorProto.FLOAT16 else n[0]
-    return _cast(n, x, inner_dtype(n.attribute("to")))
+    x, code = n[0], n.attribute("to")
+    dtype, own = inner_dtype(code), own_dtype(code)
+    if code == TensorProto.FLOAT16:
+        x = _cast(n, x, "f16")
+    y = _cast(n, x, dtype)
+    if own.kind in "iu" and own != DTYPES[dtype] and x.type.dtype in ("i8", "i32", "i64"):
+        return _wrapped(n, y, np.iinfo(own.name))
+    return y
 
 
 @translates("Relu")
@@ -158,7 +171,7 @@ def _swish(n: OnnxNode) -> Value:
 
 @translates("Gelu", "com.microsoft.Gelu")
 def _gelu(n: OnnxNode) -> Value:
-    return n.b(ops.Gelu(n.attribute("approximate", "none") == "tanh"), n[0])
+    return n.b(ops.Gelu(n.choice("approximate", "none", "tanh") == "tanh"), n[0])
 
 
 @translates("Shrink")
@@ -197,7 +210,8 @@ _REDUCTIONS = {
 def _reduce(n: OnnxNode) -> Value:
     rank = n[0].type.rank
     axes = [ops.positive_axis(axis, rank) for axis in n.numbers("axes", 1, [])]
-    axes = axes if axes or n.attribute("noop_with_empty_axes", 0) else list(range(rank))
+    if not n.attribute("noop_with_empty_axes", 0) and not axes:
+        axes = list(range(rank))
     y = ops.reduction(n.b, n[0], _REDUCTIONS[n.kind], axes)
     return y if n.attribute("keepdims", 1) else ops.squeeze(n.b, y, axes)
 

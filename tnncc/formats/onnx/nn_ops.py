@@ -9,11 +9,13 @@ import numpy as np
 from tnncc.errors import FormatError, UnsupportedError
 from tnncc.formats.onnx.einsum import einsum
 from tnncc.formats.onnx.node import OnnxNode, defined_by_function, translates
+from tnncc.formats.onnx.refusals import UnsupportedFormError
 from tnncc.ir import ops
+from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
 from tnncc.ir.op import require
 from tnncc.ir.ops.window import same_padding
-from tnncc.ir.types import Pads, Pair
+from tnncc.ir.types import Pads, Pair, Shape
 
 _THREE_D = "3-D"
 
@@ -40,10 +42,24 @@ def _pair(n: OnnxNode, name: str, default: int, values: Sequence[int] | None = N
     return (default, *values)[-2:]  # type: ignore[return-value]
 
 
+def _auto_pad(n: OnnxNode) -> str:
+    mode = n.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    if mode != "NOTSET":
+        n.ignore("pads")  # exporters write both, and `auto_pad` wins
+    return mode
+
+
 def _explicit_pads(n: OnnxNode) -> Pads:
-    pads = n.attribute("pads", None) if n.attribute("auto_pad", "NOTSET") in ("NOTSET", "") else None
-    half = len(pads or ()) // 2
-    return (*_pair(n, "pads", 0, pads[:half]), *_pair(n, "pads", 0, pads[half:])) if pads else (0, 0, 0, 0)
+    if _auto_pad(n) != "NOTSET" or not (pads := n.attribute("pads", None)):
+        return (0, 0, 0, 0)
+    half = len(pads) // 2
+    return (*_pair(n, "pads", 0, pads[:half]), *_pair(n, "pads", 0, pads[half:]))
+
+
+def _filters(n: OnnxNode, weights: Value) -> Value:
+    kernel = n.attribute("kernel_shape", None)
+    require(not kernel or tuple(kernel) == weights.shape[2:], f"kernel_shape {kernel} does not fit {weights.type}")
+    return _as_2d(n, weights)
 
 
 def _split_pads(totals: Sequence[int], more_at_end: bool) -> Pads:
@@ -53,7 +69,7 @@ def _split_pads(totals: Sequence[int], more_at_end: bool) -> Pads:
 
 def _geometry(n: OnnxNode, x: Value, kernel: Sequence[int]) -> tuple[Pair, Pads, Pair]:
     """Stride, padding and dilation."""
-    stride, dilation, mode = _pair(n, "strides", 1), _pair(n, "dilations", 1), n.attribute("auto_pad", "NOTSET")
+    stride, dilation, mode = _pair(n, "strides", 1), _pair(n, "dilations", 1), _auto_pad(n)
     if not mode.startswith("SAME"):
         return stride, _explicit_pads(n), dilation
     totals = [max(same_padding(x.shape[2 + i], dilation[i] * (kernel[i] - 1) + 1, stride[i]), 0) for i in range(2)]
@@ -61,7 +77,7 @@ def _geometry(n: OnnxNode, x: Value, kernel: Sequence[int]) -> tuple[Pair, Pads,
 
 
 def convolve(n: OnnxNode, x: Value, weights: Value, bias: Value | None) -> Value:
-    x, weights = _as_2d(n, x), _as_2d(n, weights)
+    x, weights = _as_2d(n, x), _filters(n, weights)
     stride, pads, dilation = _geometry(n, x, weights.shape[2:])
     x, pads = ops.crop_negative_pads(n.b, x, pads)
     op = ops.Conv(stride, pads, dilation, n.attribute("group", 1))
@@ -75,9 +91,9 @@ def _conv(n: OnnxNode) -> Value:
 
 @translates("ConvTranspose", exceptions=_THREE_D)
 def _conv_transpose(n: OnnxNode) -> Value:
-    x, weights, groups = _as_2d(n, n[0]), _as_2d(n, n[1]), n.attribute("group", 1)
+    x, weights, groups = _as_2d(n, n[0]), _filters(n, n[1]), n.attribute("group", 1)
     stride, dilation, extra = _pair(n, "strides", 1), _pair(n, "dilations", 1), _pair(n, "output_padding", 0)
-    mode, size = n.attribute("auto_pad", "NOTSET"), n.attribute("output_shape", None)
+    mode, size = _auto_pad(n), n.attribute("output_shape", None)
     pads = _explicit_pads(n)
     if size or mode.startswith("SAME"):
         wanted = _pair(n, "output_shape", 1, size[2 - n[0].type.rank :]) if size else np.multiply(x.shape[2:], stride)
@@ -110,7 +126,8 @@ def pool(n: OnnxNode, x: Value, kind: Any, **options: Any) -> Value:
     x, kernel = _as_2d(n, x), _pair(n, "kernel_shape", 1, n.attribute("kernel_shape"))
     stride, pads, dilation = _geometry(n, x, kernel)
     overhang = [0, 0]
-    for i in range(2) if n.attribute("ceil_mode", 0) and n.attribute("auto_pad", "NOTSET") != "VALID" else ():
+    rounds_up = n.attribute("ceil_mode", 0) and _auto_pad(n) != "VALID"  # as ONNX's formula has it
+    for i in range(2) if rounds_up else ():
         room = x.shape[2 + i] + pads[i] + pads[2 + i] - dilation[i] * (kernel[i] - 1) - 1
         extra = -room % stride[i]
         # Ceil mode adds one more window, unless that would start beyond the image.
@@ -120,6 +137,7 @@ def pool(n: OnnxNode, x: Value, kind: Any, **options: Any) -> Value:
 
 @translates("MaxPool", exceptions="the indices output", keeps_scales=True)
 def _max_pool(n: OnnxNode) -> Value:
+    n.ignore("storage_order")  # of the indices
     return pool(n, n[0], ops.MaxPool)
 
 
@@ -152,10 +170,10 @@ def _matmul(n: OnnxNode) -> Value:
 
 
 def gemm(n: OnnxNode, left: Value, right: Value, addend: Value | None) -> Value:
-    b, flip, alpha = n.b, ops.Transpose((1, 0)), n.attribute("alpha", 1.0)
+    b, flip, alpha, beta = n.b, ops.Transpose((1, 0)), n.attribute("alpha", 1.0), n.attribute("beta", 1.0)
     if n.attribute("transA", 0) and (rank := left.type.rank) > 1:
         left = b(ops.Transpose((*range(rank - 2), rank - 1, rank - 2)), left)
-    if addend and (beta := n.attribute("beta", 1.0)) != 1:
+    if addend and beta != 1:
         addend = b(ops.Mul(), addend, beta) if beta else None
     if not right.is_constant or left.type.rank != 2:
         y = ops.matmul(b, left, b(flip, right) if n.attribute("transB", 0) else right)
@@ -173,10 +191,16 @@ def _gemm(n: OnnxNode) -> Value:
     return gemm(n, n[0], n[1], n.optional(2))
 
 
+def _training_mode() -> UnsupportedError:
+    return UnsupportedFormError("training mode is not supported", "export the model for inference")
+
+
 @translates("BatchNormalization", exceptions="training mode")
 def _batch_norm(n: OnnxNode) -> Value:
-    if n.attribute("training_mode", 0):
-        raise UnsupportedError("training mode is not supported: export the model for inference")
+    # Before opset 14, it is the outputs for the statistics that ask for training.
+    if n.attribute("training_mode", 0) or any(n.source.output[1:]):
+        raise _training_mode()
+    n.ignore("momentum", "spatial")  # one is for training, and the other shows in the shapes
     b, (x, scale, bias, mean, variance) = n.b, n.operands
     factor = b(ops.Div(), scale, b(ops.Sqrt(), b(ops.Add(), variance, n.attribute("epsilon", 1e-5))))
     shift = b(ops.Sub(), bias, b(ops.Mul(), mean, factor))
@@ -193,36 +217,49 @@ def _instance_norm(n: OnnxNode) -> Value:
 
 @translates("GroupNormalization")
 def _group_norm(n: OnnxNode) -> Value:
+    n.ignore("stash_type")  # statistics are always in float32
     y = ops.group_norm(n.b, n[0], n.attribute("num_groups"), n.attribute("epsilon", 1e-5))
     # Before opset 21, scale and bias have one number for each group.
     spread = [np.arange(y.shape[1]) * x.type.size // y.shape[1] for x in (n[1], n[2])]
     return n.b(ops.BatchNorm(), y, *(n.b(ops.Gather(), x, picks) for x, picks in zip((n[1], n[2]), spread)))
 
 
-def _inverse_root_mean_square(n: OnnxNode, x: Value, axes: tuple[int, ...]) -> Value:
-    mean_square = n.b(ops.Statistic("mean", axes), n.b(ops.Mul(), x, x))
-    return n.b(ops.Div(), 1.0, n.b(ops.Sqrt(), n.b(ops.Add(), mean_square, n.attribute("epsilon", 1e-5))))
+def _inverse_root_mean_square(b: Builder, x: Value, axes: Shape, epsilon: float) -> Value:
+    mean_square = b(ops.Statistic("mean", axes), b(ops.Mul(), x, x))
+    return b(ops.Div(), 1.0, b(ops.Sqrt(), b(ops.Add(), mean_square, epsilon)))
+
+
+def layer_norm(b: Builder, x: Value, scale: Value, bias: Value | None, axes: Shape, epsilon: float) -> list[Value]:
+    """The result, the mean, and the inverse of the standard deviation."""
+    y = b(ops.Mul(), b(ops.Standardize(axes, epsilon), x), scale)
+    mean = b(ops.Statistic("mean", axes), x)
+    inverse_deviation = _inverse_root_mean_square(b, b(ops.Sub(), x, mean), axes, epsilon)
+    return [b(ops.Add(), y, bias) if bias else y, mean, inverse_deviation]
 
 
 @translates("LayerNormalization")
 def _layer_norm(n: OnnxNode) -> list[Value]:
-    b, x, axes = n.b, n[0], tuple(range(n.axis(-1), n[0].type.rank))
-    y = b(ops.Mul(), b(ops.Standardize(axes, n.attribute("epsilon", 1e-5)), x), n[1])
-    mean = b(ops.Statistic("mean", axes), x)
-    inverse_deviation = _inverse_root_mean_square(n, b(ops.Sub(), x, mean), axes)
-    return [b(ops.Add(), y, n[2]) if n.optional(2) else y, mean, inverse_deviation]
+    n.ignore("stash_type")
+    axes = tuple(range(n.axis(-1), n[0].type.rank))
+    return layer_norm(n.b, n[0], n[1], n.optional(2), axes, n.attribute("epsilon", 1e-5))
 
 
 @translates("RMSNormalization")
 def _rms_norm(n: OnnxNode) -> Value:
-    factor = _inverse_root_mean_square(n, n[0], tuple(range(n.axis(-1), n[0].type.rank)))
+    n.ignore("stash_type")
+    axes = tuple(range(n.axis(-1), n[0].type.rank))
+    factor = _inverse_root_mean_square(n.b, n[0], axes, n.attribute("epsilon", 1e-5))
     return n.b(ops.Mul(), n.b(ops.Mul(), n[0], factor), n[1])
 
 
 @translates("MeanVarianceNormalization")
 def _mean_variance_norm(n: OnnxNode) -> Value:
-    axes = sorted(ops.positive_axis(axis, n[0].type.rank) for axis in n.attribute("axes", [0, 2, 3]))
-    return n.b(ops.Standardize(tuple(axes), 1e-18), n[0])
+    """Unlike in the other normalisations, epsilon is added after the root."""
+    b, x, rank = n.b, n[0], n[0].type.rank
+    axes = [ops.positive_axis(axis, rank) for axis in n.attribute("axes", [0, 2, 3]) or range(rank)]
+    centred = b(ops.Sub(), x, ops.reduction(b, x, "mean", axes))
+    deviation = b(ops.Sqrt(), ops.reduction(b, b(ops.Mul(), centred, centred), "mean", axes))
+    return b(ops.Div(), centred, b(ops.Add(), deviation, n.attribute("epsilon", 1e-9)))
 
 
 @translates("LpNormalization")
@@ -253,5 +290,6 @@ def _softmax(n: OnnxNode) -> Value:
 @translates("Dropout", exceptions="training mode", keeps_scales=True)
 def _dropout(n: OnnxNode) -> list[Value]:
     if np.any(n.constant(2)) and n.numbers("ratio", 1, [0.5]) != [0]:
-        raise UnsupportedError("training mode is not supported: export the model for inference")
+        raise _training_mode()
+    n.ignore("ratio" if n.opset < 12 else 1, "seed")  # nothing is dropped
     return [n[0], n.b.constant(np.broadcast_to(True, n[0].shape))]

@@ -1,12 +1,13 @@
 """The table of ONNX ops, and what an entry of it gets to see of a node."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import onnx
 
 from tnncc.errors import FormatError, UnsupportedError
+from tnncc.formats.onnx.refusals import UnsupportedFormError, not_constant
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
@@ -17,12 +18,16 @@ _REQUIRED: Any = object()
 
 @dataclass
 class OnnxNode:
+    """It notes which inputs and attributes are read. One that is not may change the result, so the node is refused."""
+
     b: Builder
     source: onnx.NodeProto
     kind: str
     opset: int
     inputs: list[Value | None]
     attributes: dict[str, Any]
+    exact: Mapping[Value, Array]  # the constants whose own type the IR lacks
+    read: set[int | str] = field(default_factory=set)  # inputs by index, and attributes by name
 
     def __getitem__(self, index: int) -> Value:
         if (value := self.optional(index)) is None:
@@ -33,20 +38,46 @@ class OnnxNode:
     def operands(self) -> list[Value]:
         return [self[index] for index in range(max(len(self.inputs), 1))]
 
+    @property
+    def input_names(self) -> list[str]:
+        """For handing the node back to ONNX, where an empty name is an input that is left out."""
+        return [f"input{index}" if x else "" for index, x in enumerate(self.inputs)]
+
     def optional(self, index: int) -> Value | None:
+        self.read.add(index)
         return self.inputs[index] if index < len(self.inputs) else None
 
     def constant(self, index: int) -> Array | None:
         """An input that decides shapes or scales, and so must be known now. An empty one counts as left out."""
         value = self.optional(index)
         if value and not value.is_constant:
-            raise UnsupportedError(f"input {index} ('{value.name}') must be a constant, but is only known at run time")
-        return value.data if value and value.type.size else None
+            raise not_constant(index, value)
+        return self.exact.get(value, value.data) if value and value.type.size else None
 
     def attribute(self, name: str, default: Any = _REQUIRED) -> Any:
         if name not in self.attributes and default is _REQUIRED:
             raise FormatError(f"attribute '{name}' is missing")
+        self.read.add(name)
         return self.attributes.get(name, default)
+
+    def choice(self, name: str, default: str, *others: str) -> str:
+        value = self.attribute(name, default) or default
+        if value not in (default, *others):
+            raise UnsupportedError(f"{name} '{value}' is not supported")
+        return value
+
+    def ignore(self, *parts: int | str) -> None:
+        """For inputs and attributes that rightly have no effect."""
+        self.read.update(parts)
+
+    def check_all_read(self) -> None:
+        # Names that start with two underscores are reserved for the notes of tools.
+        attributes = [name for name in self.attributes if name not in self.read and not name.startswith("__")]
+        unread = [f"attribute '{name}'" for name in attributes]
+        unread += [f"input {index}" for index, x in enumerate(self.inputs) if x and index not in self.read]
+        if unread:
+            problem = f"tnncc does not read {' and '.join(unread)}"
+            raise UnsupportedFormError(problem, "export at an older opset, or remove it if it has no effect")
 
     def numbers(self, name: str, index: int, default: Any = _REQUIRED) -> Any:
         """A list that older opsets hold as an attribute, and newer ones as an input."""

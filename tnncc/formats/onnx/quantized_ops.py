@@ -8,7 +8,7 @@ import numpy as np
 from tnncc.errors import UnsupportedError
 from tnncc.formats.onnx import nn_ops
 from tnncc.formats.onnx.node import OnnxNode, translates
-from tnncc.formats.onnx.tensors import boundary_dtype
+from tnncc.formats.onnx.tensors import boundary_dtype, inner_dtype
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
 from tnncc.ir.types import BYTES, DType, Quant
@@ -66,12 +66,15 @@ def _quantized(n: OnnxNode, x: Value, first: int, axis: int = 1, default: DType 
 
 @translates("QuantizeLinear", "com.microsoft.QuantizeLinear", exceptions=_OTHER_TYPES)
 def _quantize(n: OnnxNode) -> Value:
+    n.ignore("saturate", "precision")  # one is for 8-bit floats, and the division is always in float32
     code = n.attribute("output_dtype", 0)
     return _quantized(n, n[0], 1, n.attribute("axis", 1), boundary_dtype(code) if code else "u8")
 
 
 @translates("DequantizeLinear", "com.microsoft.DequantizeLinear", exceptions=_OTHER_TYPES, keeps_scales=True)
 def _dequantize(n: OnnxNode) -> Value:
+    if code := n.attribute("output_dtype", 0):
+        inner_dtype(code)  # refuses those that float32 does not stand in for
     return _dequantized(n, 0, n.attribute("axis", 1))
 
 

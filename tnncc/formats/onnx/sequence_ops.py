@@ -10,6 +10,7 @@ from tnncc.formats.onnx.node import OnnxNode, translates
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
+from tnncc.ir.op import require
 
 _GATES = {"GRU": 3, "LSTM": 4}
 _ACTIVATIONS = {"GRU": [b"Sigmoid", b"Tanh"], "LSTM": [b"Sigmoid", b"Tanh", b"Tanh"]}
@@ -81,6 +82,7 @@ def _check_plain(n: OnnxNode, length: int, directions: int) -> None:
     usual = _ACTIVATIONS[n.kind] * directions
     if n.attribute("activations", usual) != usual or "clip" in n.attributes or n.attribute("input_forget", 0):
         raise UnsupportedError("other activations, clipping and coupled gates are not supported")
+    n.ignore("activation_alpha", "activation_beta")  # the usual activations have no parameters
     if set(n.numbers("sequence_lens", 4, [length])) != {length}:
         raise UnsupportedError("sequences of several lengths are not supported")
     limits.check("the length of the sequence", length, limits.WINDOW)
@@ -99,6 +101,7 @@ def _recurrent(n: OnnxNode) -> list[Value]:
 
     x, size = time_first(n[0]), n[2].shape[2]
     length, batch, _ = x.shape
+    require(n.attribute("hidden_size", size) == size, f"hidden_size does not fit the weights {n[2].type}")
     _check_plain(n, length, len(backward))
     zeros = b(ops.Broadcast((len(backward), batch, size)), 0.0)
     starts = [time_first(n[i]) if n.optional(i) else zeros for i in ((5, 6) if n.kind == "LSTM" else (5,))]

@@ -9,7 +9,7 @@ import numpy as np
 from tnncc import limits
 from tnncc.errors import UnsupportedError
 from tnncc.formats.onnx.node import OnnxNode, defined_by_function, translates
-from tnncc.formats.onnx.tensors import inner_dtype
+from tnncc.formats.onnx.tensors import as_inner, inner_dtype
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
 from tnncc.ir.op import require
@@ -26,15 +26,17 @@ def _identity(n: OnnxNode) -> Value:
 
 @translates("Constant", exceptions="strings and sparse tensors")
 def _constant(n: OnnxNode) -> Value:
-    ((name, value),) = n.attributes.items()
+    (name,) = (name for name in n.attributes if "value" in name)
     if name not in ("value", "value_float", "value_floats", "value_int", "value_ints"):
         raise UnsupportedError(f"{name} is not supported")
-    return n.b.constant(np.asarray(value, np.int64 if "int" in name else None))
+    return n.b.constant(as_inner(np.asarray(n.attribute(name), np.int64 if "int" in name else None)))
 
 
 @translates("If", exceptions="a condition that is only known at run time")
 def _if(n: OnnxNode) -> list[Value]:
-    return n.attribute("then_branch" if np.all(n.constant(0)) else "else_branch")()
+    condition = np.all(n.constant(0))
+    n.ignore("else_branch" if condition else "then_branch")
+    return n.attribute("then_branch" if condition else "else_branch")()
 
 
 @translates("Shape", keeps_scales=True)
@@ -49,7 +51,7 @@ def _size(n: OnnxNode) -> Value:
 
 @translates("ConstantOfShape")
 def _constant_of_shape(n: OnnxNode) -> Value:
-    value = n.b.constant(n.attribute("value", np.float32(0)).reshape(()))
+    value = n.b.constant(as_inner(n.attribute("value", np.zeros(1, np.float32))).reshape(()))
     return n.b(ops.Broadcast(n.numbers("shape", 0)), value)
 
 
@@ -62,6 +64,7 @@ def _eye_like(n: OnnxNode) -> Value:
 
 @translates("Range")
 def _range(n: OnnxNode) -> Value:
+    n.ignore("stash_type")  # it is computed in double
     start, stop, step = (n.numbers("", index)[0] for index in range(3))
     count = max(math.ceil((stop - start) / step), 0)
     limits.check("the range's size in bytes", 8 * count, limits.TENSOR_BYTES)
@@ -108,6 +111,7 @@ def _concat(n: OnnxNode) -> Value:
 @translates("Split", keeps_scales=True)
 def _split(n: OnnxNode) -> list[Value]:
     axis, parts = n.axis(0), len(n.source.output)
+    require(n.attribute("num_outputs", parts) == parts, f"num_outputs does not fit its {parts} outputs")
     extent, each = n[0].shape[axis], -(-n[0].shape[axis] // parts)
     even = [max(min(each, extent - part * each), 0) for part in range(parts)]
     return ops.split(n.b, n[0], axis, n.numbers("split", 1, even))
@@ -146,7 +150,7 @@ def _tile(n: OnnxNode) -> Value:
 @translates("DepthToSpace", "SpaceToDepth", keeps_scales=True)
 def _depth_and_space(n: OnnxNode) -> Value:
     move = ops.depth_to_space if n.kind == "DepthToSpace" else ops.space_to_depth
-    return move(n.b, n[0], n.attribute("blocksize"), n.attribute("mode", "DCR") == "CRD")
+    return move(n.b, n[0], n.attribute("blocksize"), n.choice("mode", "DCR", "CRD") == "CRD")
 
 
 def _per_axis(values: Sequence[Any], axes: Sequence[int], others: Sequence[Any]) -> list[Any]:
@@ -174,13 +178,24 @@ def _pad(n: OnnxNode) -> Value:
     return ops.pad_with(n.b, x, op.before, op.after, ops.reshape(n.b, value, ()))
 
 
+def _resize_before_opset_11(n: OnnxNode, mode: Any) -> Value:
+    """The nearest cell is found by rounding up along the axes that shrink, and down along those that grow."""
+    x, scales = n[0], n.numbers("scales", 1)
+    steps: list[tuple[Any, list[float]]] = [("floor", scales)]
+    if mode == "nearest" and min(scales) < 1:
+        steps = [("ceil", [min(scale, 1.0) for scale in scales])]
+        if max(scales) > 1:
+            steps.append(("floor", [max(scale, 1.0) for scale in scales]))
+    for rounding, factors in steps:
+        x = n.b(ops.Resize(_scaled(x.shape, factors), mode, "asymmetric", rounding, tuple(factors)), x)
+    return x
+
+
 @translates("Upsample", "Resize", exceptions="linear and cubic modes on integers")
 def _resize(n: OnnxNode) -> Value:
     x, mode = n[0], n.attribute("mode", "nearest").replace("bilinear", "linear")
     if n.kind == "Upsample" or n.opset < 11:
-        scales = n.numbers("scales", 1)
-        rounding = "ceil" if min(scales) < 1 else "floor"
-        return n.b(ops.Resize(_scaled(x.shape, scales), mode, "asymmetric", rounding, scales), x)  # type: ignore[arg-type]
+        return _resize_before_opset_11(n, mode)
 
     rank = x.type.rank
     axes = [ops.positive_axis(axis, rank) for axis in n.attribute("axes", range(rank))]
@@ -189,9 +204,13 @@ def _resize(n: OnnxNode) -> Value:
     if coordinates == "tf_crop_and_resize":
         region = n.numbers("roi", 1)
         roi = _per_axis(region[: len(axes)], axes, [0] * rank) + _per_axis(region[len(axes) :], axes, [1] * rank)
-    policy = n.attribute("keep_aspect_ratio_policy", "stretch")
-    if not (sizes := n.numbers("sizes", 3, [])):
-        scales = _per_axis(n.numbers("scales", 2), axes, [1.0] * rank)
+    else:
+        n.ignore(1)  # only that rule has a region
+    policy = n.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+    scales, sizes = n.numbers("scales", 2, []), n.numbers("sizes", 3, [])
+    require(bool(scales) != bool(sizes), "it needs either scales or sizes")
+    if scales:
+        scales = _per_axis(scales, axes, [1.0] * rank)
         shape = _scaled(x.shape, scales)
     elif policy == "stretch":
         shape, scales = tuple(_per_axis(sizes, axes, x.shape)), []

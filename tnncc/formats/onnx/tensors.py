@@ -42,35 +42,49 @@ def inner_dtype(code: int) -> DType:
     return _STAND_INS.get(code) or boundary_dtype(code)
 
 
-def type_proto(type: TensorType | None) -> onnx.TypeProto:
-    if type is None:
-        return onnx.TypeProto()
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(DTYPES[type.dtype]), type.shape)
+def own_dtype(code: int) -> np.dtype[np.generic]:
+    inner_dtype(code)  # refuses the types that have no stand-in
+    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
 
 
-def read_tensor(tensor: TensorProto, folder: Path | None) -> Array:
+def as_inner(array: Array) -> Array:
+    dtype = inner_dtype(onnx.helper.np_dtype_to_tensor_dtype(array.dtype))
+    with np.errstate(over="ignore"):
+        return array.astype(DTYPES[dtype], copy=False)
+
+
+def read_tensor(tensor: TensorProto, model: Path | None) -> Array:
+    """In its own type."""
     with located(f"tensor '{tensor.name}'"):
         type = TensorType(tuple(tensor.dims), inner_dtype(tensor.data_type))
         try:
             if tensor.data_location == TensorProto.EXTERNAL:
-                array = _read_external(tensor, folder)
+                array = _read_external(tensor, model)
             else:
                 array = numpy_helper.to_array(tensor)
         except (ValueError, TypeError, OverflowError) as error:
             raise FormatError(f"its data does not fit its shape {list(tensor.dims)}: {error}") from None
-        with np.errstate(over="ignore"):
-            return array.astype(DTYPES[type.dtype], copy=False).reshape(type.shape)
+        return array.reshape(type.shape)
 
 
-def _read_external(tensor: TensorProto, folder: Path | None) -> Array:
+def _external_file(location: str, model: Path) -> Path:
+    """It must be in the model's folder. If the model is a link, as in Hugging Face's cache, so may its data be."""
+    path = (model.parent / location).resolve()
+    folders = [model.parent.resolve()]
+    if not Path(location).is_absolute() and ".." not in Path(location).parts:
+        folders.append(model.resolve().parent)
+    if not any(map(path.is_relative_to, folders)):
+        raise FormatError(f"its data is said to be in '{location}', which is outside the model's folder")
+    return path
+
+
+def _read_external(tensor: TensorProto, model: Path | None) -> Array:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
-    if folder is None:
+    if model is None:
         raise FormatError(f"its data is in '{location}', so the model must be loaded from its path")
-    path = (folder / location).resolve()
-    if not path.is_relative_to(folder.resolve()):
-        raise FormatError(f"its data is said to be in '{location}', which is outside the model's folder")
-    dtype, count = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)), math.prod(tensor.dims)
+    path = _external_file(location, model)
+    dtype, count = own_dtype(tensor.data_type), math.prod(tensor.dims)
     offset, size = int(entries.get("offset", 0)), count * dtype.itemsize
     limits.check("its size in bytes", size, limits.TENSOR_BYTES)
     if not path.is_file():

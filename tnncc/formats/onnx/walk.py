@@ -1,13 +1,12 @@
-"""What can be told from an ONNX graph's structure alone: its order, its size, and the ops that it needs."""
+"""What can be told from an ONNX graph's structure alone: its order, its size, and what depends on what."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import networkx as nx
 import onnx
 
 from tnncc import limits
 from tnncc.errors import FormatError
-from tnncc.formats.unsupported import refuse_layers
 
 DEFAULT_DOMAINS = ("", "ai.onnx")
 
@@ -21,6 +20,10 @@ def text(name: str | bytes) -> str:
 
 def qualified(domain: str, name: str) -> str:
     return text(name) if domain in DEFAULT_DOMAINS else f"{text(domain)}.{text(name)}"
+
+
+def opset_of(imports: Iterable[onnx.OperatorSetIdProto], default: int) -> int:
+    return next((entry.version for entry in imports if entry.domain in DEFAULT_DOMAINS), default)
 
 
 def kind_of(node: onnx.NodeProto) -> str:
@@ -38,24 +41,24 @@ def _with_branches(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
             yield from _with_branches(attribute.g.node)
 
 
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
+def reads(node: onnx.NodeProto) -> Iterator[str]:
     for inner in _with_branches([node]):
-        yield from inner.input
-        yield from (output.name for attribute in inner.attribute for output in attribute.g.output)
+        yield from map(text, inner.input)
+        yield from (text(output.name) for attribute in inner.attribute for output in attribute.g.output)
 
 
 def live_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
     """The nodes that the outputs need, in an order in which they can run."""
     producers: dict[str, int] = {}
     for index, node in enumerate(nodes):
-        for name in filter(None, node.output):
+        for name in map(text, filter(None, node.output)):
             if (first := producers.setdefault(name, index)) != index:
-                raise FormatError(f"nodes '{name_of(nodes[first])}' and '{name_of(node)}' both write '{text(name)}'")
+                raise FormatError(f"nodes '{name_of(nodes[first])}' and '{name_of(node)}' both write '{name}'")
     needs: nx.DiGraph[int] = nx.DiGraph()
     needs.add_nodes_from(range(len(nodes)))
     for index, node in enumerate(nodes):
-        needs.add_edges_from((index, producers[name]) for name in _reads(node) if name in producers)
-    last = {producers[name] for name in outputs if name in producers}
+        needs.add_edges_from((index, producers[name]) for name in reads(node) if name in producers)
+    last = {producers[name] for name in map(text, outputs) if name in producers}
     live = needs.subgraph(index for layer in nx.bfs_layers(needs, last) for index in layer).reverse()
     try:
         return [nodes[index] for index in nx.lexicographical_topological_sort(live)]
@@ -64,13 +67,18 @@ def live_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[
         raise FormatError(f"the graph has a cycle through {names}") from None
 
 
-def check_nodes(nodes: Sequence[onnx.NodeProto], functions: Functions, known: Container[str]) -> None:
-    """Refuse all unknown ops at once, and functions that would expand without bound.
+def computed_from(inputs: Iterable[str], nodes: Sequence[onnx.NodeProto]) -> set[str]:
+    """The results of the ordered `nodes` that depend on what the `inputs` hold, and not just on their shapes."""
+    sources, computed = set(inputs), set[str]()
+    for node in nodes:
+        if kind_of(node) not in ("Shape", "Size") and any(x in sources or x in computed for x in reads(node)):
+            computed.update(map(text, filter(None, node.output)))
+    return computed
 
-    An unknown op in a branch is left for later, as that branch may not be taken.
-    """
+
+def check_size(nodes: Sequence[onnx.NodeProto], functions: Functions) -> None:
+    """Refuse functions that would expand without bound."""
     sizes: dict[tuple[str, str], int] = {}
-    unknown = []
 
     def size(body: Sequence[onnx.NodeProto], depth: int) -> int:
         limits.check("the depth of function calls", depth, limits.NESTING)
@@ -78,10 +86,6 @@ def check_nodes(nodes: Sequence[onnx.NodeProto], functions: Functions, known: Co
         for call in calls:
             if call in functions and call not in sizes:
                 sizes[call] = size(live_nodes(functions[call].node, functions[call].output), depth + 1)
-        for node in body:
-            if kind_of(node) not in known and (kind_of(node), node.overload) not in functions:
-                unknown.append((kind_of(node), name_of(node)))
         return sum(1 + sizes.get(call, 0) for call in calls)
 
     limits.check("the number of layers", size(nodes, 0), limits.LAYERS)
-    refuse_layers(unknown)

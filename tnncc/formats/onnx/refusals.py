@@ -1,0 +1,51 @@
+"""Why a node is refused, and what its user can try."""
+
+import onnx
+
+from tnncc.errors import UnsupportedError
+from tnncc.formats.onnx.walk import DEFAULT_DOMAINS, kind_of, name_of, text
+from tnncc.formats.unsupported import Refusal, flag
+from tnncc.ir.graph import Value
+
+_SMALL = 64  # an input of more elements is data, and not a setting that one would fix
+
+_UNROLL = "export with a fixed number of steps, so that the loop unrolls, or export one step and loop in your own code"
+_BY_KIND = {
+    "NonMaxSuppression": "export the model without it, and filter the boxes in your own code",
+    "Loop": _UNROLL,
+    "Scan": _UNROLL,
+}
+
+
+class UnsupportedFormError(UnsupportedError):
+    """A form of a known op that we lack, and for which there is particular advice."""
+
+    def __init__(self, problem: str, advice: str) -> None:
+        super().__init__(problem)
+        self.advice = advice
+
+
+def not_constant(index: int, value: Value) -> UnsupportedFormError:
+    upstream = value.graph.upstream([value])
+    sources = [x for x in value.graph.inputs if x in upstream]
+    if all(x.type.size <= _SMALL for x in sources):
+        flags = " ".join(flag("--fix", f"{x.name}=VALUE") for x in sources)
+        advice = f"if what it depends on never changes, add {flags}"
+    else:
+        advice = "it depends on the data, so export the model without this step"
+    return UnsupportedFormError(f"input {index} must be a constant, but is only known at run time", advice)
+
+
+def refused_form(node: onnx.NodeProto, layer: str, error: UnsupportedError) -> Refusal:
+    advice = error.advice if isinstance(error, UnsupportedFormError) else "export the model without this form of the op"
+    return Refusal(f"{kind_of(node)} ({error})", layer, advice)
+
+
+def unknown_op(node: onnx.NodeProto) -> Refusal:
+    if node.domain in DEFAULT_DOMAINS:
+        advice = _BY_KIND.get(kind_of(node), "spell it with other ops when you export the model")
+    elif text(node.domain).startswith("com.microsoft"):
+        advice = "start from the model as it was before ONNX Runtime optimized it"
+    else:
+        advice = "export the model with ONNX's standard ops only"
+    return Refusal(kind_of(node), name_of(node), advice)
