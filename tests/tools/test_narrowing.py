@@ -89,7 +89,7 @@ def graph():
     b = tnncc.GraphBuilder()
     c = b.conv(b.conv(b.input("x", X.shape), EYE), W, name="c")
     rows = b.reshape(b.mul(c, b.input("gain", (1,))), (8, 36), name="rows")
-    return b.build({"y": rows + b.input("late", (1,))})
+    return b.build({"y": rows + b.input("late", (1,)), "rows": rows})
 
 
 @pytest.mark.parametrize("name", ["m.tnnir", "m.tnnproto"])
@@ -110,6 +110,7 @@ def test_a_tnnir_with_no_stated_types_is_cut(tmp_path):
     (tmp_path / "m.tnnir").write_text("graph(%x: f32[2], %k: f32[2]) -> (%y) { %s = add(%x, %k)  %y = relu(%s) }")
     np.save(tmp_path / "x.npy", [1, 2])
     assert "min -2, max 6" in cli("run", "m.tnnir", "x.npy", "--stop-at=s", "--fix=k=-3,4", cwd=tmp_path).stdout
+    assert cli("check", "m.tnnir", "--stop-at=s", cwd=tmp_path).stdout.startswith("ok ")
 
 
 def test_an_int8_tensor_of_a_tnnir_comes_out_in_float(tmp_path):

@@ -19,6 +19,8 @@ from tnncc.formats.request import Request
 from tnncc.formats.samples import InputReader, Sample, Samples
 from tnncc.ir.graph import Graph
 from tnncc.ir.interpreter import interpret, random_inputs
+from tnncc.passes.infer_shapes import infer_shapes
+from tnncc.passes.manager import PassManager
 from tnncc.targets.isa import resolve_target
 from tnncc.tools import counterpart, plot
 from tnncc.tools.check import CompiledCheck
@@ -55,6 +57,7 @@ def run(arguments: argparse.Namespace) -> None:
     machine, isas = resolve_target(arguments.target, arguments.isa)
     request = _own_request(arguments)
     graph = options.load(arguments.model, request, random_weights=arguments.random_weights)
+    graph = PassManager().run(graph, [infer_shapes])  # IR text may leave its types out
     graph = api.declare_preprocessing(graph, arguments.mean, arguments.scale, arguments.bgr)
     samples = _samples(arguments, graph)
     floats, built = _float_and_built(arguments, graph)
