@@ -1,0 +1,104 @@
+"""Picks or places elements by index. It all comes down to `gather` on a flattened tensor."""
+
+from typing import Literal
+
+import numpy as np
+
+from tnncc.formats.advice import not_constant
+from tnncc.ir import ops
+from tnncc.ir.builder import Builder
+from tnncc.ir.graph import Value
+from tnncc.ir.op import require
+from tnncc.ir.types import Array, Shape, TensorType, along, dense_strides
+
+
+def check_indices(indices: Value, extent: int) -> None:
+    """Those that are known now must lie within an axis."""
+    if indices.is_constant and indices.type.size:
+        inside = -extent <= indices.data.min() and indices.data.max() < extent
+        require(inside, f"an index lies outside an axis of length {extent}")
+
+
+def _from_start(b: Builder, indices: Value, extent: int) -> Value:
+    check_indices(indices, extent)
+    if isinstance(indices.op, ops.ArgReduce):  # never negative
+        return indices
+    return b(ops.Mod(), b(ops.Cast("i64"), indices), np.int64(extent))
+
+
+def _positions(shape: Shape, strides: Shape) -> Array:
+    """dot(i, strides) for each index i of a tensor."""
+    steps = (
+        along(np.arange(extent) * stride, axis, len(shape)) for axis, (extent, stride) in enumerate(zip(shape, strides))
+    )
+    return sum(steps, np.zeros((), np.int64))
+
+
+def _element_places(b: Builder, x: Value, indices: Value, axis: int) -> Value:
+    """The flat position in `x` of each element that `indices` pick along an axis."""
+    others_fit = all(i == axis or a <= extent for i, (a, extent) in enumerate(zip(indices.shape, x.shape)))
+    require(indices.type.rank == x.type.rank and others_fit, f"indices {indices.type} do not fit {x.type}")
+    strides = dense_strides(x.shape)
+    moved = b(ops.Mul(), _from_start(b, indices, x.shape[axis]), np.int64(strides[axis]))
+    return b(ops.Add(), moved, _positions(indices.shape, (*strides[:axis], 0, *strides[axis + 1 :])))
+
+
+def _rows(b: Builder, x: Value, indices: Value, batch: int) -> tuple[Value, Value]:
+    """`x` as a list of the parts that tuples of indices address, and each tuple's place in that list."""
+    require(indices.type.rank > 0, f"indices {indices.type} do not fit {x.type}")
+    stop = batch + indices.shape[-1]
+    fits = 0 <= batch < stop <= x.type.rank and indices.shape[:batch] == x.shape[:batch]
+    require(fits, f"indices {indices.type} do not fit {x.type}")
+    strides, last = dense_strides(x.shape[:stop]), indices.type.rank - 1
+    places = b.constant(_positions(indices.shape[:-1], strides[:batch]))
+    for axis in range(batch, stop):
+        index = _from_start(b, b(ops.Gather(last), indices, np.int64(axis - batch)), x.shape[axis])
+        places = b(ops.Add(), places, b(ops.Mul(), index, np.int64(strides[axis])))
+    return ops.reshape(b, x, (-1, *x.shape[stop:])), places
+
+
+def gather_elements(b: Builder, x: Value, indices: Value, axis: int) -> Value:
+    return b(ops.Gather(), ops.reshape(b, x, [-1]), _element_places(b, x, indices, axis))
+
+
+def gather_nd(b: Builder, x: Value, indices: Value, batch_axes: int) -> Value:
+    return b(ops.Gather(), *_rows(b, x, indices, batch_axes))
+
+
+def _replace_rows(b: Builder, rows: Value, places: Value, updates: Value) -> Value:
+    if not places.is_constant:
+        raise not_constant("the list of indices", places)
+    picks = np.arange(rows.shape[0])
+    picks[places.data.ravel()] = len(picks) + np.arange(places.type.size)
+    both = ops.concat(b, [rows, ops.reshape(b, updates, (places.type.size, *rows.shape[1:]))], 0)
+    return b(ops.Gather(), both, picks)
+
+
+def scatter_elements(b: Builder, x: Value, indices: Value, updates: Value, axis: int) -> Value:
+    places = _element_places(b, x, indices, axis)
+    return ops.reshape(b, _replace_rows(b, ops.reshape(b, x, [-1]), places, updates), x.shape)
+
+
+def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value) -> Value:
+    return ops.reshape(b, _replace_rows(b, *_rows(b, x, indices, 0), updates), x.shape)
+
+
+def top_k(b: Builder, x: Value, count: int, axis: int, largest: bool) -> list[Value]:
+    """The values, best first, and their indices."""
+    kind: Literal["max", "min"] = "max" if largest else "min"
+    indices = b(ops.ArgReduce(kind, axis, count=count), x)
+    return [gather_elements(b, x, indices, axis), indices]
+
+
+def one_hot(b: Builder, indices: Value, depth: int, axis: int, off: Value, on: Value) -> Value:
+    """`axis` is the new one's place in the result. Negative indices count from its end."""
+    classes = along(np.arange(TensorType((depth,), "i64").size), axis, indices.type.rank + 1)
+    indices = ops.unsqueeze(b, b(ops.Cast("i64"), indices), [axis])
+    hot = b(ops.Or(), b(ops.Equal(), indices, classes), b(ops.Equal(), indices, classes - depth))
+    return b(ops.Where(), hot, on, off)
+
+
+def non_zero(b: Builder, x: Array) -> Value:
+    """Takes an array, since its values decide the result's shape."""
+    TensorType((x.ndim, int(np.count_nonzero(x))), "i64")  # within the limits
+    return b.constant(np.argwhere(x).T.astype(np.int64))
