@@ -10,6 +10,7 @@ import tnncc
 from harness import assert_same_outputs, cli, merged, prefixed, run_compiled
 from tnncc import driver
 from tnncc.api import declare_preprocessing
+from tnncc.formats.request import Request
 from tnncc.formats.samples import InputReader, Samples
 from tnncc.formats.tnn.model import SCALE_SUFFIX, parse_model
 from tnncc.formats.tnn.reader import read_proto
@@ -35,7 +36,7 @@ def scheme_of(method):
 class Files:
     def __init__(self, proto):
         self.path = proto
-        self.layers = {layer.name: layer for layer in read_proto(proto).layers}
+        self.layers = {layer.name: layer for layer in read_proto(proto, Request()).layers}
         self.records = parse_model(proto.with_suffix(".tnnmodel").read_bytes()).records
 
     def grid(self, blob):

@@ -119,7 +119,7 @@ def test_convert_reports_what_it_renames_and_what_it_cannot_express(tmp_path):
     tnncc.save(b.build(b.relu(x)), tmp_path / "a.tnnir")
     assert "'my, input' to " in cli("convert", "a.tnnir", cwd=tmp_path).stderr
     net = Net(0)
-    tnncc.save(net.finish(net(ops.ArgReduce("max", 1, count=2), net.tensor(1, 4)))[0], tmp_path / "b.tnnir")
+    tnncc.save(net.finish(net(ops.Expm1(), net.tensor(1, 4)))[0], tmp_path / "b.tnnir")
     assert "cannot express" in cli("convert", "b.tnnir", cwd=tmp_path, check=False).stderr
     assert not list(tmp_path.glob("b.tnn[pm]*"))
 

@@ -5,6 +5,7 @@ import numpy as np
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Graph
+from tnncc.ir.ops.detection import DetectAnchors
 from tnncc.ir.types import Quant, TensorType
 
 IMAGE = (1, 8, 10, 12)
@@ -59,6 +60,31 @@ def detection(b, x):
     return b(ops.Detect(20, 0.4, 0.45, 50), boxes, scores)
 
 
+def anchored_detection(b, x):
+    offsets, scores = ops.split(b, ops.reshape(b, x, (-1, 8)), 1, [4, 4])
+    return b(DetectAnchors(30, 0.95, 0.3, (10.0, 10.0, 5.0, 5.0)), offsets, scores, np.abs(noise(120, 4)))
+
+
+def of_mask(move):
+    return lambda b, x: b(ops.Cast("f32"), move(b, less(b, 0.2, x)))
+
+
+def whole(b, x):
+    return b(ops.Cast("i32"), b(ops.Mul(), x, 20))
+
+
+def idle_input(b, x):
+    b.input("idle", TensorType((1, 2)))
+    return b(ops.Neg(), x)
+
+
+def recurrence(b, x):
+    y, weights, bias = ops.reshape(b, x, (-1, 12)), b.constant(noise(12, 12) / 3), b.constant(noise(12))
+    for _ in range(3):
+        y = b(ops.Tanh(), b(ops.Dense(), y, weights, bias))
+    return y
+
+
 _ANYWHERE = "Relu Sigmoid Silu Tanh Softplus Abs Neg Sign Floor Ceil Exp Erf Sin Cos Tan Asin Acos Atan Gelu Sinh Cosh"
 _ANYWHERE += " Asinh Atanh HardSigmoid HardSwish Elu"
 _RESIZES = {
@@ -85,6 +111,12 @@ FLOAT = {
         op.mnemonic: lambda b, x, op=op: b(op, b(ops.Mul(), b(ops.Floor(), b(ops.Mul(), x, 20)), 0.25))
         for op in (ops.Round(), ops.Trunc())
     },
+    "softplus_of_large": lambda b, x: b(ops.Softplus(), b(ops.Mul(), x, 200)),
+    "log_softmax_of_large": lambda b, x: b(ops.Softmax(3, log=True), b(ops.Mul(), x, 200)),
+    "hard_swish_rank_5": lambda b, x: b(ops.HardSwish(), ops.reshape(b, x, (2, 4, 5, 2, 12))),
+    "asinh_of_large": lambda b, x: b(ops.Asinh(), b(ops.Mul(), x, 1e25)),
+    "acosh_of_large": lambda b, x: b(ops.Acosh(), b(ops.Mul(), positive(b, x), 1e25)),
+    "falling_hard_sigmoid": applied(ops.HardSigmoid(-0.8, 0.5)),
     "relu6": lambda b, x: b(ops.Clip(0, 6), b(ops.Mul(), x, 9)),
     "clip": applied(ops.Clip(high=0.25)),
     "selu": applied(ops.Elu(1.67, 1.05)),
@@ -109,6 +141,20 @@ FLOAT = {
     "logic": lambda b, x: b(ops.Cast("f32"), b(ops.Or(), less(b, x, -0.5), less(b, 0.5, x))),
     "truth": lambda b, x: b(ops.Cast("f32"), b(ops.Cast("bool"), b(ops.Relu(), x))),
     "integers": lambda b, x: b(ops.Add(), b(ops.Cast("i32"), b(ops.Mul(), x, 9)), np.int32(3)),
+    **{
+        f"mod_{op.truncated}": lambda b, x, op=op: b(op, whole(b, x), np.array([3, -4] * 6, np.int32))
+        for op in (ops.Mod(), ops.Mod(truncated=True))
+    },
+    "integer_signs": lambda b, x: (b(ops.Neg(), whole(b, x)), b(ops.Abs(), whole(b, x))),
+    "integer_bounds": lambda b, x: b(ops.Minimum(), b(ops.Maximum(), whole(b, x), np.int32(-3)), np.int32(5)),
+    "mask_pad": of_mask(applied(ops.Pad((0, 0, 1, 0), (0, 0, 0, 2)))),
+    "mask_slice": of_mask(lambda b, x: ops.take(b, x, {3: range(1, 9, 2)})),
+    "mask_concat": of_mask(lambda b, x: b(ops.Concat(1), noise(1, 1, 10, 12) > 0, x)),
+    "mask_where": of_mask(lambda b, x: b(ops.Where(), noise(12) > 0, x, b(ops.Not(), x))),
+    "mask_equal": of_mask(applied(ops.Equal(), noise(12) > 0)),
+    "mask_moves": of_mask(
+        lambda b, x: b(ops.Broadcast((2, 12, 80)), b(ops.Transpose((1, 0)), ops.reshape(b, flipped(b, x), (-1, 12))))
+    ),
     "conv": lambda b, x: conv(b, x, pads=(1, 1, 1, 1)),
     "conv_oblong": lambda b, x: conv(b, x, (1, 5), stride=(2, 1), pads=(0, 2, 0, 2)),
     "conv_same": lambda b, x: conv(b, x, stride=(2, 2), pads=(0, 0, 1, 1)),
@@ -126,6 +172,13 @@ FLOAT = {
     "deconv": lambda b, x: deconv(b, x, (4, 4), stride=(2, 2), pads=(1, 1, 1, 1)),
     "deconv_output_padding": lambda b, x: deconv(b, x, stride=(2, 2), pads=(1, 1, 0, 0), groups=2),
     "deconv_extended": lambda b, x: deconv(b, x, stride=(3, 2), pads=(0, 1, -2, 1), dilation=(1, 2)),
+    **{
+        f"deconv_stride_{stride}_dilation_{gap}": lambda b, x, stride=stride, gap=gap: deconv(
+            b, x, stride=(stride, stride), dilation=(gap, gap)
+        )
+        for stride, gap in ((1, 2), (2, 3), (3, 2), (4, 3))
+    },
+    "shared_weights": recurrence,
     "dense": lambda b, x: b(ops.Dense(), ops.reshape(b, x, (8, 120)), noise(5, 120), noise(5)),
     "matmul": lambda b, x: b(ops.MatMul(), x, b(ops.Transpose((0, 1, 3, 2)), x)),
     "matmul_left": lambda b, x: b(ops.MatMul(), noise(3, 10), x),
@@ -133,6 +186,11 @@ FLOAT = {
     **{f"max_pool_{name}": applied(ops.MaxPool(*window)) for name, window in _POOLS.items()},
     **{f"mean_pool_{name}": applied(ops.AveragePool(*window)) for name, window in _POOLS.items()},
     **{f"full_pool_{name}": applied(ops.AveragePool(*window, count_pads=True)) for name, window in _POOLS.items()},
+    "max_pool_with_a_row_left_over": lambda b, x: b(
+        ops.MaxPool((2, 2), (2, 1), (0, 1, 0, 1)), ops.take(b, x, {2: range(7), 3: range(8)})
+    ),
+    "max_pool_with_empty_windows": applied(ops.MaxPool((2, 2), (2, 4), (3, 0, 0, 1), overhang=(1, 3))),
+    "mean_pool_with_empty_windows": applied(ops.AveragePool((2, 2), (2, 4), overhang=(0, 2))),
     "batch_norm": applied(ops.BatchNorm(), noise(8), noise(8) + 1),
     **{f"standardize_{axes}": applied(ops.Standardize(axes)) for axes in ((2, 3), (3,), (1,), (1, 2, 3))},
     "group_norm": lambda b, x: ops.group_norm(b, x, 2, 1e-5),
@@ -146,6 +204,7 @@ FLOAT = {
         f"arg_{kind}": lambda b, x, op=op: b(ops.Cast("i32"), b(op, b(ops.Sign(), x)))
         for kind, op in (("max", ops.ArgReduce("max", 1)), ("last_min", ops.ArgReduce("min", 3, last=True)))
     },
+    "top_k": lambda b, x: b(ops.Cast("i32"), b(ops.ArgReduce("min", 2, count=3), x)),
     "shuffle": lambda b, x: ops.shuffle_channels(b, x, 2),
     "depth_to_space": lambda b, x: ops.depth_to_space(b, x, 2, False),
     "space_to_depth": lambda b, x: ops.space_to_depth(b, x, 2, False),
@@ -168,6 +227,8 @@ FLOAT = {
         for size in ((20, 24), (7, 17))
     },
     "detection": detection,
+    "anchored_detection": anchored_detection,
+    "idle_input": idle_input,
     "input_as_output": lambda b, x: x,
     "one_value_as_two_outputs": lambda b, x: (b(ops.Neg(), x),) * 2,
     "constant_output": lambda b, x: (b(ops.Neg(), x), b.constant(noise(2, 3))),

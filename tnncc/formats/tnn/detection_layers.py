@@ -1,14 +1,16 @@
-"""The two layers that end an SSD detector."""
+"""The layers that end an SSD detector."""
 
 import math
 from typing import Any
 
 import numpy as np
 
+from tnncc.errors import UnsupportedError
 from tnncc.formats.tnn.layer import TnnLayer, reads
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
 from tnncc.ir.op import require
+from tnncc.ir.ops.detection import DetectAnchors
 from tnncc.ir.types import TensorType
 
 BOX_CODES: dict[int, Any] = {1: "corner", 2: "centre_size", 3: "corner_size"}
@@ -20,10 +22,11 @@ def _prior_box(n: TnnLayer) -> Value:
     """The priors depend only on shapes, so they are a constant."""
     p = n.p
     smallest, largest = p.counted(), p.counted()
-    clip, _ = p.integers(None, None)
+    clip, _ = p.integers(None, None)  # `flip` has no effect: the ratios are listed with their reciprocals
     variances, ratios = p.counted_reals(), p.counted_reals()
     image, steps, offset = p.integers(None, None), p.integers(None, None), p.real()
-    fits = all(x.type.rank == 4 for x in n.operands) and len(variances) in (1, 4) and len(largest) in (0, len(smallest))
+    maps = [n[0], n[1]] if len(n.inputs) > 1 else [n[0]]
+    fits = all(x.type.rank == 4 for x in maps) and len(variances) in (1, 4) and len(largest) in (0, len(smallest))
     require(
         fits and min([*smallest, *largest, *ratios], default=0) > 0 and smallest, "its parameters do not fit together"
     )
@@ -57,10 +60,32 @@ def _detection_output(n: TnnLayer) -> Value:
         return ops.decode_boxes(b, offsets, against, None if variance_in_target else variances, BOX_CODES[code])
 
     scores = ops.reshape(b, n[1], (images, count, classes))
-    if len(n.inputs) >= 5:
+    if len(n.inputs) >= 4:
         objectness = ops.take(b, ops.reshape(b, n[3], (images, count, 2)), {2: range(1, 2)})
         nothing = (np.arange(classes) == 0).astype(np.float32)
         scores = b(ops.Where(), b(ops.Less(), objectness, _OBJECTNESS), nothing, scores)
+    if len(n.inputs) >= 5:
         priors = decode(n[4], priors, 1)
     op = ops.Detect(keep, score_threshold, overlap_threshold, candidates, background, eta)
     return b(op, decode(n[0], priors, 1 if shared else classes), scores)
+
+
+@reads("DetectionPostProcess", exceptions="a batch; regular NMS, which TNN refuses too; several classes for a box")
+def _detection_post_process(n: TnnLayer) -> list[Value]:
+    """TensorFlow Lite's last layer. Its inputs are [1, numbers, anchors, 1], and its last output counts the boxes."""
+    b, p = n.b, n.p
+    keep, classes_for_a_box, _, is_regular = p.integers(*[None] * 4)  # the third is a limit for regular NMS
+    score_threshold, overlap_threshold, classes = p.real(), p.real(), p.integer()
+    scales = tuple(p.real() for _ in range(4))
+    p.skip(3)  # that there are anchors, and their shape
+    require(n[0].type.rank > 2 and n[1].type.rank > 2, f"cannot find boxes in {n[0].type} and {n[1].type}")
+    if is_regular or classes_for_a_box != 1 or n[0].shape[0] != 1:
+        raise UnsupportedError("only fast NMS of one image, with one class for each box, is supported")
+    offsets, scores = (b(ops.Transpose((1, 0)), ops.reshape(b, x, (x.shape[1], -1))) for x in (n[0], n[1]))
+    offsets = ops.take(b, offsets, {1: range(4)})  # key points may follow
+    scores = ops.take(b, scores, {1: range(scores.shape[1] - classes, scores.shape[1])})  # a background may lead
+    anchors = np.abs(n.weights(offsets.shape)) if n.invent else n.weights(offsets.shape)
+    rows = b(DetectAnchors(keep, score_threshold, overlap_threshold, scales), offsets, scores, anchors)
+    *columns, used = ops.split(b, rows, 1, [4, 1, 1, 1])
+    count = b(ops.Reduce("sum", (0,)), used)
+    return [ops.reshape(b, y, (1, *y.shape, 1)) for y in (*columns, count)]

@@ -10,13 +10,18 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tnncc.errors import FormatError
-from tnncc.formats.tnn import nn_layers, shape_layers
+from tnncc.formats.tnn import nn_layers, pool_layers, shape_layers
 from tnncc.formats.tnn.layer import LAYERS, TnnLayer
 from tnncc.formats.tnn.proto import Layer, Params, Proto
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
 from tnncc.ir.ops.quantized import quant_of
 from tnncc.ir.types import Quant, Shape
+
+QUANTIZED = {  # the layers that have a `Quantized` form
+    *("Convolution", "InnerProduct", "Add", "BiasAdd", "Concat", "ReLU"),
+    *("Pooling", "Reshape", "Permute", "Sigmoid", "Upsample"),
+}
 
 _ACTIVATION = 13  # its place among a convolution's parameters
 _CLIPS = {"ReLU": ops.Clip(0), "ReLU6": ops.Clip(0, 6)}
@@ -25,10 +30,11 @@ _WHOLE_NUMBERS = Quant((1.0,))
 
 @dataclass
 class FusedConv(Layer):
-    """A quantized convolution and the lines after it that TNN folds in. A second input is the residual."""
+    """A quantized convolution and the lines after it that TNN folds in."""
 
     clip: ops.Clip | None = None
     clip_first: bool = False
+    has_residual: bool = False  # as its second input
     absorbed: list[str] = field(default_factory=list)
 
 
@@ -51,13 +57,14 @@ def fuse_as_tnn_does(proto: Proto) -> list[Layer]:
 def _absorb(conv: FusedConv, layer: Layer) -> bool:
     if conv.params[_ACTIVATION:][:1] == ["256"]:
         return False
-    if layer.kind in _CLIPS and conv.clip is None:
+    if layer.kind in _CLIPS and conv.clip is None and len(layer.inputs) == 1 and not layer.params:
         conv.clip = _CLIPS[layer.kind]
         return True
     others = [blob for blob in layer.inputs if blob != conv.outputs[0]]
     is_pointwise = conv.params[:1] + conv.params[3:9] == ["1", "1", "1", "1", "1", "0", "0"]
-    if layer.type == "QuantizedAdd" and is_pointwise and len(conv.inputs) == len(others) == len(layer.inputs) - 1 == 1:
-        conv.inputs, conv.clip_first = [*conv.inputs, *others], conv.clip is not None
+    is_add = layer.type == "QuantizedAdd" and len(layer.inputs) == 2 and len(layer.params) <= 1
+    if is_add and is_pointwise and len(conv.inputs) == len(others) == 1:
+        conv.inputs, conv.clip_first, conv.has_residual = [*conv.inputs, *others], conv.clip is not None, True
         return True
     return False
 
@@ -69,9 +76,7 @@ def read_quantized(n: TnnLayer, grid_of: Callable[[str], Quant]) -> Sequence[Val
         x if x.type.is_quantized or x.type.dtype != "f32" else b(ops.Quantize(grid_of(blob), "away"), x)
         for x, blob in zip(n.inputs, n.layer.inputs)
     ]
-    if not n.inputs:
-        raise FormatError("it has no input")
-    x, to = n.inputs[0], grid_of(n.layer.outputs[0])
+    x, to = n.blob(0), grid_of(n.layer.outputs[0])
     match n.kind:
         case "Convolution":
             y = _convolution(n, to)
@@ -82,7 +87,8 @@ def read_quantized(n: TnnLayer, grid_of: Callable[[str], Quant]) -> Sequence[Val
             x = ops.reshape(b, x, (-1, shape[1]))
             y = ops.reshape(b, b(ops.QConv(ops.Dense(), to, "away"), x, *_weights(n, shape, has_bias)), result)
         case "Concat" if any(not quant_of(part.type).per_tensor for part in n.inputs):
-            y = ops.concat(b, [_retag(n, part, _WHOLE_NUMBERS) for part in n.inputs], n.p.integer(1))
+            parts = [_retag(n, n.blob(index), _WHOLE_NUMBERS) for index in range(len(n.inputs))]
+            y = ops.concat(b, parts, n.p.integer(1))
         case "ReLU":
             y = b(ops.QRelu(), x)
         case "Pooling":
@@ -107,14 +113,15 @@ def _weights(n: TnnLayer, shape: Shape, has_bias: bool) -> tuple[Value, Value]:
     if (weights.dtype, bias.dtype) != (np.int8, np.int32):
         raise FormatError(f"it is quantized, but the .tnnmodel has {weights.dtype} weights and a {bias.dtype} bias")
     assert n.record
-    grid = Quant.of(scale, n.record.buffers.get("zero", 0), "i8", 0)
+    grid = Quant.of(scale, n.raw("zero") if "zero" in n.record.buffers else 0, "i8", 0)
     return n.b.constant(weights, grid), n.b.constant(n.sized(bias, shape[:1], "a bias"))
 
 
 def _convolution(n: TnnLayer, to: Quant) -> Value:
     assert isinstance(n.layer, FusedConv)
-    params, conv, x, shape = nn_layers.conv_parts(n, n.inputs[0])
-    operands = (x, *_weights(n, shape, params.has_bias), *n.inputs[1:2])
+    params, conv, x, shape = nn_layers.conv_parts(n, n.blob(0))
+    residual = [n.blob(1)] if n.layer.has_residual else []
+    operands = (x, *_weights(n, shape, params.has_bias), *residual)
     if isinstance(params.activation, ops.Silu):
         return n.b(ops.Quantize(to, "away"), n.b(ops.Exact(params.activation), n.b(ops.QConv(conv), *operands)))
     return n.b(ops.QConv(conv, to, "away", n.layer.clip, n.layer.clip_first), *operands)
@@ -125,8 +132,8 @@ def _pooling(n: TnnLayer, x: Value) -> Value:
     if Params(n.layer.params).integer():
         whole = _retag(n, x, _WHOLE_NUMBERS)
         is_adaptive = Params(n.layer.params[11:]).integer(0)
-        mean = nn_layers.pool(n, n.b(ops.Dequantize(), whole) if is_adaptive else whole)
+        mean = pool_layers.pool(n, n.b(ops.Dequantize(), whole) if is_adaptive else whole)
         return n.b(ops.Quantize(_WHOLE_NUMBERS), n.b(ops.Trunc(), mean))
-    y = nn_layers.pool(n, x)
+    y = pool_layers.pool(n, x)
     is_rectified = isinstance(x.op, ops.QRelu) or (isinstance(x.op, ops.QConv) and x.op.clip and not x.op.clip_first)
     return y if is_rectified else n.b(ops.QRelu(-127), _retag(n, y, _WHOLE_NUMBERS))

@@ -1,13 +1,15 @@
 """The table of TNN's layers, and what an entry of it gets to see of a layer."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
-from tnncc.errors import FormatError, UnsupportedError
+from tnncc.errors import FormatError
+from tnncc.formats.advice import UnsupportedFormError, not_constant
 from tnncc.formats.tnn.model import Record
 from tnncc.formats.tnn.proto import Layer, Params
 from tnncc.ir import ops
@@ -18,24 +20,42 @@ from tnncc.ir.types import Array, TensorType, along
 _WRONG_FILE = "is the .tnnmodel another network's?"
 
 
+def widened(array: Array) -> Array:
+    """In one of the two types that TNN computes with."""
+    return array.astype(np.float32 if array.dtype.kind == "f" else np.int32, copy=False)
+
+
+def _is_copy(a: Array, b: Array) -> bool:
+    """A parameter is printed with six digits."""
+    return a.size == b.size and np.allclose(a.ravel(), b.ravel(), rtol=1e-5, atol=0)
+
+
 @dataclass
 class TnnLayer:
+    """It notes which parameters, inputs and buffers are asked for, so that none can be dropped in silence."""
+
     b: Builder
     layer: Layer
     inputs: list[Value]
     p: Params
     record: Record | None
     invent: np.random.Generator | None  # set if there is no weights file
+    _read: set[int | str] = field(default_factory=set)  # inputs by index, and buffers by role
 
     @property
     def kind(self) -> str:
         return self.layer.kind
 
-    def __getitem__(self, index: int) -> Value:
-        """An input, as floats if its blob is int8."""
+    def blob(self, index: int) -> Value:
+        """An input as it is, int8 or not."""
         if index >= len(self.inputs):
             raise FormatError(f"input {index + 1} is missing")
-        x = self.inputs[index]
+        self._read.add(index)
+        return self.inputs[index]
+
+    def __getitem__(self, index: int) -> Value:
+        """An input, as floats if its blob is int8."""
+        x = self.blob(index)
         return self.b(ops.Dequantize(), x) if x.type.is_quantized else x
 
     @property
@@ -51,17 +71,51 @@ class TnnLayer:
     def axis(self, default: int | None = None) -> int:
         return ops.positive_axis(self.p.integer(default), self[0].type.rank)
 
-    def override(self, index: int, stated: list[int]) -> list[Any]:
+    def constant(self, index: int) -> Array:
+        if not self.blob(index).is_constant:
+            raise not_constant(f"input {index + 1}", self.blob(index))
+        return self.blob(index).data
+
+    def override(self, index: int, stated: list[Any]) -> list[Any]:
         """A list in the parameters, unless an input replaces it."""
-        if index >= len(self.inputs):
-            return stated
-        if not self.inputs[index].is_constant:
-            raise UnsupportedError(f"input {index + 1} decides a shape, but is only known at run time")
-        return self.inputs[index].data.ravel().tolist()
+        return self.constant(index).ravel().tolist() if index < len(self.inputs) else stated
+
+    def learned(self, index: int, shape: Sequence[int]) -> Value:
+        """An input that usually comes from the weights file, and so may have to be invented."""
+        x = self[index]
+        if self.invent and x.is_constant:
+            return self.b.constant(self.weights((math.prod(shape[:-1]), shape[-1])).reshape(shape))
+        return x
+
+    def skip_inputs(self, indices: Iterable[int]) -> None:
+        """Pass over inputs that rightly have no effect."""
+        self._read.update(indices)
+
+    def allow_copies(self, *values: npt.ArrayLike) -> None:
+        """TNN's converter may give an operand twice: as an input, and among the parameters or in the record."""
+        given: dict[int | str, Array] = {index: x.data for index, x in enumerate(self.inputs) if x.is_constant}
+        given.update(self.record.buffers if self.record else {})
+        for key in given.keys() - self._read:
+            if self.invent or any(_is_copy(given[key], np.asarray(value)) for value in values):
+                self._read.add(key)
+
+    def check_all_read(self) -> None:
+        unread = [f"input {i + 1} ('{name}')" for i, name in enumerate(self.layer.inputs) if i not in self._read]
+        if self.p.remaining:
+            unread.append(f"'{' '.join(self.p.tokens[self.p.index :])[:40]}' after parameter {self.p.index}")
+        for role, array in self.record.buffers.items() if self.record else ():
+            is_neutral = not array.size or (role in ("bias", "zero") and not array.any())
+            if role not in self._read and not is_neutral:
+                unread.append(f"its '{role}' buffer in the .tnnmodel")
+        if unread:
+            raise UnsupportedFormError(
+                f"it would ignore {' and '.join(unread)}", "remove that, if it is meant to have no effect"
+            )
 
     def raw(self, role: str) -> Array:
         if self.record is None or role not in self.record.buffers:
             raise FormatError(f"the .tnnmodel has no {role} for it: {_WRONG_FILE}")
+        self._read.add(role)
         return self.record.buffers[role]
 
     def stored(self, role: str) -> Array:
@@ -72,7 +126,7 @@ class TnnLayer:
             if not scale.size or array.size % scale.size:
                 raise FormatError(f"{scale.size} scales do not fit {array.size} weights")
             return (array.reshape(scale.size, -1) * along(scale, 0, 2)).reshape(array.shape).astype(np.float32)
-        return array.astype(np.float32 if array.dtype.kind == "f" else np.int32, copy=False)
+        return widened(array)
 
     def sized(self, array: Array, shape: Sequence[int], role: str) -> Array:
         if array.size != math.prod(shape) or min(shape) < 1:
@@ -106,7 +160,7 @@ Translation = Callable[[TnnLayer], Value | Sequence[Value]]
 @dataclass(frozen=True)
 class Entry:
     translate: Translation
-    exceptions: str  # what TNN allows and we refuse; docs/ops.md shows it
+    exceptions: str  # what TNN allows and we refuse; docs/tnn-layers.md shows it
 
 
 LAYERS: dict[str, Entry] = {}

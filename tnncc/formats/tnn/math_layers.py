@@ -40,6 +40,10 @@ REDUCTIONS = {
 
 @reads(*UNARY)
 def _unary(n: TnnLayer) -> Value:
+    if n.kind == "GELU":
+        n.p.skip(1)  # TNN's converter notes whether the source approximated it, and TNN uses erf either way
+    if n.kind == "ReLU6":
+        n.allow_copies(0, 6)
     return n.b(UNARY[n.kind], n[0])
 
 
@@ -60,20 +64,26 @@ def _log_sigmoid(n: TnnLayer) -> Value:
 
 @reads("PReLU")
 def _prelu(n: TnnLayer) -> Value:
-    if n.invent or n.p.integer(0) or n.raw("weights").size == 1:
+    is_shared = n.p.integer(0)
+    n.p.skip(1)  # whether Caffe had a rule for the slope's first value
+    if n.invent or is_shared or n.raw("weights").size == 1:
         return n.b(ops.PRelu(), n[0], 0.25 if n.invent else n.sized(n.stored("weights").ravel()[:1], [1], "a slope")[0])
     return n.b(ops.PRelu(), n[0], along(n.per_channel("weights", n.channels, 0), 1, n[0].type.rank))
 
 
 @reads("Clip")
 def _clip(n: TnnLayer) -> Value:
-    return n.b(ops.Clip(n.p.real(0), n.p.real(0)), n[0])
+    low, high = n.p.real(0), n.p.real(0)
+    n.allow_copies(low, high)
+    return n.b(ops.Clip(low, high), n[0])
 
 
 @reads("HardSigmoid", "HardSwish")
 def _hard_activation(n: TnnLayer) -> Value:
-    gate = n.b(ops.HardSigmoid(n.p.real(1), n.p.real(0)), n.operands[-1])
-    return gate if n.kind == "HardSigmoid" else n.b(ops.Mul(), n[0], gate)
+    gate = ops.HardSigmoid(n.p.real(1), n.p.real(0))
+    if n.kind == "HardSigmoid":
+        return n.b(gate, n[0])
+    return n.b(ops.Mul(), n[0], n.b(gate, n[1] if len(n.inputs) > 1 else n[0]))
 
 
 @reads("Elu", "Selu")
@@ -84,6 +94,7 @@ def _elu(n: TnnLayer) -> Value:
 @reads("Power")
 def _power(n: TnnLayer) -> Value:
     exponent, scale, shift = n.p.real(1), n.p.real(1), n.p.real(0)
+    n.allow_copies(exponent)
     return n.b(ops.Pow(), n.b(ops.Add(), n.b(ops.Mul(), n[0], float(scale)), float(shift)), float(exponent))
 
 
@@ -110,9 +121,11 @@ def _constant_operand(n: TnnLayer) -> Array:
 
 
 def _two_or_more(n: TnnLayer) -> list[Value]:
-    if len(n.inputs) > 1:
-        return n.operands
     side = n.p.integer(1)
+    if len(n.inputs) > 1:
+        operands = n.operands
+        n.allow_copies(*(x.data for x in operands if x.is_constant))
+        return operands
     if side not in (0, 1):
         raise FormatError(f"it has one input, but says that its constant is operand {side}")
     return [n[0], n.b.constant(_constant_operand(n))][:: 1 if side else -1]
@@ -161,8 +174,9 @@ def _cast(n: TnnLayer) -> Value:
 
 @reads(*REDUCTIONS)
 def _reduce(n: TnnLayer) -> Value:
-    keep, rank = n.p.integer(), n[0].type.rank
-    axes = [ops.positive_axis(axis, rank) for axis in n.p.rest()] or list(range(rank))
+    keep, stated, rank = n.p.integer(), n.p.rest(), n[0].type.rank
+    n.allow_copies(stated)
+    axes = [ops.positive_axis(axis, rank) for axis in stated] or list(range(rank))
     y = ops.reduction(n.b, n[0], REDUCTIONS[n.kind], axes)
     return y if keep else ops.squeeze(n.b, y, axes)
 

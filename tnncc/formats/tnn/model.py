@@ -18,8 +18,9 @@ _MOST_RECORDS = 10_000  # TNN's own limit
 _DTYPES: dict[int, Any] = {0: "<f4", 1: "<f2", 2: "i1", 3: "<i4", 5: "<i8", 6: "<u4"}
 _BFLOAT16 = 4
 
-# A record's body, where "name" repeats the layer's name, "?x" is a flag and then x if it is set, "flag" says
-# whether the later "+x" is there, and "scales" follows only int8 data.
+# A record's body, where "name" repeats the layer's name, "?x" is a flag and then x if it is set, "!x" is the same
+# with a flag of one byte, "flag" says whether the later "+x" is there, and "scales" follows only int8 data.
+_FLAG_BYTES = {"?": 4, "!": 1}
 _CONVOLUTION = ("name", "flag", "weights", "+bias", "scales")
 _BODIES: dict[str, tuple[int, tuple[str, ...]]] = {
     "Convolution": (1, _CONVOLUTION),
@@ -34,6 +35,10 @@ _BODIES: dict[str, tuple[int, tuple[str, ...]]] = {
     "PReLU": (35, ("name", "weights")),
     "MatMul": (105, ("weights", "scales")),
     "Gather": (104, ("?weights", "?indices", "scales")),
+    "Scatter": (336, ("!indices", "!updates")),
+    "ScatterND": (305, ("!indices", "!updates")),
+    "DetectionPostProcess": (197, ("name", "weights")),
+    "HDRGuide": (302, ("colours", "bias", "shifts", "slopes", "weights", "offset")),  # known, so that it can be passed
     **{
         kind: (code, ("weights",))
         for kind, code in [
@@ -47,7 +52,7 @@ _BODIES: dict[str, tuple[int, tuple[str, ...]]] = {
 
 @dataclass
 class Record:
-    """Buffers by role: weights, bias, indices, scale and zero. One that was stored without a shape is flat."""
+    """Buffers by role: weights, bias, indices, updates, scale and zero. One that was stored without a shape is flat."""
 
     type: str
     buffers: dict[str, Array] = field(default_factory=dict)
@@ -136,9 +141,12 @@ def _parse_record(cursor: _Cursor, type: str) -> Record:
             cursor.string()
         elif part == "flag":
             flag = bool(cursor.integer())
+        elif part[0] in _FLAG_BYTES:
+            if any(cursor.take(_FLAG_BYTES[part[0]])):
+                read(part[1:])
         elif part != "scales":
-            if cursor.integer() if part[0] == "?" else flag or part[0] != "+":
-                read(part.lstrip("?+"))
+            if flag or part[0] != "+":
+                read(part.lstrip("+"))
         elif type == "BlobScale" or record.buffers.get("weights", np.zeros(0)).dtype == np.int8:
             read("scale")
             if record.buffers["scale"].dtype == np.int8:  # newer files put the zero points first
@@ -169,9 +177,11 @@ def print_model(weights: Weights) -> bytearray:
         for part in body:
             if part == "name":
                 string(name)
-            elif part == "flag" or part[0] == "?":
-                out.extend(struct.pack("<i", ("bias" if part == "flag" else part[1:]) in record.buffers))
-            for role in ("zero", "scale") if part == "scales" else (part.lstrip("?+"),):
+            elif part == "flag":
+                out.extend(struct.pack("<i", "bias" in record.buffers))
+            elif part[0] in _FLAG_BYTES:
+                out.extend((part[1:] in record.buffers).to_bytes(_FLAG_BYTES[part[0]], "little"))
+            for role in ("zero", "scale") if part == "scales" else (part.lstrip("?!+"),):
                 if role in record.buffers:
                     buffer(record.buffers[role])
     if weights.constants:

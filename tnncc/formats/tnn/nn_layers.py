@@ -1,4 +1,4 @@
-"""TNN's convolutions, pooling, dense layers and normalisations."""
+"""TNN's convolutions, dense layers and normalisations."""
 
 import math
 from collections.abc import Sequence
@@ -11,9 +11,8 @@ from tnncc.formats.tnn.layer import TnnLayer, reads
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
 from tnncc.ir.op import require
-from tnncc.ir.ops.resize import adaptive_average_taps
 from tnncc.ir.ops.window import Window, same_padding
-from tnncc.ir.types import NO_PADS, Shape
+from tnncc.ir.types import Shape
 
 EXPLICIT, SAME, VALID = -1, 0, 1
 ACTIVATIONS: dict[int, ops.Elementwise | None] = {0: None, 1: ops.Relu(), 2: ops.Clip(0, 6), 256: ops.Silu()}
@@ -29,10 +28,10 @@ class ConvParams(NamedTuple):
 
     @classmethod
     def of(cls, n: TnnLayer) -> "ConvParams":
-        groups, _, filters = n.p.integers(None, None, None)
+        groups, _, filters = n.p.integers(None, None, None)  # the input knows its channels better
         if n.kind == "Convolution1D":
-            k, s, _, pad, has_bias, pad_type, d, activation = n.p.integers(*[None] * 5, 0, 1, 0)
-            window = Window((1, k), (1, s), (1, d), (0, pad, 0, pad))
+            k, s, after, before, has_bias, pad_type, d, activation = n.p.integers(*[None] * 5, 0, 1, 0)
+            window = Window((1, k), (1, s), (1, d), (0, before, 0, after))
         else:
             kh, kw, sh, sw, ph, pw, has_bias, pad_type, dh, dw, activation = n.p.integers(*[None] * 7, 0, 1, 1, 0)
             window = Window((kh, kw), (sh, sw), (dh, dw), (ph, pw, ph, pw))
@@ -44,7 +43,7 @@ class ConvParams(NamedTuple):
         return cls(groups, filters, window, bool(has_bias), pad_type, ACTIVATIONS[activation])
 
 
-def _pads(size: Sequence[int], window: Window, pad_type: int) -> list[int]:
+def window_pads(size: Sequence[int], window: Window, pad_type: int) -> list[int]:
     """Outside explicit mode TNN centres the windows, even where that makes a pad negative."""
     if pad_type == EXPLICIT:
         return list(window.pads)
@@ -65,7 +64,7 @@ def image_of(n: TnnLayer, x: Value) -> Value:
 def conv_parts(n: TnnLayer, x: Value) -> tuple[ConvParams, ops.Conv, Value, Shape]:
     """The parameters, the op, its input once negative pads are cut off, and the shape of its weights."""
     params, x = ConvParams.of(n), image_of(n, x)
-    x, pads = ops.crop_negative_pads(n.b, x, _pads(x.shape[2:], params.window, params.pad_type))
+    x, pads = ops.crop_negative_pads(n.b, x, window_pads(x.shape[2:], params.window, params.pad_type))
     op = ops.Conv(tuple(params.window.stride), pads, tuple(params.window.dilation), params.groups)  # type: ignore[arg-type]
     return params, op, x, (params.filters, n.channels // params.groups, *params.window.kernel)
 
@@ -95,37 +94,6 @@ def _deconvolution(n: TnnLayer) -> Value:
     return n.b(params.activation, y) if params.activation else y
 
 
-def pool(n: TnnLayer, x: Value) -> Value:
-    x, p = image_of(n, x), n.p
-    if n.kind == "Pooling1D":
-        average, kw, sw, pw, from_w, _, pad_type, ceil = p.integers(*[None] * 4, -1, -1, 0, 0)
-        kh, sh, ph, from_h, adaptive = 1, 1, 0, -1, 0
-    else:
-        average, kh, kw, sh, sw, ph, pw = p.integers(*[None] * 7)
-        from_h, from_w, pad_type, ceil, adaptive = p.integers(-1, -1, 0, 0, 0)
-    if adaptive:
-        if not average:
-            raise UnsupportedError("adaptive max pooling is not supported")
-        return ops.resample(n.b, x, {axis: adaptive_average_taps(x.shape[axis], p.integer()) for axis in (2, 3)})
-    kernel = [
-        n[0].shape[ops.positive_axis(axis, n[0].type.rank)] if axis != -1 else extent or size
-        for extent, axis, size in zip((kh, kw), (from_h, from_h if from_w == -1 else from_w), x.shape[2:])
-    ]
-    window = Window(kernel, (sh, sw), (1, 1), (ph, pw, ph, pw))
-    window.check()
-    x, pads = ops.crop_negative_pads(n.b, x, _pads(x.shape[2:], window, pad_type))
-    rooms = [x.shape[2 + i] + 2 * pads[i] - kernel[i] for i in range(2)]
-    overhang = [-room % stride * (ceil == 1 and pad_type == EXPLICIT) for room, stride in zip(rooms, (sh, sw))]
-    kind = ops.AveragePool if average else ops.MaxPool
-    y = n.b(kind(kernel, (sh, sw), pads or NO_PADS, overhang=overhang), x)  # type: ignore[arg-type]
-    return ops.squeeze(n.b, y, [2]) if n.kind == "Pooling1D" else y
-
-
-@reads("Pooling", "Pooling1D", exceptions="adaptive max pooling")
-def _pooling(n: TnnLayer) -> Value:
-    return pool(n, n[0])
-
-
 def dense_parts(n: TnnLayer) -> tuple[bool, Shape, Shape]:
     """Whether there is a bias, the shape of the weights, and the shape of the result."""
     filters, has_bias, _ = n.p.integers(None, None, 0)
@@ -142,9 +110,10 @@ def _inner_product(n: TnnLayer) -> Value:
 
 @reads("MatMul")
 def _matmul(n: TnnLayer) -> Value:
-    if len(n.inputs) > 1:
-        return ops.matmul(n.b, n[0], n[1])
     on_left = n.p.integer(-1) == 0
+    if len(n.inputs) > 1:
+        n.allow_copies(*(x.data for x in (n[0], n[1]) if x.is_constant))
+        return ops.matmul(n.b, n[0], n[1])
     depth = (n[0].shape[-2:] or (1,))[0 if on_left else -1]
     weights = n.b.constant(n.weights((depth, depth)) if n.invent else n.stored("weights"))
     return ops.matmul(n.b, weights, n[0]) if on_left else ops.matmul(n.b, n[0], weights)
@@ -162,12 +131,14 @@ def _batch_norm(n: TnnLayer) -> Value:
 
 @reads("BiasAdd")
 def _bias_add(n: TnnLayer) -> Value:
+    if not n.invent and n.raw("weights").dtype.kind != "f":
+        raise UnsupportedError("a bias of integers has no scale")
     return n.b(ops.BatchNorm(), n[0], np.ones(n.channels), n.per_channel("weights", n.channels, 0))
 
 
 @reads("InstBatchNormCxx")
 def _instance_norm(n: TnnLayer) -> Value:
-    n.p.integer(0)
+    n.p.skip(1)  # the number of channels
     return _affine(n, n.b(ops.Standardize(tuple(range(2, n[0].type.rank)), n.p.real(1e-5)), n[0]))
 
 

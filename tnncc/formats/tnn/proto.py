@@ -58,6 +58,15 @@ class Proto:
     layers: list[Layer]
 
 
+def needed_layers(layers: Sequence[Layer], outputs: Sequence[str]) -> list[Layer]:
+    wanted, needed = set(outputs), []
+    for layer in reversed(layers):
+        if not wanted.isdisjoint(layer.outputs):
+            wanted.update(layer.inputs)
+            needed.append(layer)
+    return needed[::-1]
+
+
 class Params:
     """A layer's parameters, read in order. One with no default is required."""
 
@@ -68,16 +77,25 @@ class Params:
     def remaining(self) -> int:
         return max(len(self.tokens) - self.index, 0)
 
-    def real(self, default: float | None = None) -> float:
+    def skip(self, count: int) -> None:
+        """Pass over parameters that rightly have no effect."""
+        self.index += count
+
+    def word(self) -> str:
         self.index += 1
         if self.index > len(self.tokens):
-            if default is None:
-                raise FormatError(f"parameter {self.index} is missing")
+            raise FormatError(f"parameter {self.index} is missing")
+        return self.tokens[self.index - 1]
+
+    def real(self, default: float | None = None) -> float:
+        if default is not None and not self.remaining:
+            self.index += 1
             return default
+        word = self.word()
         try:
-            return float(self.tokens[self.index - 1])
+            return float(word)
         except ValueError:
-            raise FormatError(f"parameter {self.index} is {self.tokens[self.index - 1][:40]!r}, not a number") from None
+            raise FormatError(f"parameter {self.index} is {word[:40]!r}, not a number") from None
 
     def integer(self, default: int | None = None) -> int:
         """As in TNN, a fraction is cut off."""

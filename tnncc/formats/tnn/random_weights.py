@@ -25,12 +25,7 @@ def without_shape_arithmetic(proto: Proto) -> list[Layer]:
         layers.append(replace(layer, inputs=layer.inputs[:1]) if is_stated and set(layer.inputs[1:]) - known else layer)
         if layer.kind == "Shape" or known.issuperset(layer.inputs):
             known.update(layer.outputs)
-    wanted, needed = set(proto.outputs), []
-    for layer in reversed(layers):
-        if not wanted.isdisjoint(layer.outputs):
-            wanted.update(layer.inputs)
-            needed.append(layer)
-    return needed[::-1]
+    return layers
 
 
 def normalise_weights(graph: Graph) -> None:

@@ -21,15 +21,22 @@ def _concat(n: TnnLayer) -> Value:
     return ops.concat(n.b, n.operands, n.p.integer(1))
 
 
-@reads("Split", "Reformat")
-def _aliases(n: TnnLayer) -> list[Value]:
-    return n.operands if n.kind == "Reformat" else [n[0]] * len(n.layer.outputs)
+@reads("Split")
+def _fan_out(n: TnnLayer) -> list[Value]:
+    return [n[0]] * len(n.layer.outputs)
+
+
+@reads("Reformat")
+def _reformat(n: TnnLayer) -> list[Value]:
+    n.p.skip(2)  # the two types: a quantized layer rounds its own inputs
+    return n.operands
 
 
 @reads("SplitV")
 def _split(n: TnnLayer) -> list[Value]:
-    axis, parts = n.axis(0), len(n.layer.outputs)
-    return ops.split(n.b, n[0], axis, n.p.counted() or [n[0].shape[axis] // parts] * parts)
+    axis, sizes, parts = n.axis(0), n.p.counted(), len(n.layer.outputs)
+    n.allow_copies(sizes)
+    return ops.split(n.b, n[0], axis, sizes or [n[0].shape[axis] // parts] * parts)
 
 
 @reads("StridedSlice")
@@ -55,6 +62,7 @@ def _strided_slice_v2(n: TnnLayer) -> Value:
         n.p.counted(),
     )
     require(len(begins) == len(ends) == len(axes) == len(strides) and all(strides), "its four lists disagree")
+    n.allow_copies(axes, strides)
     axes = [ops.positive_axis(axis, n[0].type.rank) for axis in axes]
     parts = zip(axes, begins, ends, strides)
     return ops.take(n.b, n[0], {a: range(n[0].shape[a])[int(begin) : int(end) : step] for a, begin, end, step in parts})
@@ -94,6 +102,7 @@ def _flatten(n: TnnLayer) -> Value:
 @reads("Squeeze", "Unsqueeze")
 def _squeeze(n: TnnLayer) -> Value:
     x, axes = n[0], n.p.counted()
+    n.allow_copies(axes)
     for axis in reversed(axes) if n.kind == "Squeeze" else axes:
         x = (ops.squeeze if n.kind == "Squeeze" else ops.unsqueeze)(n.b, x, [axis])
     return x
@@ -123,29 +132,22 @@ def _pad(n: TnnLayer) -> Value:
     else:
         pads = n.override(1, [n.p.integer() for _ in range(2 * n.p.integer())])
     mode, value, half = n.p.integer(0), n.p.real(0), len(pads) // 2
+    n.allow_copies(pads, value)
     if not 0 <= mode < len(PAD_MODES):
         raise FormatError(f"there is no padding mode {mode}")
     return n.b(ops.Pad(tuple(pads[:half]), tuple(pads[half:]), PAD_MODES[mode], value), n[0])
 
 
-@reads("Gather")
-def _gather(n: TnnLayer) -> Value:
-    axis, data_stored, indices_stored = n.p.integers(0, 0, 1)
-    data = n.b.constant(np.ones(1, np.float32) if n.invent else n.stored("weights")) if data_stored else n[0]
-    if not indices_stored:
-        indices = n.operands[-1]
-    elif n.invent:
-        indices = n.b.constant(np.int32(0))
-    else:
-        stored = n.stored("indices")
-        is_scalar = n.record is not None and "indices" in n.record.shapeless and stored.size == 1
-        indices = n.b.constant(stored.reshape(()) if is_scalar else stored)
-    return n.b(ops.Gather(ops.positive_axis(axis, data.type.rank)), data, indices)
-
-
-@reads("Shape")
+@reads("Shape", "Size")
 def _shape(n: TnnLayer) -> Value:
-    return n.b.constant(np.array(n[0].shape, np.int32))
+    return n.b.constant(np.array(n[0].shape if n.kind == "Shape" else [n[0].type.size], np.int32))
+
+
+@reads("Const")
+def _const(n: TnnLayer) -> Value:
+    shape = TensorType(tuple(n.p.counted())).shape
+    data = n.weights(shape or (1,))
+    return n.b.constant(data.reshape(shape))
 
 
 @reads("ConstantOfShape")
@@ -176,9 +178,10 @@ def upsample_op(mode: int, align_corners: bool, shape: Shape) -> ops.Resize:
 @reads("Upsample")
 def _upsample(n: TnnLayer) -> Value:
     mode, scales, align_corners = n.p.integer(), [n.p.real(), n.p.real()], n.p.integer(0)
-    sizes = n.p.rest()[:2]
+    sizes = n.p.integers(None, None) if n.p.remaining >= 2 else []
     if len(n.inputs) > 1:
-        given = n.override(len(n.inputs) - 1, [])[-2:]
+        n.skip_inputs(range(1, min(len(n.inputs) - 1, 3)))  # ONNX's region, and its empty scales if sizes follow
+        given = n.override(min(len(n.inputs) - 1, 3), [])[-2:]
         sizes, scales = (given, scales) if len(n.inputs) == 4 else ([], given)
     fits = n[0].type.rank == 4 and mode in (1, 2, 3) and len(scales) == 2 and all(abs(scale) < 1e6 for scale in scales)
     require(fits, f"cannot upsample {n[0].type} by {scales} in mode {mode}")

@@ -12,7 +12,7 @@ from tnncc.errors import TnnccWarning, UnsupportedError, located
 from tnncc.files import write_files
 from tnncc.formats.tnn.model import SCALE_SUFFIX, Record, Weights, print_model
 from tnncc.formats.tnn.proto import LONGEST_FIELD, Layer, Proto, print_proto
-from tnncc.formats.tnn.writing import ends, int8_layers, legalize
+from tnncc.formats.tnn.writing import detection_layers, ends, int8_layers, integers, legalize  # noqa: F401
 from tnncc.formats.tnn.writing.draft import STORED, WRITERS, Blob, Draft, Line, copy_of, layer_of
 from tnncc.formats.tnn.writing.names import Names
 from tnncc.formats.unsupported import refuse_layers
@@ -42,10 +42,11 @@ def _translate(graph: Graph, half: bool) -> tuple[Proto, Weights]:
     _report_types(graph)
     ends.widen_byte_ends(graph)
     ends.compute_constant_outputs(graph)
-    apply_patterns(graph, [*int8_layers.PATTERNS, *legalize.PATTERNS])
+    apply_patterns(graph, [*int8_layers.PATTERNS, *integers.PATTERNS, *legalize.PATTERNS])
     draft = _draft(graph)
     inputs = {x.name: draft[x] for x in graph.inputs}
     lines, outputs = _with_outputs(_needed(draft, graph), {name: draft[y] for name, y in graph.outputs.items()})
+    lines += _readers_of_idle(inputs, lines)
     blobs, layers = _name(inputs, outputs, lines)
 
     proto = Proto({}, [blobs[y] for y in outputs.values()], [])
@@ -53,7 +54,8 @@ def _translate(graph: Graph, half: bool) -> tuple[Proto, Weights]:
     weights = Weights(constants={name: blob.data for blob, name in blobs.items() if blob.data is not None})
     for line, name in zip(lines, layers):
         params = [f"{p:.9g}" if isinstance(p, float | np.floating) else str(int(p)) for p in line.params]
-        proto.layers.append(Layer(line.type, name, [blobs[x] for x in line.inputs], [blobs[line.output]], params))
+        reads, writes = ([blobs[x] for x in side] for side in (line.inputs, line.outputs))
+        proto.layers.append(Layer(line.type, name, reads, writes, params))
         if line.buffers:
             weights.records[name] = Record(line.type, _halved(line) if half else line.buffers)
     for blob, buffers in int8_layers.blob_scales(lines).items():
@@ -81,7 +83,7 @@ def _draft(graph: Graph) -> Draft:
 def _needed(draft: Draft, graph: Graph) -> list[Line]:
     wanted, lines = {draft[y] for y in graph.outputs.values()}, []
     for line in reversed(draft.lines):
-        if line.output in wanted:
+        if not wanted.isdisjoint(line.outputs):
             wanted.update(line.inputs)
             lines.append(line)
     return lines[::-1]
@@ -108,6 +110,12 @@ def _with_outputs(lines: list[Line], outputs: dict[str, Blob]) -> tuple[list[Lin
     return result, outputs
 
 
+def _readers_of_idle(inputs: dict[str, Blob], lines: list[Line]) -> list[Line]:
+    """TNN crashes on an input that no layer reads."""
+    read = {blob for line in lines for blob in line.inputs}
+    return [copy_of(blob) for blob in inputs.values() if blob not in read]
+
+
 def _name(inputs: dict[str, Blob], outputs: dict[str, Blob], lines: list[Line]) -> tuple[dict[Blob, str], list[str]]:
     """The names of all blobs and of each line. Inputs and outputs choose first."""
     blob_names, layer_names = Names(), Names()
@@ -121,7 +129,7 @@ def _name(inputs: dict[str, Blob], outputs: dict[str, Blob], lines: list[Line]) 
         if sum(len(x.stem.encode(errors="replace")) + 4 for x in line.inputs) > LONGEST_FIELD // 2
     ]
     shortened = {blob for line in crowded for blob in line.inputs}
-    for blob in (blob for line in lines for blob in (*line.inputs, line.output)):
+    for blob in (blob for line in lines for blob in (*line.inputs, *line.outputs)):
         if blob not in blobs:
             blobs[blob] = blob_names.claim("part" if blob in shortened else blob.stem)
     # A layer with weights is the one that people mean by its name, and not a Pad or Reshape made for it.
@@ -140,7 +148,7 @@ def _halved(line: Line) -> dict[str, Array]:
 def _report_names(what: str, changes: Mapping[str, str], shown: int) -> None:
     if changes:
         listed = ", ".join(f"{old!r} to {new!r}" for old, new in itertools.islice(changes.items(), shown))
-        rest = f" and {len(changes) - shown} more" * (len(changes) > shown)
+        rest = f" and {len(changes) - shown} more" if len(changes) > shown else ""
         _warn(f"renamed what TNN forbids as the name of {'a' if what == 'layer' else 'an'} {what}: {listed}{rest}")
 
 

@@ -1,4 +1,4 @@
-"""The last layer of an SSD detector."""
+"""The last layers of an SSD detector."""
 
 from typing import Literal
 
@@ -7,8 +7,9 @@ import numpy as np
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
 from tnncc.ir.op import Op, require, require_float
-from tnncc.ir.ops.elementwise import Add, Exp, Mul, Sub
-from tnncc.ir.ops.shape import Concat, reshape, split
+from tnncc.ir.ops.elementwise import Abs, Add, Cast, Exp, Less, Mul, Sub, Where
+from tnncc.ir.ops.reduce import ArgReduce, Reduce
+from tnncc.ir.ops.shape import Concat, Gather, reshape, split
 from tnncc.ir.types import Array, TensorType
 
 BoxCode = Literal["corner", "centre_size", "corner_size"]
@@ -52,7 +53,8 @@ class Detect(Op, name="detect"):
         require(self.keep > 0, f"cannot keep {self.keep} boxes")
         return TensorType((1, 1, self.keep * scores.shape[0], 7))
 
-    def _suppress(self, boxes: Array, scores: Array) -> list[int]:
+    def suppress(self, boxes: Array, scores: Array) -> list[int]:
+        """The boxes of one class that remain, best first."""
         order = np.argsort(-scores, kind="stable")
         order = order[scores[order] > self.score_threshold][: self.candidates if self.candidates >= 0 else None]
         areas = np.maximum(boxes[:, 2:] - boxes[:, :2], 0).prod(1)
@@ -75,9 +77,60 @@ class Detect(Op, name="detect"):
                 (image, label, scores[image, i, label], *boxes[image, i, label])
                 for label in range(scores.shape[2])
                 if label != self.background
-                for i in self._suppress(boxes[image, :, label], scores[image, :, label])
+                for i in self.suppress(boxes[image, :, label], scores[image, :, label])
             ]
             rows += sorted(sorted(found, key=lambda row: -row[2])[: self.keep], key=lambda row: row[1])
         result = np.full((self.keep * len(scores), 7), -1, np.float32)
         result[: len(rows)] = np.reshape(rows, (-1, 7))
         return result[None, None]
+
+
+class DetectAnchors(Op, name="detect_anchors"):
+    """Decodes boxes, gives each its best class, and suppresses overlaps whatever their classes.
+
+    It takes offsets [anchors, 4], scores [anchors, classes] and anchors [anchors, 4]. Offsets and anchors are
+    (y, x, height, width). Result rows are (ymin, xmin, ymax, xmax, label, score, 1), best first; unused rows are all 0.
+    """
+
+    keep: int
+    score_threshold: float
+    overlap_threshold: float
+    scales: tuple[float, ...]  # the four offsets are divided by these
+
+    def infer(self, offsets: TensorType, scores: TensorType, anchors: TensorType) -> TensorType:
+        require_float(offsets, scores, anchors)
+        fits = scores.rank == 2 and scores.size and offsets.shape == anchors.shape == (scores.shape[0], 4)
+        require(fits, f"offsets {offsets} and anchors {anchors} do not fit scores {scores}")
+        require(self.keep > 0, f"cannot keep {self.keep} boxes")
+        require(len(self.scales) == 4 and all(self.scales), f"cannot divide four offsets by {list(self.scales)}")
+        return TensorType((self.keep, 7))
+
+    @property
+    def _one_class(self) -> Detect:
+        return Detect(self.keep, self.score_threshold, self.overlap_threshold, background=-1)
+
+    def reference(self, offsets: Array, scores: Array, anchors: Array) -> Array:
+        offsets = offsets / np.array(self.scales, np.float32)
+        centres = offsets[:, :2] * anchors[:, 2:] + anchors[:, :2]
+        halves = np.exp(offsets[:, 2:]) * anchors[:, 2:] / 2
+        boxes = np.concatenate([centres - halves, centres + halves], 1)
+        result = np.zeros((self.keep, 7), np.float32)
+        for row, i in zip(result, self._one_class.suppress(boxes, scores.max(1))):
+            row[:] = (*boxes[i], scores[i].argmax(), scores[i].max(), 1)
+        return result
+
+    def expand(self, b: Builder, offsets: Value, scores: Value, anchors: Value) -> Value:
+        centres, sizes = split(b, anchors, 1, [2, 2])
+        halves = b(Mul(), sizes, 0.5)
+        priors = b(Concat(1), b(Sub(), centres, halves), b(Add(), centres, halves))
+        boxes = decode_boxes(b, offsets, priors, b.constant(np.reciprocal(self.scales, dtype=float)), "centre_size")
+        best = b(Reduce("max", (1,)), scores)
+        rows = b(self._one_class, reshape(b, boxes, (1, -1, 1, 4)), reshape(b, best, (1, -1, 1)))
+        image, _, found = split(b, reshape(b, rows, (self.keep, 7)), 1, [1, 1, 5])
+        # `detect` does not say which anchor a row came from, so that is found again by its score and box.
+        gaps = b(Abs(), b(Sub(), reshape(b, found, (self.keep, 1, 5)), b(Concat(1), best, boxes)))
+        sources = b(ArgReduce("min", 1), b(Reduce("sum", (2,)), gaps))
+        labels = b(Gather(), b(Cast("f32"), b(ArgReduce("max", 1), scores)), reshape(b, sources, [-1]))
+        score, box = split(b, found, 1, [1, 4])
+        result = b(Concat(1), box, labels, score, np.ones((self.keep, 1), np.float32))
+        return b(Where(), b(Less(), image, 0.0), 0.0, result)

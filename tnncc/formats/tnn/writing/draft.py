@@ -39,9 +39,14 @@ class Line:
     type: str
     stem: str
     inputs: list[Blob]
-    output: Blob
+    outputs: list[Blob]
     params: Sequence[float] = ()
     buffers: dict[str, Array] = field(default_factory=dict)
+
+    @property
+    def output(self) -> Blob:
+        """Of several, the last."""
+        return self.outputs[-1]
 
     @property
     def is_quantized(self) -> bool:
@@ -58,14 +63,19 @@ def stored(x: Value) -> Array:
     return np.atleast_1d(data).astype(DTYPES[STORED[x.type.dtype]], copy=False)
 
 
+def key_of(table: dict[Any, Any], value: object) -> Any:
+    """Reads one of the reader's tables backward."""
+    return next(key for key, known in table.items() if known == value)
+
+
 def counted(values: Sequence[int]) -> list[int]:
     return [len(values), *values]
 
 
 def copy_of(blob: Blob) -> Line:
     """TNN has no identity layer."""
-    shape = (0, *blob.shape[1:])
-    return Line("Reshape", f"{blob.stem}.copy", [blob], Blob(f"{blob.stem}.copy", blob.shape), reshape_params(shape))
+    shape, copy = (0, *blob.shape[1:]), Blob(f"{blob.stem}.copy", blob.shape)
+    return Line("Reshape", f"{blob.stem}.copy", [blob], [copy], reshape_params(shape))
 
 
 def reshape_params(shape: Shape) -> list[int]:
@@ -80,11 +90,18 @@ class Draft:
         self.has_channel_scales = any(grid and not grid.per_tensor for grid in grids)
         self.lines: list[Line] = []
         self.blobs: dict[Value, Blob] = {}
+        self._transposed: dict[Value, Blob] = {}
 
     def __getitem__(self, x: Value) -> Blob:
         if x not in self.blobs:
             self.blobs[x] = Blob(x.name, x.shape or (1,), data=stored(x) if x.is_constant else None)
         return self.blobs[x]
+
+    def transposed(self, x: Value) -> Blob:
+        """A constant matrix with its axes swapped, stored once however many layers read it."""
+        if x not in self._transposed:
+            self._transposed[x] = Blob(x.name, x.shape[::-1], data=stored(x).T)
+        return self._transposed[x]
 
     def add(self, line: Line) -> Blob:
         self.lines.append(line)
@@ -95,7 +112,7 @@ class Draft:
     ) -> Blob:
         """A layer that computes `node`, by default from its first operand."""
         blobs = [x if isinstance(x, Blob) else self[x] for x in inputs or node.operands[:1]]
-        line = Line(type, layer_of(node), blobs, Blob(node.name, node.shape or (1,)), params, buffers)
+        line = Line(type, layer_of(node), blobs, [Blob(node.name, node.shape or (1,))], params, buffers)
         if line.is_quantized:
             line.output.is_int8, line.output.grid = True, node.type.quant
         return self.add(line)

@@ -1,26 +1,32 @@
 """The layer for each op of a legalized graph. An `UnsupportedError` here says which form of the op TNN lacks."""
 
-from typing import Any
-
 import numpy as np
 
 from tnncc.errors import UnsupportedError
-from tnncc.formats.tnn.detection_layers import BOX_CODES
 from tnncc.formats.tnn.math_layers import BINARY, REDUCTIONS, UNARY
 from tnncc.formats.tnn.nn_layers import EXPLICIT
 from tnncc.formats.tnn.proto import DTYPE_CODES
 from tnncc.formats.tnn.shape_layers import PAD_MODES
 from tnncc.formats.tnn.writing import geometry
-from tnncc.formats.tnn.writing.draft import STORED, Blob, Draft, counted, require_types, reshape_params, stored, writes
+from tnncc.formats.tnn.writing.draft import (
+    STORED,
+    Blob,
+    Draft,
+    Line,
+    counted,
+    key_of,
+    layer_of,
+    require_types,
+    reshape_params,
+    stored,
+    writes,
+)
 from tnncc.ir import ops
 from tnncc.ir.graph import Node, Value
 from tnncc.ir.ops.window import Window
 
 _LARGEST = float(np.finfo(np.float32).max)
-
-
-def _key(table: dict[Any, Any], value: object) -> Any:
-    return next(key for key, known in table.items() if known == value)
+_MOST_COPIES = 2  # of a dense layer's weights. Those of an unrolled LSTM would be in a record for each step
 
 
 def conv_params(node: Value, op: ops.Conv | ops.ConvTranspose, activation: int = 0) -> list[int]:
@@ -40,9 +46,13 @@ def dense_params(node: Value) -> list[int]:
 @writes(ops.Conv, ops.ConvTranspose, ops.Dense)
 def _convolution(d: Draft, node: Value) -> Blob:
     require_types(node, "f32")
-    _, weights, bias = node.operands
-    if not weights.is_constant:
+    x, weights, bias = node.operands
+    if not (weights.is_constant and bias.is_constant):
         raise UnsupportedError("with weights that are only known at run time")
+    if isinstance(node.op, ops.Dense) and len(weights.users) > _MOST_COPIES:
+        product = d.layer(node, "MatMul", -1, inputs=[x, d.transposed(weights)])
+        row = Blob(bias.name, (1, *bias.shape), data=bias.data[None])
+        return d.layer(node, "Add", -1, inputs=[product, row])
     if isinstance(node.op, ops.Dense):
         return d.layer(node, "InnerProduct", *dense_params(node), weights=weights.data, bias=bias.data)
     type = "Convolution" if isinstance(node.op, ops.Conv) else "Deconvolution"
@@ -78,7 +88,7 @@ def _matmul(d: Draft, node: Value) -> Blob:
 @writes(*map(type, BINARY.values()))
 def _binary(d: Draft, node: Value) -> Blob:
     require_types(node, "f32", "i32", "i64")
-    return _two_operands(d, node, _key(BINARY, node.op))
+    return _two_operands(d, node, key_of(BINARY, node.op))
 
 
 @writes(ops.Equal, ops.Less, ops.And, ops.Not)
@@ -89,8 +99,6 @@ def _logic(d: Draft, node: Value) -> Blob:
 
 @writes(ops.Where)
 def _where(d: Draft, node: Value) -> Blob:
-    if STORED[node.type.dtype] == "i8":
-        raise UnsupportedError(f"on {node.type.dtype}")
     return d.layer(node, "Where", inputs=[*node.operands[1:], node.operands[0]])
 
 
@@ -102,7 +110,7 @@ def _unary(d: Draft, node: Value) -> Blob:
     if isinstance(op, ops.Relu | ops.Clip) and (d[node.operands[0]].is_int8 or op not in UNARY.values()):
         clip = op if isinstance(op, ops.Clip) else ops.Clip(0)
         return d.layer(node, "Clip", max(clip.low, -_LARGEST), min(clip.high, _LARGEST))
-    return d.layer(node, _key(UNARY, op))
+    return d.layer(node, key_of(UNARY, op))
 
 
 @writes(ops.HardSigmoid, ops.HardSwish)
@@ -138,7 +146,7 @@ def _cast(d: Draft, node: Node[ops.Cast]) -> Blob:
     (x,), to = node.operands, STORED[node.op.to]
     if node.op.to == "u8":
         raise UnsupportedError("to u8")
-    return d[x] if STORED[x.type.dtype] == to else d.layer(node, "Cast", _key(DTYPE_CODES, to))
+    return d[x] if STORED[x.type.dtype] == to else d.layer(node, "Cast", key_of(DTYPE_CODES, to))
 
 
 @writes(ops.BatchNorm)
@@ -164,21 +172,24 @@ def _lrn(d: Draft, node: Node[ops.LocalResponseNorm]) -> Blob:
 
 @writes(ops.Softmax)
 def _softmax(d: Draft, node: Node[ops.Softmax]) -> Blob:
-    return d.layer(node, "LogSoftmax" if node.op.log else "Softmax", node.op.axis)
+    return d.layer(node, "Softmax", node.op.axis)
 
 
 @writes(ops.Reduce, ops.Statistic)
 def _reduce(d: Draft, node: Value) -> Blob:
     require_types(node, "f32")
-    return d.layer(node, _key(REDUCTIONS, node.op.kind), 1, *node.op.axes)
+    return d.layer(node, key_of(REDUCTIONS, node.op.kind), 1, *node.op.axes)
 
 
 @writes(ops.ArgReduce)
 def _arg_reduce(d: Draft, node: Node[ops.ArgReduce]) -> Blob:
-    require_types(node, "f32")
-    if node.op.count > 1:
-        raise UnsupportedError("of more than one element")
-    return d.layer(node, "ArgMaxOrMin", node.op.kind == "max", node.op.axis, 1, 0)
+    op, (x,) = node.op, node.operands
+    if op.count == 1:
+        require_types(node, "f32")
+        return d.layer(node, "ArgMaxOrMin", op.kind == "max", op.axis, 1, 0)
+    require_types(node, "f32", "i32", "i64")
+    outputs = [Blob(f"{node.name}.values", node.shape), Blob(node.name, node.shape)]
+    return d.add(Line("TopK", layer_of(node), [d[x]], outputs, (op.axis, op.kind == "max", 1, op.count)))
 
 
 @writes(ops.Reshape)
@@ -234,15 +245,3 @@ def _upsample(d: Draft, node: Node[ops.Resize]) -> Blob:
     assert rule
     scales = np.divide(node.shape[2:], node.operands[0].shape[2:])
     return d.layer(node, "Upsample", rule[0], *scales, rule[1])
-
-
-@writes(ops.Detect)
-def _detection_output(d: Draft, node: Node[ops.Detect]) -> Blob:
-    """The boxes are decoded already, so they are offsets from priors of zero."""
-    op, (boxes, scores) = node.op, node.operands
-    zeros = np.zeros((1, 2, boxes.shape[1] * 4, 1), np.float32)
-    inputs = [d.layer(node, "Reshape", *reshape_params((0, -1, 1, 1)), inputs=[x]) for x in node.operands]
-    coding = (scores.shape[2], boxes.shape[2] == 1, op.background, 1, _key(BOX_CODES, "corner"))
-    limits = (op.keep, op.score_threshold, op.overlap_threshold, op.candidates, op.eta)
-    priors = Blob(f"{node.name}.priors", zeros.shape, data=zeros)
-    return d.layer(node, "DetectionOutput", *coding, *limits, inputs=[*inputs, priors])

@@ -21,13 +21,23 @@ def padding(node: Value, window: Window) -> Padding | None:
     """TNN pads both ends alike, or by its SAME rule. What counts is where the windows start, and their number."""
     axes = list(zip(node.operands[0].shape[2:], node.shape[2:], window.span, window.stride, window.pads))
     rooms = [(size + 2 * lead - span, stride, count) for size, count, span, stride, lead in axes]
-    if all(room // stride + 1 == count for room, stride, count in rooms):
+    is_pool = isinstance(node.op, ops.Pool)
+    if all(room // s + 1 == count for room, s, count in rooms) and (not is_pool or _pool_loads(node, window)):
         return Padding(EXPLICIT)
     if all(count == -(-n // s) and int(same_padding(n, span, s) / 2) == lead for n, count, span, s, lead in axes):
         return Padding(SAME)
-    if isinstance(node.op, ops.Pool) and all(room >= 0 and -(-room // s) + 1 == count for room, s, count in rooms):
+    if is_pool and all(room >= 0 and -(-room // s) + 1 == count for room, s, count in rooms):
         return Padding(EXPLICIT, ceil_mode=True)
     return None
+
+
+def _pool_loads(node: Value, window: Window) -> bool:
+    """Where cells are left over, TNN checks the width again, but with the bottom pad in place of the left one."""
+    sizes, counts = node.operands[0].shape[2:], node.shape[2:]
+    reaches = [(count - 1) * stride + span for count, stride, span in zip(counts, window.stride, window.span)]
+    bottom, right = (reach - size - lead for reach, size, lead in zip(reaches, sizes, window.pads))
+    room = sizes[1] + max(bottom, 0) + max(right, 0) - window.span[1]
+    return min(bottom, right) >= 0 or room // window.stride[1] + 1 == counts[1]
 
 
 def pool_padding(node: Node[ops.Pool]) -> Padding | None:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,12 +11,13 @@ from tnncc.ir import ops
 from tnncc.ir.graph import Node, Value
 from tnncc.ir.op import Op
 from tnncc.ir.rewrite import Rewriter, pattern
-from tnncc.ir.types import NO_PADS, Pads, along
+from tnncc.ir.types import NO_PADS, along
 
 _LOWEST = float(np.finfo(np.float32).min)
+_SOFTPLUS_IS_LINEAR = 20.0  # from here on, to float32's precision
 
 
-def padded(rw: Rewriter, x: Value, pads: Pads, value: float = 0.0) -> Value:
+def padded(rw: Rewriter, x: Value, pads: Sequence[int], value: float = 0.0) -> Value:
     return rw(ops.Pad((0, 0, *pads[:2]), (0, 0, *pads[2:]), value=value), x) if any(pads) else x
 
 
@@ -27,10 +28,13 @@ def computed_filters(node: Node[ops.Conv], rw: Rewriter) -> None:
 
 
 @pattern(ops.Conv, ops.ConvTranspose)
-def unequal_dilation(node: Value, rw: Rewriter) -> None:
-    """The gaps become zeros in the filters."""
+def other_dilation(node: Value, rw: Rewriter) -> None:
+    """The gaps become zeros in the filters. TNN's deconvolution misses taps if it has both a stride and gaps."""
     x, weights, bias = node.operands
-    if x.type.rank == 4 and weights.is_constant and not geometry.common_dilation(weights.shape[2:], node.op.dilation):
+    if x.type.rank != 4 or not weights.is_constant:
+        return
+    gap = geometry.common_dilation(weights.shape[2:], node.op.dilation)
+    if not gap or (isinstance(node.op, ops.ConvTranspose) and gap > 1 and max(node.op.stride) > 1):
         (down, across), (height, width) = node.op.dilation, weights.shape[2:]
         filters = np.zeros((*weights.shape[:2], (height - 1) * down + 1, (width - 1) * across + 1), np.float32)
         filters[..., ::down, ::across] = weights.data
@@ -54,6 +58,26 @@ def uneven_cropping(node: Node[ops.ConvTranspose], rw: Rewriter) -> None:
     y = rw(node.op.replace(pads=even), x, weights, np.zeros(bias.shape) if is_late else bias)
     y = padded(rw, *ops.crop_negative_pads(rw, y, np.subtract(even, pads).tolist()))
     rw.replace(node, rw(ops.Add(), y, ops.per_channel(rw, bias, 4)) if is_late else y)
+
+
+@pattern(ops.Pool)
+def empty_windows(node: Node[ops.Pool], rw: Rewriter) -> None:
+    """A window with no input in it gives 0. TNN's average would divide by 0, and a maximum would find our padding."""
+    op, (x,) = node.op, node.operands
+    if op.dilation != (1, 1) or (isinstance(op, ops.MaxPool) and geometry.pool_padding(node)):
+        return
+    filled = [np.flatnonzero(op.cells(x.shape[2:], axis)).tolist() for axis in range(2)]
+    if not all(filled) or tuple(map(len, filled)) == node.shape[2:]:
+        return
+    pads, overhang, gaps = list(op.pads), [0, 0], [0] * 4
+    for axis, places in enumerate(filled):
+        first, last, stride = places[0], places[-1], op.stride[axis]
+        beyond = max(last * stride + op.kernel[axis] - op.pads[axis] - x.shape[2 + axis], 0)
+        pads[axis], pads[2 + axis] = op.pads[axis] - first * stride, min(beyond, op.pads[2 + axis])
+        overhang[axis] = beyond - pads[2 + axis]
+        gaps[axis], gaps[2 + axis] = first, node.shape[2 + axis] - 1 - last
+    x, kept_pads = ops.crop_negative_pads(rw, x, pads)
+    rw.replace(node, padded(rw, rw(op.replace(pads=kept_pads, overhang=overhang), x), gaps))
 
 
 @pattern(ops.Pool)
@@ -141,11 +165,37 @@ def last_extreme(node: Node[ops.ArgReduce], rw: Rewriter) -> None:
         rw.replace(node, rw(ops.Cast("i64"), rw(ops.Sub(), x.shape[axis] - 1, rw(ops.Cast("f32"), first))))
 
 
-@pattern(ops.Cast)
-def truth_of_number(node: Node[ops.Cast], rw: Rewriter) -> None:
+@pattern(ops.HardSwish)
+def hard_swish_of_high_rank(node: Node[ops.HardSwish], rw: Rewriter) -> None:
+    """TNN's layer walks only four axes."""
     (x,) = node.operands
-    if node.op.to == "bool" != x.type.dtype:
-        rw.replace(node, rw(ops.Not(), rw(ops.Equal(), rw(ops.Cast("f32"), x), 0.0)))
+    if x.type.rank > 4:
+        rw.replace(node, rw(ops.Mul(), x, rw(ops.HardSigmoid(node.op.alpha, node.op.beta), x)))
+
+
+@pattern(ops.HardSigmoid)
+def falling_hard_sigmoid(node: Node[ops.HardSigmoid], rw: Rewriter) -> None:
+    """TNN's layer takes it that the slope rises."""
+    op, (x,) = node.op, node.operands
+    if op.alpha < 0 and not isinstance(op, ops.HardSwish):
+        rw.replace(node, rw(op.replace(alpha=-op.alpha), rw(ops.Neg(), x)))
+
+
+@pattern(ops.Softplus)
+def softplus_overflow(node: Value, rw: Rewriter) -> None:
+    """TNN takes the exponential of any number. Where that would overflow, the result is the number itself."""
+    (x,) = node.operands
+    if not (isinstance(x.op, ops.Clip) and x.op.high <= _SOFTPLUS_IS_LINEAR):
+        rw.replace(node, rw(ops.Maximum(), x, rw(node.op, rw(ops.Clip(high=_SOFTPLUS_IS_LINEAR), x))))
+
+
+@pattern(ops.Softmax)
+def log_softmax_underflow(node: Node[ops.Softmax], rw: Rewriter) -> None:
+    """TNN takes the logarithm of a probability, which may have been rounded to 0."""
+    (x,), axes = node.operands, (node.op.axis,)
+    if node.op.log:
+        shifted = rw(ops.Sub(), x, rw(ops.Reduce("max", axes), x))
+        rw.replace(node, rw(ops.Sub(), shifted, rw(ops.Log(), rw(ops.Reduce("sum", axes), rw(ops.Exp(), shifted)))))
 
 
 @pattern(ops.PRelu)
@@ -199,8 +249,17 @@ def _half_exponentials(b: Rewriter, join: Op, x: Value) -> Value:
     return b(ops.Mul(), b(join, b(ops.Exp(), x), b(ops.Exp(), b(ops.Neg(), x))), 0.5)
 
 
-def _log_of_root(b: Rewriter, x: Value, offset: float) -> Value:
-    return b(ops.Log(), b(ops.Add(), x, b(ops.Sqrt(), b(ops.Add(), b(ops.Mul(), x, x), offset))))
+def _asinh(b: Rewriter, x: Value) -> Value:
+    """log(a + sqrt(a * a + 1)), with a large `a` taken out of the root so that its square cannot overflow."""
+    size = b(ops.Abs(), x)
+    large, small = b(ops.Clip(low=1), size), b(ops.Clip(high=1), size)
+    root = b(ops.Sqrt(), b(ops.Add(), b(ops.Mul(), small, small), b(ops.Pow(), large, -2.0)))
+    return _times_sign(b, b(ops.Add(), b(ops.Log(), large), b(ops.Log(), b(ops.Add(), small, root))), x)
+
+
+def _acosh(b: Rewriter, x: Value) -> Value:
+    root = b(ops.Mul(), b(ops.Sqrt(), b(ops.Sub(), x, 1.0)), b(ops.Sqrt(), b(ops.Add(), x, 1.0)))
+    return b(ops.Log(), b(ops.Add(), x, root))
 
 
 _IDENTITIES: dict[Op, Callable[..., Value]] = {
@@ -210,8 +269,8 @@ _IDENTITIES: dict[Op, Callable[..., Value]] = {
     ops.CoarseSilu(): lambda b, x: b(ops.Silu(), x),
     ops.Sinh(): lambda b, x: _half_exponentials(b, ops.Sub(), x),
     ops.Cosh(): lambda b, x: _half_exponentials(b, ops.Add(), x),
-    ops.Asinh(): lambda b, x: _times_sign(b, _log_of_root(b, b(ops.Abs(), x), 1.0), x),
-    ops.Acosh(): lambda b, x: _log_of_root(b, x, -1.0),
+    ops.Asinh(): _asinh,
+    ops.Acosh(): _acosh,
     ops.Atanh(): lambda b, x: b(ops.Mul(), b(ops.Log(), b(ops.Div(), b(ops.Add(), x, 1), b(ops.Sub(), 1, x))), 0.5),
     ops.Or(): lambda b, x, y: b(ops.Not(), b(ops.And(), b(ops.Not(), x), b(ops.Not(), y))),
 }
@@ -226,7 +285,8 @@ def use_identity(node: Value, rw: Rewriter) -> None:
 
 
 PATTERNS = [
-    *(computed_filters, unequal_dilation, uneven_conv_padding, uneven_cropping, uneven_pool_padding),
-    *(equal_ranks, equal_batches, flat_indices, gather_taps, last_extreme, truth_of_number, general_slope),
+    *(computed_filters, other_dilation, uneven_conv_padding, uneven_cropping, empty_windows, uneven_pool_padding),
+    *(equal_ranks, equal_batches, flat_indices, gather_taps, last_extreme, general_slope),
+    *(hard_swish_of_high_rank, falling_hard_sigmoid, softplus_overflow, log_softmax_underflow),
     *(backward_slice, reduction_along_no_axis, expand_other_forms, use_identity),
 ]
