@@ -115,6 +115,7 @@ def test_what_has_no_effect_is_let_through(case, plain, tmp_path):
         (Case(["ScatterND x z x > y"], {"x": noise(1, 2), "z": ints([0])}), "only known at run time"),
         (one("Gather", "1 0 1", indices=ints(4)), "outside an axis of length 4"),
         (two("GridSample", "3 0 0", noise(1, 2, 2, 2)), "sampling mode 3"),
+        (one("Reshape", "0 0 0 0", floats(np.inf)), "not finite"),
         (one("GLU", "2"), "do not add up"),
         (one("TopK", "1 1 1 0", outputs="y z"), r"cannot pick \[0\]"),
         (one("LSTMONNX", "0 3 0", noise(1, 12, 9), noise(1, 12, 3), noise(1, 24)), r"shape \[1, 12, 15\]"),

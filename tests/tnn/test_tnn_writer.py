@@ -71,9 +71,13 @@ def test_a_backward_slice_is_a_gather_as_tnn_misreads_its_end(tmp_path):
         ("hard_swish_rank_5", "Reshape HardSigmoid Mul"),
         ("falling_hard_sigmoid", "Neg HardSigmoid"),
         ("softplus_of_large", "Mul Clip Softplus Maximum"),
-        ("log_softmax_of_large", "Mul ReduceMax Sub Exp ReduceSum Log Sub"),
+        (
+            "log_softmax_of_large",
+            "Mul ReduceMax Sub Exp Floor Sub ReduceSum ReduceSum Sub Add Add Log Sub Sub Div Add Sub",
+        ),
         ("mask_pad", "Less Cast Pad Equal Not Cast"),
         ("integer_bounds", "Mul Cast Less Where Less Where"),
+        ("masked_rows", "Less Where Equal Cast ReduceMin Less Cast"),
         ("idle_input", "Neg Reshape"),
     ],
 )

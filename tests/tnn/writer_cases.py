@@ -73,6 +73,11 @@ def whole(b, x):
     return b(ops.Cast("i32"), b(ops.Mul(), x, 20))
 
 
+def masked_rows(b, x):
+    bias = b(ops.Where(), less(b, x, 0.9), -np.inf, x)
+    return b(ops.Cast("f32"), b(ops.Equal(), b(ops.Reduce("max", (3,)), bias), -np.inf))
+
+
 def idle_input(b, x):
     b.input("idle", TensorType((1, 2)))
     return b(ops.Neg(), x)
@@ -147,6 +152,7 @@ FLOAT = {
     },
     "integer_signs": lambda b, x: (b(ops.Neg(), whole(b, x)), b(ops.Abs(), whole(b, x))),
     "integer_bounds": lambda b, x: b(ops.Minimum(), b(ops.Maximum(), whole(b, x), np.int32(-3)), np.int32(5)),
+    "masked_rows": masked_rows,
     "mask_pad": of_mask(applied(ops.Pad((0, 0, 1, 0), (0, 0, 0, 2)))),
     "mask_slice": of_mask(lambda b, x: ops.take(b, x, {3: range(1, 9, 2)})),
     "mask_concat": of_mask(lambda b, x: b(ops.Concat(1), noise(1, 1, 10, 12) > 0, x)),

@@ -82,11 +82,11 @@ def _top_k(n: TnnLayer) -> list[Value]:
 @reads("OneHot")
 def _one_hot(n: TnnLayer) -> Value:
     axis = ops.positive_axis(n.p.integer(-1), n[0].type.rank + 1)
-    depths, values = n.override(1, [n.p.integer(-1)]), n.override(2, [n.p.real(0), n.p.real(1)])
-    fits = len(depths) == 1 and 1 <= depths[0] < math.inf and len(values) == 2
-    require(fits, f"expected one depth and two values, not {depths[:4]} and {values[:4]}")
-    dtype = n[2].data.dtype if len(n.inputs) > 2 else np.float32
-    off, on = (n.b.constant(np.array(value, dtype)) for value in values)
+    depths, stated = n.override(1, [n.p.integer(-1)]), [n.p.real(0), n.p.real(1)]
+    values = n[2] if len(n.inputs) > 2 else n.b.constant(np.array(stated, np.float32))
+    fits = len(depths) == 1 and depths[0] >= 1 and values.shape == (2,)
+    require(fits, f"expected one depth and two values, not {depths[:4]} and {values.type}")
+    off, on = (n.b(ops.Gather(), values, np.int32(i)) for i in (0, 1))
     return indexing.one_hot(n.b, n[0], int(depths[0]), axis, off, on)
 
 
@@ -101,7 +101,7 @@ def _range(n: TnnLayer) -> Value:
     steps = (float(limit) - float(start)) / float(step) if step else math.inf
     require(math.isfinite(steps), f"there is no range from {start} to {limit} in steps of {step}")
     if start.dtype.kind == "f":
-        steps = (limit - start) / step  # rounded to float32, as in TNN and ONNX
+        steps = (limit - start) / step  # rounded to float32, as in TNN
     count = TensorType((max(math.ceil(min(steps, 2.0**62)), 0),)).size
     return n.b.constant((start + np.arange(count, dtype=start.dtype) * step).astype(start.dtype))
 

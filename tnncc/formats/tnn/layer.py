@@ -78,7 +78,11 @@ class TnnLayer:
 
     def override(self, index: int, stated: list[Any]) -> list[Any]:
         """A list in the parameters, unless an input replaces it."""
-        return self.constant(index).ravel().tolist() if index < len(self.inputs) else stated
+        if index >= len(self.inputs):
+            return stated
+        if not np.isfinite(self.constant(index)).all():
+            raise FormatError(f"input {index + 1} decides a shape, but is not finite")
+        return self.constant(index).ravel().tolist()
 
     def learned(self, index: int, shape: Sequence[int]) -> Value:
         """An input that usually comes from the weights file, and so may have to be invented."""

@@ -193,9 +193,31 @@ def softplus_overflow(node: Value, rw: Rewriter) -> None:
 def log_softmax_underflow(node: Node[ops.Softmax], rw: Rewriter) -> None:
     """TNN takes the logarithm of a probability, which may have been rounded to 0."""
     (x,), axes = node.operands, (node.op.axis,)
-    if node.op.log:
-        shifted = rw(ops.Sub(), x, rw(ops.Reduce("max", axes), x))
-        rw.replace(node, rw(ops.Sub(), shifted, rw(ops.Log(), rw(ops.Reduce("sum", axes), rw(ops.Exp(), shifted)))))
+    if not node.op.log:
+        return
+    total, shifted = ops.Reduce("sum", axes), rw(ops.Sub(), x, rw(ops.Reduce("max", axes), x))
+    powers = rw(ops.Exp(), shifted)
+    # The peaks' ones are summed apart, or they would swamp the small terms of a confident prediction.
+    ones = rw(ops.Floor(), powers)
+    excess = rw(ops.Add(), rw(total, rw(ops.Sub(), powers, ones)), rw(ops.Sub(), rw(total, ones), 1.0))
+    rw.replace(node, rw(ops.Sub(), shifted, _log_of_one_plus(rw, excess)))
+
+
+def _log_of_one_plus(b: Rewriter, x: Value) -> Value:
+    """What the sum rounds away is put back, to first order."""
+    total = b(ops.Add(), x, 1.0)
+    lost = b(ops.Sub(), x, b(ops.Sub(), total, 1.0))
+    return b(ops.Add(), b(ops.Log(), total), b(ops.Div(), lost, total))
+
+
+@pattern(ops.Equal)
+def infinite_maximum(node: Value, rw: Rewriter) -> None:
+    """This is how attention finds a row that is all masked. But TNN's maximum starts from the lowest finite number."""
+    peak, bound = node.operands
+    is_maximum = isinstance(peak.op, ops.Reduce) and peak.op.kind == "max" and peak.shape == node.shape
+    if is_maximum and bound.is_constant and (bound.data == -np.inf).all():
+        masked = rw(ops.Cast("f32"), rw(ops.Equal(), peak.operands[0], -np.inf))
+        rw.replace(node, rw(ops.Less(), 0.5, rw(peak.op.replace(kind="min"), masked)))
 
 
 @pattern(ops.PRelu)
@@ -287,6 +309,6 @@ def use_identity(node: Value, rw: Rewriter) -> None:
 PATTERNS = [
     *(computed_filters, other_dilation, uneven_conv_padding, uneven_cropping, empty_windows, uneven_pool_padding),
     *(equal_ranks, equal_batches, flat_indices, gather_taps, last_extreme, general_slope),
-    *(hard_swish_of_high_rank, falling_hard_sigmoid, softplus_overflow, log_softmax_underflow),
+    *(hard_swish_of_high_rank, falling_hard_sigmoid, softplus_overflow, log_softmax_underflow, infinite_maximum),
     *(backward_slice, reduction_along_no_axis, expand_other_forms, use_identity),
 ]
