@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from tnncc.errors import FormatError, UnsupportedError
-from tnncc.formats.onnx.einsum import einsum
+from tnncc.formats.advice import UnsupportedFormError
+from tnncc.formats.composites.einsum import einsum
 from tnncc.formats.onnx.node import OnnxNode, defined_by_function, translates
-from tnncc.formats.onnx.refusals import UnsupportedFormError
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value

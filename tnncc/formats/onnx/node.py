@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 
 from tnncc.errors import FormatError, UnsupportedError
-from tnncc.formats.onnx.refusals import UnsupportedFormError, not_constant
+from tnncc.formats.advice import UnsupportedFormError, not_constant
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
@@ -51,7 +51,7 @@ class OnnxNode:
         """An input that decides shapes or scales, and so must be known now. An empty one counts as left out."""
         value = self.optional(index)
         if value and not value.is_constant:
-            raise not_constant(index, value)
+            raise not_constant(f"input {index}", value)
         return self.exact.get(value, value.data) if value and value.type.size else None
 
     def attribute(self, name: str, default: Any = _REQUIRED) -> Any:

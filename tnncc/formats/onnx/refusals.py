@@ -3,11 +3,9 @@
 import onnx
 
 from tnncc.errors import UnsupportedError
+from tnncc.formats.advice import UnsupportedFormError
 from tnncc.formats.onnx.walk import DEFAULT_DOMAINS, kind_of, name_of, text
-from tnncc.formats.unsupported import Refusal, flag
-from tnncc.ir.graph import Value
-
-_SMALL = 64  # an input of more elements is data, and not a setting that one would fix
+from tnncc.formats.unsupported import Refusal
 
 _UNROLL = "export with a fixed number of steps, so that the loop unrolls, or export one step and loop in your own code"
 _BY_KIND = {
@@ -15,25 +13,6 @@ _BY_KIND = {
     "Loop": _UNROLL,
     "Scan": _UNROLL,
 }
-
-
-class UnsupportedFormError(UnsupportedError):
-    """A form of a known op that we lack, and for which there is particular advice."""
-
-    def __init__(self, problem: str, advice: str) -> None:
-        super().__init__(problem)
-        self.advice = advice
-
-
-def not_constant(index: int, value: Value) -> UnsupportedFormError:
-    upstream = value.graph.upstream([value])
-    sources = [x for x in value.graph.inputs if x in upstream]
-    if all(x.type.size <= _SMALL for x in sources):
-        flags = " ".join(flag("--fix", f"{x.name}=VALUE") for x in sources)
-        advice = f"if what it depends on never changes, add {flags}"
-    else:
-        advice = "it depends on the data, so export the model without this step"
-    return UnsupportedFormError(f"input {index} must be a constant, but is only known at run time", advice)
 
 
 def refused_form(node: onnx.NodeProto, layer: str, error: UnsupportedError) -> Refusal:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import onnx
 
 from tnncc.errors import FormatError, UnsupportedError, located
+from tnncc.formats.advice import UnsupportedFormError
 from tnncc.formats.onnx import (  # noqa: F401  (they fill the table)
     fused_ops,
     index_ops,
@@ -22,7 +23,7 @@ from tnncc.formats.onnx import (  # noqa: F401  (they fill the table)
 )
 from tnncc.formats.onnx.node import OPS, OnnxNode
 from tnncc.formats.onnx.own_types import OwnTypes
-from tnncc.formats.onnx.refusals import UnsupportedFormError, refused_form, unknown_op
+from tnncc.formats.onnx.refusals import refused_form, unknown_op
 from tnncc.formats.onnx.tensors import read_tensor
 from tnncc.formats.onnx.walk import Functions, kind_of, live_nodes, name_of, opset_of, reads, text
 from tnncc.formats.unsupported import Refusal
