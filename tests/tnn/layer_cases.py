@@ -294,7 +294,8 @@ def post_process(threshold):
 DETECTION = {
     "PriorBox": one("PriorBox", "2 6 9 0 0 0 1 0.1 2 1 3 40 30 8 10 0.25"),
     "DetectionOutput": ssd(2),
-    "DetectionOutput by corners": ssd(1, eta=0.9),
+    "DetectionOutput by corners": ssd(1),
+    "DetectionOutput with a shrinking threshold": ssd(2, eta=0.3),
     "DetectionOutput for each class": ssd(3, shared=0, variance_in_target=1),
     "DetectionOutput with objectness": ssd(2, objectness=noise(1, 120, 1, 1, low=0, high=0.2)),
     "DetectionOutput refined": ssd(
