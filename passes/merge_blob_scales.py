@@ -19,9 +19,10 @@ def _inherited(node: Value) -> Quant | None:
         return None
     op = ops.QRelu() if isinstance(node.op, ops.Relu) else node.op
     try:
-        return op.result_type([x.type.replace(dtype=quant.dtype) for x, quant in zip(node.operands, quants)]).quant
+        grid = op.result_type([x.type.replace(dtype=quant.dtype) for x, quant in zip(node.operands, quants)]).quant
     except ShapeError:
         return None
+    return grid if grid and grid.axis == 1 else None  # a convolution folds only its channels' scales into its weights
 
 
 @graph_pass("merge-blob-scales")

@@ -7,7 +7,10 @@ import tnncc
 from nets import Net
 from tnncc import driver
 from tnncc.ir import ops
+from tnncc.ir.types import Quant, TensorType
 from tnncc.quantization.scheme import Scheme
+from tnncc.quantization.statistics import Moments
+from tnncc.quantization.weights import quantize_weights
 
 SHAPE = (1, 8, 12, 12)
 
@@ -73,3 +76,42 @@ def test_a_channel_that_never_fired_still_works(b, for_tnn):
         sample["x"][:, 0] = -np.abs(sample["x"][:, 0])
     found, exact = int8_and_float(graph, for_tnn, calibration)
     assert cosine(found[:, 0], exact[:, 0]) >= 0.99
+
+
+def sqnr(found, exact):
+    return 10 * np.log10(np.var(exact) / np.mean(np.square(found - exact)))
+
+
+@both_kinds
+def test_two_shufflenet_units(for_tnn):
+    net = Net(0)
+    x = net(ops.Relu(), net.conv(net.input("x", TensorType(SHAPE)), 32))
+    for _ in range(2):
+        kept, branch = ops.split(net, ops.shuffle_channels(net, x, 2), 1, [16, 16])
+        x = ops.concat(net, [kept, net(ops.Relu(), net.conv(branch, 16))], 1)
+    y = net.conv(net(ops.Relu(), net.conv(ops.shuffle_channels(net, x, 2), 16)), 8)
+    assert sqnr(*int8_and_float(net.finish(y)[0], for_tnn)) > 30
+
+
+@both_kinds
+def test_channels_that_a_transpose_makes_rows(for_tnn):
+    net = Net(0)
+    x = net(ops.Mul(), net.conv(net.input("x", TensorType(SHAPE)), 12), np.logspace(-1, 0, 12).reshape(12, 1, 1))
+    x = net(ops.Transpose((0, 2, 1, 3)), net(ops.Relu(), x))
+    assert sqnr(*int8_and_float(net.finish(net.conv(net(ops.Relu(), net.conv(x, 16)), 8))[0], for_tnn)) > 30
+
+
+def test_later_weights_make_up_for_the_rounding_of_earlier_ones():
+    """On inputs whose channels go together, as a real network's do, that beats rounding each weight alone."""
+    rng = np.random.default_rng(0)
+    x = np.rint(np.einsum("cs,nshw->nchw", rng.normal(size=(64, 6)), rng.normal(size=(40, 6, 16, 16))) * 10)
+    weights, moments = noise(32, 64, 1, 1), Moments(ops.Conv(), (32, 64, 1, 1))
+    for sample in x[:32]:
+        moments.add(sample[None].astype(np.float32))
+    integers, grid, _ = quantize_weights(ops.Conv(), weights, np.zeros(32), Quant((1.0,)), moments, Scheme())
+    step = grid.scales(4)
+
+    def error(rounded):
+        return np.square(np.einsum("fcij,nchw->nfhw", rounded * step - weights, x[32:])).mean()
+
+    assert error(integers) < error(np.rint(weights / step)) / 4

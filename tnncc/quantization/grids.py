@@ -6,7 +6,6 @@ from rounding and clipping the value, measured on samples that the candidate was
 their weights.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +13,9 @@ import numpy as np
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
 from tnncc.ir.types import Array, Quant
+from tnncc.quantization.readers import uses
 from tnncc.quantization.scheme import Scheme
-from tnncc.quantization.selection import Selection, carries_bytes
+from tnncc.quantization.selection import Selection
 from tnncc.quantization.statistics import Distribution, Statistics
 
 _EXPONENTS = (0.25, 0.5, 0.75, 1.0)  # 0 would be one step for the tensor, and 1 is a step for each channel
@@ -32,36 +32,31 @@ class _Reader(NamedTuple):
     taps: float  # the same for an error in one weight, per unit of the channel's power
 
 
-def _convs_reading(x: Value, channels: Array, convs: list[Value], scheme: Scheme) -> Iterator[tuple[Value, Array]]:
-    """Each convolution that reads the value's bytes, with the channel at which it sees each of the value's, or -1."""
-    for user in x.users:
-        if user in convs:
-            yield user, channels
-        elif isinstance(user.op, ops.Concat) and user.op.axis == 1:
-            start = sum(part.shape[1] for part in user.operands[: user.operands.index(x)])
-            yield from _convs_reading(user, np.where(channels < 0, -1, channels + start), convs, scheme)
-        elif isinstance(user.op, ops.Slice) and user.op.step[1] == 1:
-            moved = channels - user.op.start[1]
-            yield from _convs_reading(user, np.where((moved >= 0) & (moved < user.shape[1]), moved, -1), convs, scheme)
-        elif carries_bytes(user, scheme) and user.shape[1:2] == x.shape[1:2]:
-            yield from _convs_reading(user, channels, convs, scheme)
+def _reader(conv: Value, sources: Array, channels: int, statistics: Statistics) -> _Reader:
+    """`sources` has, for each of the convolution's channels, which of the value's it is, or -1."""
+    weights, groups = conv.operands[1].data, conv.op.groups
+    grouped = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1)
+    mean, _, power = statistics.values[conv.operands[0].name].means
+    gains = np.square(grouped, dtype=np.float64).sum((1, 3)).ravel()
+    signal = gains @ np.maximum(power - mean**2, 1e-3 * power) + 1e-30
+    # With groups, a filter meets few channels; a depthwise one meets one, and then no scale can hurt it.
+    largest = np.abs(grouped).max(3)[0] if groups == 1 else np.zeros((1, len(gains)))
+    ours = sources >= 0
+    peaks = np.zeros((len(largest), channels), np.float32)
+    peaks[:, sources[ours]] = largest[:, ours]
+    return _Reader(peaks, np.bincount(sources[ours], gains[ours], channels) / signal, grouped.shape[3] / signal)
 
 
-def _readers(node: Value, selection: Selection, statistics: Statistics, scheme: Scheme) -> list[_Reader]:
-    readers = []
-    for conv, channels in _convs_reading(node, np.arange(node.shape[1]), selection.convs, scheme):
-        weights, groups = conv.operands[1].data, conv.op.groups
-        grouped = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1)
-        mean, _, power = statistics.values[conv.operands[0].name].means
-        gains = np.square(grouped, dtype=np.float64).sum((1, 3)).ravel()
-        signal = gains @ np.maximum(power - mean**2, 1e-3 * power) + 1e-30
-        # With groups, a filter meets few channels; a depthwise one meets one, and then no scale can hurt it.
-        peaks = np.abs(grouped).max(3)[0] if groups == 1 else np.zeros((1, len(gains)))
-        present = channels >= 0
-        readers.append(
-            _Reader(peaks[:, channels] * present, gains[channels] * present / signal, grouped.shape[3] / signal)
-        )
-    return readers
+def _readers_and_gains(node: Value, selection: Selection, statistics: Statistics) -> tuple[list[_Reader], Array]:
+    """The int8 convolutions that read `node`, and how much an error in each channel matters to all of its users."""
+    power = statistics.values[node.name].means[2]
+    readers, passed_on = [], np.zeros(len(power))
+    for user, present, sources in uses(node):
+        if user and user in selection.convs and sources is not None:
+            readers.append(_reader(user, sources, len(power), statistics))
+        else:  # as far as is known, it is passed on as it is, as by a residual
+            passed_on = np.maximum(passed_on, present / (power[present].sum() + 1e-30))
+    return readers, sum((reader.gains for reader in readers), passed_on)
 
 
 def _zero_point(seen: Distribution) -> int:
@@ -91,11 +86,8 @@ def fitted_grid(node: Value, selection: Selection, statistics: Statistics, schem
     needs = np.maximum(-seen.lows / max(below, 1), seen.highs / above).astype(np.float64)
     if statistics.samples == 1:
         needs[1] = needs[0]
-    readers = _readers(node, selection, statistics, scheme)
+    readers, gains = _readers_and_gains(node, selection, statistics)
     power = seen.means[2]
-    gains = sum((reader.gains for reader in readers), np.zeros(len(power)))
-    if not readers or any(isinstance(user.op, ops.Elementwise) for user in node.users):
-        gains = gains + 1 / (power.sum() + 1e-30)  # passed on as it is, as by a residual
 
     # In the readers' units, a network whose channels were rescaled looks just as it did before.
     reach = np.sqrt(gains)
