@@ -27,6 +27,7 @@ from tnncc.passes.manager import PassManager
 from tnncc.quantization.scheme import Choice, Scheme
 from tnncc.runtime.image import picture_shape
 from tnncc.targets.isa import ISA, Machine, resolve_target
+from tnncc.tools.self_check import check_against_float, warn_if_blank
 
 Shapes = Mapping[str, Sequence[int]]
 Names = str | Sequence[str]
@@ -150,12 +151,15 @@ def _to_int8(graph: Graph, source: Source, scheme: Scheme, min_sqnr: float | Non
     if is_quantized(graph):
         raise Error("the model is quantized already: start from the float one")
     samples = Samples(source, InputReader.of(graph))
+    warn_if_blank(samples)
     if min_sqnr is not None:
         from tnncc.tools.budget import quantize_within_budget
 
         return quantize_within_budget(graph, samples, scheme, min_sqnr)
     result = driver.quantized(graph, scheme, driver.compiled_observer(samples), manager)
-    if not is_quantized(result):
+    if is_quantized(result):
+        check_against_float(graph, result, samples)
+    else:
         warnings.warn("no layer of this model can run in int8, so it stays in float", TnnccWarning, stacklevel=3)
     return result
 

@@ -1,5 +1,7 @@
 """Inputs from files: pictures, `.npy`, `.npz` and `.txt`."""
 
+import copy
+import itertools
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -126,6 +128,13 @@ class Samples:
                 self._warn(f"skipped {error}")
         if not usable:
             raise Error(f"{self.label}: there is no usable sample (pictures, .npy, .npz or .txt)")
+
+    def evenly(self, count: int) -> list[Sample]:
+        """At most `count` usable samples, from all over the set."""
+        spread = copy.copy(self)  # it shares what has been reported
+        step = max(len(self.items) // count, 1)
+        spread.items = [item for start in range(step) for item in self.items[start::step]]
+        return list(itertools.islice(spread, count))
 
     def split(self, every: int) -> tuple["Samples", "Samples"]:
         """The rest, and every so-manieth item."""

@@ -6,7 +6,7 @@ independent, so their noises add up to about that of the whole int8 graph.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
@@ -49,6 +49,7 @@ class Rounding:
 
     node: Value
     int8_node: Value
+    of_weights: ClassVar[bool] = False
 
     def applied(self, values: Mapping[Value, Array]) -> Array:
         return real(ops.Quantize(quant_of(self.int8_node.type)).reference(values[self.node]), self.int8_node.type)
@@ -56,6 +57,8 @@ class Rounding:
 
 class WeightRounding(Rounding):
     """Of the float convolution's weights and bias, to those of `int8_node`. Its input's rounding is taken out."""
+
+    of_weights = True
 
     def applied(self, values: Mapping[Value, Array]) -> Array:
         (x, *floats), (stored, *integers) = self.node.operands, self.int8_node.operands[:3]

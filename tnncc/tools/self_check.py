@@ -1,0 +1,87 @@
+"""What every quantization is followed by: a comparison with the float model on a few samples."""
+
+import logging
+import shlex
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from tnncc import progress
+from tnncc.errors import TnnccWarning
+from tnncc.formats.samples import Sample, Samples
+from tnncc.ir import ops
+from tnncc.ir.graph import Graph, Value
+from tnncc.ir.interpreter import interpret
+from tnncc.tools.measures import output_sqnr
+from tnncc.tools.sensitivity import output_noises, roundings
+
+_log = logging.getLogger(__name__)
+
+_LEAST_SQNR = 10  # dB
+_OPERATIONS = 1e10  # the work to spend, which sets how many samples are used
+_FEWEST_SAMPLES, _MOST_SAMPLES = 2, 8
+_LAYERS_NAMED = 3
+_MOST_COLOURS = 4  # a blank picture has one number for each channel
+
+
+def warn_if_blank(samples: Samples) -> None:
+    """The comparison with float cannot notice this fault, as it runs on the same samples."""
+    seen: dict[str, set[float]] = {}
+    for sample in samples:
+        for name, x in sample.items():
+            seen.setdefault(name, set()).update(np.unique(x)[: _MOST_COLOURS + 1].tolist())
+            if len(seen[name]) > _MOST_COLOURS:
+                return
+    warnings.warn(
+        f"{samples.label}: every sample is blank, so int8 will be wrong on real inputs. "
+        "Calibrate on inputs like those that the model will see",
+        TnnccWarning,
+        stacklevel=2,
+    )
+
+
+def check_against_float(graph: Graph, int8: Graph, samples: Samples) -> None:
+    """Log the SQNR of the worst output, and warn if it is so low that the model is of no use."""
+    work = sum(node.op.operations(node.operand_types, node.type) for node in graph.computed())
+    few = samples.evenly(int(np.clip(_OPERATIONS / max(work, 1), _FEWEST_SAMPLES, _MOST_SAMPLES)))
+    with progress.stage("Comparing int8 with float"):
+        sqnr = output_sqnr((interpret(int8, x) for x in few), (interpret(graph, x) for x in few))
+    # Indices and masks have no power to speak of, so they count only if there is nothing else.
+    measured = [name for name, y in graph.outputs.items() if y.type.dtype in ("f32", "f16")] or list(sqnr)
+    worst = min(measured, key=sqnr.__getitem__)
+    where = f" at its worst output, {worst!r}," if len(measured) > 1 else ""
+    figure = f"int8 has an SQNR of {sqnr[worst]:.1f} dB{where} against float, on {len(few)} of the samples"
+    _log.info(figure)
+    if sqnr[worst] < _LEAST_SQNR:
+        remedy = _remedy(_worst_layers(graph, int8, few[:_FEWEST_SAMPLES]))
+        warnings.warn(f"{figure}, so its results are mostly noise. {remedy}", TnnccWarning, stacklevel=2)
+
+
+def _worst_layers(graph: Graph, int8: Graph, samples: Sequence[Sample]) -> list[str]:
+    """The convolutions to keep in float: those whose weights, or whose input's rounding, cost the most."""
+    blame: Counter[str] = Counter()
+    for source, noise in output_noises(graph, roundings(graph, int8), samples).items():
+        for conv in [source.node] if source.of_weights else _next_convs(source.node):
+            blame[conv.layers[0] if conv.layers else conv.name] += noise  # type: ignore[assignment]
+    most = max(blame.values(), default=0)
+    return [layer for layer, noise in blame.most_common(_LAYERS_NAMED) if noise > most / 100]
+
+
+def _next_convs(value: Value) -> list[Value]:
+    """The nearest convolutions that read `value`. After the last of all, the one that made it."""
+    after = value.graph.downstream([value]) - {value}
+    convs = [node for node in value.graph if isinstance(node.op, ops.Conv)]
+    if readers := [conv for conv in convs if conv in value.users] or [conv for conv in convs if conv in after][:1]:
+        return readers
+    before = value.graph.upstream([value])
+    return [conv for conv in convs if conv in before][-1:]
+
+
+def _remedy(layers: Sequence[str]) -> str:
+    budget = "let --min-sqnr 20 choose the layers to keep in float, and check --mean and --scale"
+    if not layers:
+        return f"To mend it, {budget}"
+    flags = " ".join(f"--exclude {shlex.quote(layer)}" for layer in layers)
+    return f"The worst layers are {', '.join(map(repr, layers))}: add {flags}, or {budget}"
