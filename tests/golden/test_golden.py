@@ -1,6 +1,7 @@
 """Runs the golden files: `<pass>/<case>.tnnir`. docs/ir.md describes them, and `--refresh-goldens` rewrites them."""
 
 import ast
+import importlib
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from tnncc.ir.parser import parse_graph
 from tnncc.ir.printer import print_graph
 from tnncc.ir.types import DTYPES
 from tnncc.passes import pipeline
-from tnncc.passes.manager import Context, PassManager
+from tnncc.passes.manager import Context, Pass, PassManager
 from tnncc.quantization.scheme import Scheme
 from tnncc.targets.isa import ISAS
 
@@ -83,22 +84,33 @@ def test_every_pass_has_goldens():
 
 
 def promises(tree):
-    """A regular expression for each pattern, decline and diagnostic in a pass's source."""
+    """A regular expression for the whole line that each pattern, decline and diagnostic in a pass's source prints."""
     for node in ast.walk(tree):
         match node:
             case ast.FunctionDef(name=name, decorator_list=[ast.Call(func=ast.Name(id="pattern"))]):
-                yield f"// {name} at .*: fired"
-            case ast.Call(func=ast.Attribute(attr="decline") | ast.Name(id="require" | "Error"), args=[*_, message]):
-                parts = message.values if isinstance(message, ast.JoinedStr) else [message]
-                yield ".*".join(re.escape(part.value) for part in parts if isinstance(part, ast.Constant))
+                yield rf"// {name} at %\S+: fired"
+            case ast.Call(func=ast.Attribute(attr="decline"), args=[message]):
+                yield rf"// \w+ at %\S+: {spelled(message)}"
+            case ast.Call(func=ast.Name(id="require" | "Error"), args=[*_, message]):
+                yield f"// error: (.*: )?{spelled(message)}"
+
+
+def spelled(message):
+    parts = message.values if isinstance(message, ast.JoinedStr) else [message]
+    return "".join(re.escape(part.value) if isinstance(part, ast.Constant) else ".+" for part in parts)
 
 
 @pytest.mark.parametrize(
     "source", sorted(set((ROOT / "passes").glob("*.py")) - {ROOT / "passes/pipeline.py"}), ids=lambda path: path.name
 )
 def test_every_pattern_decline_and_diagnostic_has_a_golden(source):
-    expected = "".join(path.read_text().partition(EXPECT)[2] for path in FILES)
-    assert [wanted for wanted in promises(ast.parse(source.read_text())) if not re.search(wanted, expected)] == []
+    """Only a whole line counts, and only in the goldens of a pass that this file defines."""
+    module = importlib.import_module(f"tnncc.passes.{source.stem}")
+    own = {value.name for value in vars(module).values() if isinstance(value, Pass)}
+    texts = [path.read_text().partition(EXPECT)[2] for path in FILES if path.parent.name in own]
+    lines = [line for text in texts for line in text.splitlines()]
+    wanted = promises(ast.parse(source.read_text()))
+    assert [each for each in wanted if not any(re.fullmatch(each, line) for line in lines)] == []
 
 
 @pytest.mark.parametrize(
