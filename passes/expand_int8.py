@@ -38,7 +38,7 @@ class _Expander(Builder):
                 return self._conv(node)
             case ops.QRelu():
                 floor = quant_of(x.type).zeros(x.type.rank) + op.floor + self.shift(x.type.dtype)
-                return self(ops.Saturate(self.storage, bounded=True), self(ops.Maximum(), self._floats(x), floor))
+                return self(ops.Saturate(self.storage, bounded=True), self(ops.AtLeast(), self._floats(x), floor))
             case ops.Retag():
                 shifts = [self.shift(value.type.dtype) * value.type.is_quantized for value in (x, node)]
                 source = self.bytes(x) if x.type.is_quantized else x
@@ -125,9 +125,9 @@ class _Expander(Builder):
         low, high = op.bounds(y.type.rank)
         lowest, highest = (bound - op.to.zeros(y.type.rank) for bound in op.to.bounds)
         if (low > (lowest if last else -np.inf)).any():
-            y = self._arithmetic(ops.Maximum(), y, low)
+            y = self._arithmetic(ops.AtLeast(), y, low)
         if (high < (highest - 0.49 if last else np.inf)).any():
-            y = self._arithmetic(ops.Minimum(), y, high)
+            y = self._arithmetic(ops.AtMost(), y, high)
         return y
 
 

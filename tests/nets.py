@@ -69,13 +69,15 @@ class Net(Builder):
         zeros = zero + self.rng.integers(0, 4, channels) * bool(zero and channels > 1)
         return Quant.of(reach / 128 * self.rng.uniform(0.8, 1.2, channels), zeros, dtype)
 
-    def qconv(self, x, filters, kernel=1, groups=1, *, to, residual=None, weight_zero=0, fused=None, **window):
-        """The weights span all of a byte, and their scales put the result at about -2..2."""
+    def qconv(
+        self, x, filters, kernel=1, groups=1, *, to, residual=None, weight_zero=0, fused=None, largest=127, **window
+    ):
+        """The weights span all of a byte, or up to `largest`, and their scales put the result at about -2..2."""
         conv, shape = self._filters(x, filters, kernel, groups, window)
         spread = 74 * 74 * np.sqrt(np.prod(shape[1:]))
         zeros = self.rng.integers(-weight_zero, weight_zero + 1, filters)
         grid = Quant.of(self.rng.uniform(0.5, 1, filters) / spread, zeros, "i8", 0)
-        weights = self.constant(self.rng.integers(-128, 128, shape).astype(np.int8), grid)
+        weights = self.constant(self.rng.integers(-largest - 1, largest + 1, shape).astype(np.int8), grid)
         bias = (self.noise(filters) * spread / 2).astype(np.int32)
         return self(ops.QConv(conv, to, **fused or {}), x, weights, bias, *filter(None, [residual]))
 

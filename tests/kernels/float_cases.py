@@ -4,6 +4,7 @@ import numpy as np
 
 from nets import Family
 from tnncc.ir import ops
+from tnncc.ir.record import RECORDS
 
 FLOAT = Family(tolerance=2e-6)
 MOVES = Family(tolerance=0)
@@ -72,6 +73,33 @@ def selection(net):
     a, b = net.tensor(3, net.lanes + 1), net.tensor(net.lanes + 1)
     less = net(ops.Less(), a, b)
     return [less, net(ops.Where(), net(ops.And(), less, net.tensor(3, 1, dtype="bool")), a, b)]
+
+
+def with_nans(net, *shape):
+    """One element in eight is NaN, so that most windows and rows have it first, last or between in some place."""
+    return net.given(np.where(net.noise(*shape) > 0.75, np.nan, net.noise(*shape)).astype(np.float32))
+
+
+@FLOAT.core_case
+def nan_wins_comparisons(net):
+    a, b = with_nans(net, 9, net.lanes + 3), with_nans(net, 9, net.lanes + 3)
+    return [
+        *(net(kind(), a, b) for kind in (ops.Maximum, ops.Minimum, ops.Less, ops.Equal)),
+        *(net(ops.Reduce(kind, (axis,)), a) for kind in ("max", "min") for axis in range(2)),
+        *(net(ops.ArgReduce(kind, 1, last, k), a) for kind in ("max", "min") for last in (0, 1) for k in (1, 3)),
+        net.pool(ops.MaxPool, with_nans(net, 1, 3, 6, 7), 2),
+        net(ops.Quantize(net.grid("u8", 100)), a),
+        net(ops.Cast("i32"), net(ops.Mul(), a, 9.0)),
+    ]
+
+
+@FLOAT.case
+def nan_through_every_function(net):
+    x = net.given(np.array([np.nan, 0.5, 1, np.nan], np.float32))
+    unary = [kind for kind in RECORDS.values() if issubclass(kind, ops.Elementwise) and kind.arity == 1]
+    plain = [kind() for kind in unary if kind not in (ops.Where, ops.Cast, ops.Exact, ops.Saturate, ops.Not)]
+    other = net.given(np.array([0, np.nan, np.nan, 2], np.float32))
+    return [*(net(op, x) for op in [*plain, ops.Clip(0, 6)]), net(ops.Pow(), x, other), net(ops.PRelu(), x, other)]
 
 
 FLOAT.add("softmax_innermost", lambda net: net(ops.Softmax(1), net.given(net.noise(2, 4 * net.lanes + 1) * 99)), True)

@@ -51,6 +51,13 @@ layer("weight_zero_points", (5, 4, 5), (1, 2), 3, TO_SIGNED, "away", True, per_c
 layer("groups_odd", (2, 9, 5, 6), 15, 3, TO_UNSIGNED, "even", groups=3, pads=1)
 layer("groups_of_whole_vectors", ((2, 0), 5, 7), (4, 0), 3, SIGNED, "away", groups=2, stride=2, pads=1)
 layer("groups_with_weight_zero_points", (10, 3, 4), 6, 2, UNSIGNED, "even", groups=2, weight_zero=127)
+# Weights under 64 cannot saturate 16 bits, so x86 without VNNI takes four of them a step.
+layer("small_weights_below_a_step", (3, 3, 5), (1, -1), 1, SIGNED, "away", largest=63)
+layer("small_weights_whole_tiles", ((2, 0), 6, 14), (4, 0), 1, UNSIGNED, "even", largest=63)
+layer("small_weights_above_its_tiles", (2, (1, 1), 1, 29), (6, 1), 1, TO_SIGNED, "even", core=True, largest=63)
+layer("small_weights_stem", (3, 12, 31), (2, 0), 3, TO_UNSIGNED, "even", stride=2, pads=1, largest=63)
+layer("small_weights_3x3", (2, 49, 7, 11), 51, 3, TO_SIGNED, "away", pads=(1, 0, 1, 2), largest=63)
+layer("small_weights_groups", (10, 3, 4), 6, 2, UNSIGNED, "even", groups=2, weight_zero=40, largest=63)
 layer("multiplier_2", (5, 6, 7), 10, 3, TO_SIGNED, "even", per_channel=True, groups=5, pads=1)
 layer("multiplier_9", (3, 6, 7), 27, 3, SIGNED, "away", groups=3, stride=2)
 
@@ -76,6 +83,17 @@ def largest_products(net):
     """Adding two of these products overflows 16 bits, which `vpmaddubsw` would saturate."""
     x = net.given(np.tile(np.array([255, 0], np.uint8), (1, 64, 1, 1)), Quant((1.0,), dtype="u8"))
     return integers(net, x, np.tile(np.reshape([127, -127, -128], (3, 1, 1, 1)), (1, 64, 1, 1)), [0, 0, 0])
+
+
+@INT8_CONV.core_case
+def largest_pairs_that_cannot_saturate(net):
+    """Neighbours add up to exactly 128, the most that `vpmaddubsw` gets right; in the second layer one pair has 129."""
+    x = net.given(np.tile(np.array([255, 0, 254], np.uint8), (1, 64, 1, 1)), Quant((1.0,), dtype="u8"))
+    pairs = np.array([[127, 1], [-127, -1], [64, 64], [-128, 0], [127, -128]])
+    weights = np.tile(pairs, 32)[..., None, None]
+    beyond = weights.copy()
+    beyond[2, -1] += 1
+    return [integers(net, x, each, np.zeros(5)) for each in (weights, beyond)]
 
 
 @INT8_CONV.case

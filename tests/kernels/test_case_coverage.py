@@ -55,3 +55,12 @@ def test_int8_activations_need_no_float_tensors(activation):
     between = lowered.downstream(convs[:1]) & lowered.upstream([convs[-1].operands[0]])
     assert len(convs) == 4
     assert {node.type.itemsize for node in between} == {1}
+
+
+def test_small_weights_take_the_step_that_could_saturate():
+    def depths(pattern):
+        graph = driver.lowered(driver.simplified(INT8_CONV.build(INT8_CONV.matching(pattern), 8)[0]), ISAS["avx2"])
+        return [node.op.schedule.depth for node in graph if node.produced_by(ops.PackedConv)]
+
+    assert set(depths("small_weights*")) == {4}
+    assert depths("largest_pairs*") == [4, 2]

@@ -9,6 +9,7 @@ from harness import assert_same_outputs
 from nets import Net
 from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret
+from tnncc.ir.lanes import NumpyLanes
 from tnncc.ir.types import Quant
 
 SEEDS = range(25)
@@ -100,3 +101,21 @@ def test_overhang_is_ceil_mode_and_is_never_counted(count_pads):
     y = net.pool(ops.AveragePool, net.tensor(1, 2, 6, 6), 3, 2, 1, overhang=(1, 1), count_pads=count_pads)
     attributes = {"kernel_shape": (3, 3), "ceil_mode": 1, "count_include_pad": count_pads}
     assert_matches(net, y, "AveragePool", y.operands, **attributes, **spelled(y.op))
+
+
+def test_nan_wins_every_comparison():
+    x = np.array([9, 8, np.nan, -5, np.nan], np.float32)
+    assert np.isnan([ops.Reduce(kind, (0,)).reference(x) for kind in ("max", "min")]).all()
+    assert np.isnan([ops.Maximum().reference(x[0], x[2]), ops.Minimum().reference(x[2], x[0])]).all()
+    assert ops.ArgReduce("max", 0, count=3).reference(x).tolist() == [2, 4, 0]
+    assert ops.ArgReduce("min", 0, last=True, count=3).reference(x).tolist() == [4, 2, 3]
+    assert ops.Cast("i32").reference(x).tolist() == [9, 8, 0, -5, 0]
+    assert ops.Saturate("i8").reference(x).tolist() == [9, 8, -128, -5, -128]
+
+
+@pytest.mark.parametrize("kind", [ops.Sin, ops.Cos])
+def test_an_angle_gives_the_right_number_or_none(kind):
+    x = np.geomspace(1, 3e9, 5000).astype(np.float32)
+    y, inside = kind().formula(NumpyLanes(x)).values, x < 131072
+    assert np.abs(y - kind().reference(x.astype(float)))[inside].max() < 1e-5
+    assert np.isnan(y[~inside]).all()

@@ -32,7 +32,7 @@ def _cast(value: str, source: DType, target: DType) -> str:
     value = f"from_half({value})" if source == "f16" else value
     if target in ("f16", "f32", "bool"):
         return {"f16": f"to_half({value})", "f32": value, "bool": f"{value} != 0"}[target]
-    return f"<{C_TYPES[target]}><int64_t>{value}"
+    return f"<{C_TYPES[target]}>{'truncated' if source in ('f16', 'f32') else '<int64_t>'}({value})"
 
 
 def element(tensor: Tensor, spans: Sequence[Span], *terms: Term) -> str:
@@ -70,7 +70,11 @@ def gather(op: ops.Gather, y: Tensor, x: Tensor, indices: Tensor) -> Kernel:
 def arg_reduce(op: ops.ArgReduce, y: Tensor, x: Tensor) -> Kernel:
     code = Kernel(f"arg_{op.kind}", f"{x.dtype}{list(x.shape)} along axis {op.axis}")
     y, x = code.takes("y", y, writes=True), code.takes("x", x)
-    beats = (">" if op.kind == "max" else "<") + "=" * op.last
+    beyond = ">" if op.kind == "max" else "<"
+    # NaN beats every number. For integers the C compiler drops the tests for it.
+    beats = (
+        f"({{0}} {beyond}= {{1}} or {{0}} != {{0}})" if op.last else f"(not {{1}} {beyond}= {{0}} and {{1}} == {{1}})"
+    )
     for spans in shared_tiles(code, loops_over([1 if i == op.axis else n for i, n in enumerate(y.shape)])):
         source = replace(x.pick([op.axis]), pointer=code.let(f"const {x.ctype}*", "source", x.at(*x.terms(spans))))
         target = replace(y.pick([op.axis]), pointer=code.let(f"{y.ctype}*", "target", y.at(*y.terms(spans))))
@@ -87,8 +91,8 @@ def _find_best(code: Kernel, y: Tensor, x: Tensor, beats: str) -> None:
     code.let(INDEX, "index", 0)
     with code.loop("k", x.shape[0], 1) as k:
         code.let(x.ctype, "value", _at(x, k))
-        code.line(f"index = {k} if value {beats} best else index")
-        code.line(f"best = value if value {beats} best else best")
+        code.line(f"index = {k} if {beats.format('value', 'best')} else index")
+        code.line(f"best = value if {beats.format('value', 'best')} else best")
     code.line(f"{_at(y, '0')} = index")
 
 
@@ -96,7 +100,7 @@ def _insert_in_order(code: Kernel, y: Tensor, x: Tensor, beats: str) -> None:
     """`y` holds the indices of the best so far. Each element moves up past those that it beats."""
     with code.loop("k", x.shape[0]) as k:
         code.let(INDEX, "place", f"min({k}, {y.shape[0]})")
-        with code.block(f"while place > 0 and {_at(x, k)} {beats} {_at(x, _at(y, '(place - 1)'))}"):
+        with code.block(f"while place > 0 and {beats.format(_at(x, k), _at(x, _at(y, '(place - 1)')))}"):
             with code.block(f"if place < {y.shape[0]}"):
                 code.line(f"{_at(y, 'place')} = {_at(y, '(place - 1)')}")
             code.line("place -= 1")

@@ -52,12 +52,23 @@ class Lanes:
         """self * factor + addend, rounded once or twice."""
         return self.primitive("fma", self, factor, addend)
 
-    # x86 passes on a NaN in the second operand only, so `self` goes there.
+    def maximum(self, other: "Lanes | float") -> "Lanes":
+        """NaN if either is."""
+        return self.primitive("max", self, other)
+
+    def minimum(self, other: "Lanes | float") -> "Lanes":
+        return self.primitive("min", self, other)
+
     def at_least(self, low: "Lanes | float") -> "Lanes":
-        return self.primitive("max", low, self)
+        """`maximum`, for a bound that is never NaN. That takes x86 one instruction in place of three."""
+        return self.primitive("at_least", self, low)
 
     def at_most(self, high: "Lanes | float") -> "Lanes":
-        return self.primitive("min", high, self)
+        return self.primitive("at_most", self, high)
+
+    def number_at_least(self, low: float) -> "Lanes":
+        """`at_least`, but NaN becomes the bound too."""
+        return self.primitive("number_at_least", self, low)
 
     def clamp(self, low: float, high: float) -> "Lanes":
         x = self if low == -math.inf else self.at_least(low)
@@ -106,6 +117,9 @@ class NumpyLanes(Lanes):
         "fma": lambda a, b, c: a * b + c,
         "min": np.minimum,
         "max": np.maximum,
+        "at_most": np.minimum,
+        "at_least": np.maximum,
+        "number_at_least": np.fmax,
         "abs": np.abs,
         "sqrt": np.sqrt,
         "round": np.rint,
@@ -153,6 +167,7 @@ def _odd(function: Callable[[float], float], high: float, degree: int) -> Callab
 # ln 2 and pi in pieces with few bits, so that their multiples are subtracted exactly.
 _LN2 = (355 / 512, math.log(2) - 355 / 512)
 _PI = (201 / 64, 2029 / 2**21, math.pi - 201 / 64 - 2029 / 2**21)
+LARGEST_ANGLE = 2.0**17  # beyond it, multiples of the first piece of pi need more than 24 bits
 
 _twice_expm1_ratio = fitted(lambda r: 2 * math.expm1(r) / r if r else 2.0, -0.3466, 0.3466, 4)
 _log1p_ratio = fitted(lambda f: math.log1p(f) / f, -0.293, 0.415, 8)
@@ -197,7 +212,8 @@ def erf(x: Lanes) -> Lanes:
 
 
 def sin(x: Lanes, quarter_turns: int = 0) -> Lanes:
-    """sin(x + quarter_turns * pi / 2). It loses accuracy beyond |x| = 10,000."""
+    """sin(x + quarter_turns * pi / 2). It is NaN where x is too large to reduce exactly."""
+    x = abs(x).if_less(LARGEST_ANGLE, x, math.nan)
     n = x.fma(1 / math.pi, quarter_turns / 2).round()
     multiple = n - quarter_turns / 2
     for piece in _PI:
@@ -215,4 +231,4 @@ def atan(x: Lanes) -> Lanes:
 def power(x: Lanes, y: Lanes) -> Lanes:
     size = exp(y * log(abs(x)))
     signed = (y * 0.5).floor().if_equal(y * 0.5, size, y.floor().if_equal(y, -size, math.nan))
-    return y.if_equal(0.0, 1.0, x.if_less(0.0, signed, size))
+    return y.if_equal(0.0, 1.0, x.if_equal(1.0, x, x.if_less(0.0, signed, size)))

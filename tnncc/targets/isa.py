@@ -67,11 +67,17 @@ _COMMON = _helpers(
 
 
 def _x86(prefix: str) -> dict[str, str]:
-    arithmetic = {name: f"{prefix}_{name}_ps({{*}})" for name in ("add", "sub", "mul", "div", "min", "max", "sqrt")}
+    arithmetic = {name: f"{prefix}_{name}_ps({{*}})" for name in ("add", "sub", "mul", "div", "sqrt")}
     return {
         **_COMMON,
         **_helpers("store_u8_x2", "store_i8_x2", "store_u8_x4", "store_i8_x4"),
         **arithmetic,
+        # These give their second operand if either is NaN.
+        "at_least": f"{prefix}_max_ps({{1}}, {{0}})",
+        "at_most": f"{prefix}_min_ps({{1}}, {{0}})",
+        "number_at_least": f"{prefix}_max_ps({{0}}, {{1}})",
+        "max": "larger({*})",
+        "min": "smaller({*})",
         "load": f"{prefix}_loadu_ps({{*}})",
         "store": f"{prefix}_storeu_ps({{*}})",
         "splat": f"{prefix}_set1_ps({{*}})",
@@ -181,6 +187,9 @@ NEON = ISA(
         **_COMMON,
         **_helpers("store_u8_x2", "store_i8_x2", "store_u8_x4", "store_i8_x4"),
         **{name: f"v{name}q_f32({{*}})" for name in ("add", "sub", "mul", "div", "min", "max", "sqrt", "abs")},
+        "at_least": "vmaxq_f32({*})",
+        "at_most": "vminq_f32({*})",
+        "number_at_least": "vmaxnmq_f32({*})",
         "load": "vld1q_f32({0})",
         "store": "vst1q_f32({0}, {1})",
         "splat": "vdupq_n_f32({0})",
@@ -230,7 +239,12 @@ GENERIC = ISA(
         **_COMMON,
         **_helpers("add", "sub", "mul", "div", "load", "store", "splat", "to_float", "to_int"),
         **_helpers("int_splat", "int_add", "int_mul"),
-        **{name: f"each_{name}({{*}})" for name in ("min", "max", "sqrt", "abs", "round", "floor", "trunc")},
+        **{name: f"each_{name}({{*}})" for name in ("sqrt", "abs", "round", "floor", "trunc")},
+        "at_least": "each_max({1}, {0})",
+        "at_most": "each_min({1}, {0})",
+        "number_at_least": "each_max({0}, {1})",
+        "max": "larger({*})",
+        "min": "smaller({*})",
         "div": "divide({0}, {1})",
         "fma": "add(mul({0}, {1}), {2})",
         "ldexp": "times_power_of_two({*})",

@@ -14,6 +14,10 @@ cdef extern from "immintrin.h" nogil:
     #define max_bytes _mm256_max_epu8
     #define with_sign(size, x) _mm256_or_ps(size, _mm256_and_ps(x, _mm256_set1_ps(-0.0f)))
 
+    /* A failed comparison's mask of ones is a NaN too. */
+    static inline __m256 larger(__m256 a, __m256 b) { return _mm256_or_ps(_mm256_max_ps(b, a), _mm256_cmp_ps(b, b, _CMP_UNORD_Q)); }
+    static inline __m256 smaller(__m256 a, __m256 b) { return _mm256_or_ps(_mm256_min_ps(b, a), _mm256_cmp_ps(b, b, _CMP_UNORD_Q)); }
+
     /* Plain stores of 4, 2 and 1 lanes: a masked store takes a dozen cycles on AMD. */
     static inline void store_first(float *p, __m256 v, int n) {
         __m128 rest = _mm256_castps256_ps128(v);

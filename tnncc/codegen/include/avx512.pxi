@@ -15,6 +15,9 @@ cdef extern from "immintrin.h" nogil:
     #define max_bytes _mm512_max_epu8
     #define splat_quad(p) _mm512_set1_epi32(peek(int32_t, p))
 
+    static inline __m512 larger(__m512 a, __m512 b) { return _mm512_mask_max_ps(b, _mm512_cmp_ps_mask(b, b, _CMP_ORD_Q), b, a); }
+    static inline __m512 smaller(__m512 a, __m512 b) { return _mm512_mask_min_ps(b, _mm512_cmp_ps_mask(b, b, _CMP_ORD_Q), b, a); }
+
     /* The empty asm stops gcc from loading the same weights again for each row of a tile. */
     #define load_once(p) ({ __m512 w_ = _mm512_loadu_ps(p); __asm__("" : "+v"(w_)); w_; })
     #define load_quads(p) _mm512_loadu_si512(p)

@@ -45,13 +45,17 @@ cdef inline uint16_t to_half(float value) noexcept nogil:
     return sign | ((x.bits - 0x38000000 + 0xFFF + ((x.bits >> 13) & 1)) >> 13)
 
 
+cdef inline int64_t truncated(float x) noexcept nogil:
+    return <int64_t>x if x == x else 0
+
+
 cdef inline int64_t int_divide(int64_t a, int64_t b) noexcept nogil:
     return 0 if b == 0 else -a if b == -1 else a // b
 
 
-cdef inline int64_t int_remainder(int64_t a, int64_t b, bint truncated) noexcept nogil:
+cdef inline int64_t int_remainder(int64_t a, int64_t b, bint truncates) noexcept nogil:
     cdef int64_t rest = 0 if b == 0 or b == -1 else a % b
-    return rest if truncated or rest == 0 or (rest < 0) == (b < 0) else rest + b
+    return rest if truncates or rest == 0 or (rest < 0) == (b < 0) else rest + b
 
 
 cdef inline Py_ssize_t clamp_index(int64_t index, Py_ssize_t length) noexcept nogil:

@@ -30,6 +30,8 @@ cdef extern from * nogil:
     static inline floats blend(ints mask, floats x, floats y) { return (floats)((mask & (ints)x) | (~mask & (ints)y)); }
     static inline floats each_min(floats a, floats b) { return blend(a < b, a, b); }
     static inline floats each_max(floats a, floats b) { return blend(a > b, a, b); }
+    static inline floats larger(floats a, floats b) { return (floats)((ints)each_max(b, a) | (b != b)); }
+    static inline floats smaller(floats a, floats b) { return (floats)((ints)each_min(b, a) | (b != b)); }
     static inline floats each_abs(floats x) { return (floats)((ints)x & INT32_MAX); }
     static inline floats with_sign(floats size, floats x) { return (floats)((ints)size | ((ints)x & INT32_MIN)); }
 

@@ -55,6 +55,7 @@ cdef extern from "arm_neon.h" nogil:
     float32x4_t vdivq_f32(float32x4_t, float32x4_t)
     float32x4_t vminq_f32(float32x4_t, float32x4_t)
     float32x4_t vmaxq_f32(float32x4_t, float32x4_t)
+    float32x4_t vmaxnmq_f32(float32x4_t, float32x4_t)
     float32x4_t vfmaq_f32(float32x4_t, float32x4_t, float32x4_t)
     float32x4_t vsqrtq_f32(float32x4_t)
     float32x4_t vabsq_f32(float32x4_t)

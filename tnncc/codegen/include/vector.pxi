@@ -30,6 +30,8 @@ cdef extern from * nogil:
     void store_i8_x2(int8_t* p, ints a, ints b)
     void store_u8_x4(uint8_t* p, ints a, ints b, ints c, ints d)
     void store_i8_x4(int8_t* p, ints a, ints b, ints c, ints d)
+    floats larger(floats a, floats b)  # NaN if either is
+    floats smaller(floats a, floats b)
     floats if_less(floats a, floats b, floats then, floats otherwise)
     floats if_equal(floats a, floats b, floats then, floats otherwise)
     floats with_sign(floats size, floats x)

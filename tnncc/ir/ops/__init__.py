@@ -26,6 +26,8 @@ from tnncc.ir.ops.elementwise import (
     Asinh,
     Atan,
     Atanh,
+    AtLeast,
+    AtMost,
     Binary,
     Cast,
     Ceil,

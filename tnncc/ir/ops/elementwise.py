@@ -115,11 +115,27 @@ class Maximum(Binary, name="maximum"):
     function = np.maximum
 
     def formula(self, a: Lanes, b: Lanes) -> Lanes:
-        return a.at_least(b)
+        return a.maximum(b)
 
 
 class Minimum(Binary, name="minimum"):
     function = np.minimum
+
+    def formula(self, a: Lanes, b: Lanes) -> Lanes:
+        return a.minimum(b)
+
+
+class AtLeast(Maximum, name="at_least"):
+    """`maximum`, with the promise that the second operand is not NaN."""
+
+    accepts = ("f32",)
+
+    def formula(self, a: Lanes, b: Lanes) -> Lanes:
+        return a.at_least(b)
+
+
+class AtMost(Minimum, name="at_most"):
+    accepts = ("f32",)
 
     def formula(self, a: Lanes, b: Lanes) -> Lanes:
         return a.at_most(b)
@@ -187,7 +203,7 @@ class Where(Elementwise, name="where"):
 
 
 class Cast(Elementwise, name="cast"):
-    """Floats become integers by truncation."""
+    """Floats become integers by truncation, and NaN becomes 0."""
 
     to: DType
 
@@ -199,6 +215,8 @@ class Cast(Elementwise, name="cast"):
         return operands[0].dtype in ("f32", "bool", *BYTES) and self.to in ("f32", "bool")
 
     def reference(self, x: Array) -> Array:
+        if x.dtype.kind == "f" and DTYPES[self.to].kind in "iu":
+            x = np.where(np.isnan(x), 0, x)
         return x.astype(DTYPES[self.to])
 
     def formula(self, x: Lanes) -> Lanes:

@@ -20,7 +20,10 @@ Rounding = Literal["even", "away"]  # where ties go: ONNX's rule and TNN's
 
 
 class Saturate(Elementwise, name="saturate"):
-    """Rounds a float, adds `offset`, and clamps it to a byte. `bounded` promises that it lies within int32."""
+    """Rounds a float, adds `offset`, and clamps it to a byte. NaN becomes the lowest byte.
+
+    `bounded` promises a number that lies within int32.
+    """
 
     to: Literal["i8", "u8"]
     rounding: Rounding = "even"
@@ -34,7 +37,7 @@ class Saturate(Elementwise, name="saturate"):
 
     def formula(self, x: Lanes) -> Lanes:
         """Everything but the last steps, which the store does: round to even, add the offset, clamp."""
-        x = x if self.bounded else x.clamp(-1024.0, 1024.0)
+        x = x if self.bounded else x.number_at_least(-1024.0).at_most(1024.0)
         return (x + x.sign_on(0.5)).trunc() if self.rounding == "away" else x
 
     def reference(self, x: Array) -> Array:

@@ -90,7 +90,10 @@ def reduction(b: Builder, x: Value, kind: str, axes: Sequence[int]) -> Value:
 
 
 class ArgReduce(Op, name="arg_reduce"):
-    """The indices of the `count` most extreme elements along an axis, best first. Of equals, the first or `last`."""
+    """The indices of the `count` most extreme elements along an axis, best first.
+
+    NaN is more extreme than any number. Of equals, the first comes first, unless `last`.
+    """
 
     kind: Literal["max", "min"]
     axis: int
@@ -107,7 +110,7 @@ class ArgReduce(Op, name="arg_reduce"):
     def reference(self, x: Array) -> Array:
         keys = x if self.kind == "min" else -x if x.dtype.kind == "f" else ~x
         keys = np.flip(keys, self.axis) if self.last else keys
-        best = np.take(np.argsort(keys, self.axis, kind="stable"), range(self.count), self.axis)
+        best = np.take(np.lexsort((keys, keys == keys), self.axis), range(self.count), self.axis)
         return x.shape[self.axis] - 1 - best if self.last else best
 
     def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
