@@ -1,4 +1,4 @@
-"""What release 0.1 (commit 18f6118) wrote still opens. Never make these fixtures again: add a folder for each release."""
+"""What release 0.1 (commit 18f6118) wrote still opens. Never remake these fixtures: a release adds its own."""
 
 import shutil
 

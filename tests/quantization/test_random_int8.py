@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from kernels.random_graphs import RandomNet
 
 import tnncc
+from kernels.random_graphs import RandomNet
 from tnncc import driver
 from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret, random_inputs

@@ -27,6 +27,8 @@ _GCC_FLAGS = [
     "-fno-schedule-insns",  # on arm64 it hoists a tile's loads until the accumulators spill
     "-fno-predictive-commoning",  # as does keeping the inputs that overlapping windows share
 ]
+# A compiler's own default may be newer, as on RHEL 10, and would reach code that must run on any CPU.
+_BASELINES = {"x86_64": "-march=x86-64", "aarch64": "-march=armv8-a"}
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Toolchain:
     version: str
 
     def flags(self, isa: ISA) -> list[str]:
-        return [*_FLAGS, *([] if "clang" in self.version else _GCC_FLAGS), *isa.flags]
+        return [*_FLAGS, *([] if "clang" in self.version else _GCC_FLAGS), _BASELINES[self.machine], *isa.flags]
 
     def header_shims(self) -> dict[str, str]:
         """Debian's pyconfig.h only points to one for the compiler's architecture, which a cross compiler lacks.
