@@ -5,59 +5,21 @@ straight into it; a padded convolution's input gets a halo; and an output is wri
 array. A `copy` is inserted only where a kernel could not otherwise read or write what it must.
 """
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.memory import ALIGNMENT, input_buffer, output_buffer
+from tnncc.ir.memory import external_buffers, input_buffer, output_buffer
+from tnncc.ir.needs import Need
 from tnncc.ir.op import Assembly, View
-from tnncc.ir.schedule import Gemm
-from tnncc.ir.types import NO_PADS, Layout, Pads, Shape, dense_strides
+from tnncc.ir.ops.shape import Copy
+from tnncc.ir.strides import dense_strides, innermost
+from tnncc.ir.types import ALIGNMENT, NO_PADS, Layout, Pads, Shape
 from tnncc.passes.manager import Context, graph_pass
 
-_IMAGE_KERNELS = (ops.PackedConv, ops.Pool, ops.Strips)
 _COLLIDING_PITCH = 1024
-_PLANAR_CHANNELS = 4  # a float convolution reads this many planes as well as it reads pixels
-
-
-class Need(NamedTuple):
-    """What a kernel asks of the layout of an operand or of its result."""
-
-    contiguous: int | None = None  # an axis whose stride must be 1
-    halo: Pads = NO_PADS
-    fill: tuple[int, ...] = (0,)  # what the halo must hold
-    gapless: bool = False  # pixels follow each other directly
-    row_major: bool = False
-    in_arena: bool = False  # the kernel may read a few bytes too many
-
-
-def _operand_need(node: Value, index: int) -> Need:
-    op, x, result = node.op, node.operands[index], node.type
-    if isinstance(op, ops.Strips) and index == 0:
-        op, result = op.first_stage(node.operand_types)
-    if isinstance(op, ops.PackedConv) and index == 0:
-        gemm = op.schedule if isinstance(op.schedule, Gemm) else None
-        planar = gemm and x.type.dtype == "f32" and x.shape[1] <= _PLANAR_CHANNELS
-        overreads = bool(gemm and gemm.runs((*op.weights, 1, 1)[:4])[1] % gemm.depth)
-        gapless = bool(gemm and gemm.whole_rows)
-        return Need(None if planar else 1, op.halo(result.shape), op.conv.input_zero, gapless, in_arena=overreads)
-    if isinstance(op, _IMAGE_KERNELS):
-        channel_axis = x.type.rank - node.type.rank + 1
-        return Need(channel_axis if channel_axis >= 0 else None)
-    if isinstance(op, ops.MatMul) and index == 1:
-        return Need(x.type.rank - 1)
-    return Need(row_major=isinstance(op, ops.Detect))
-
-
-def _result_need(node: Value) -> Need:
-    if isinstance(node.op, _IMAGE_KERNELS):
-        return Need(1)
-    return Need(
-        node.type.rank - 1 if isinstance(node.op, ops.MatMul) else None, row_major=isinstance(node.op, ops.Detect)
-    )
 
 
 def _meets(need: Need, shape: Shape, layout: Layout) -> bool:
@@ -69,12 +31,7 @@ def _meets(need: Need, shape: Shape, layout: Layout) -> bool:
         and all(wanted <= present for wanted, present in zip(need.halo, layout.halo))
         and (not need.gapless or has(3, shape[1]))
         and (not need.row_major or all(map(has, range(len(shape)), dense_strides(shape))))
-        and not (need.in_arena and not layout.buffer.startswith("b"))
     )
-
-
-def _innermost(axis: int, rank: int) -> Shape:
-    return (*(other for other in range(rank) if other != axis), axis)
 
 
 def _order_of(shape: Shape, layout: Layout) -> Shape:
@@ -87,7 +44,7 @@ def _dense(buffer: str, shape: Shape, order: Sequence[int] | None = None, halo: 
     if not any(halo):
         return Layout(buffer, dense_strides(shape, order))
     top, left, bottom, right = halo
-    order = _innermost(1, 4) if order and order[-1] == 1 else None
+    order = innermost(1, 4) if order and order[-1] == 1 else None
     strides = dense_strides((*shape[:2], top + shape[2] + bottom, left + shape[3] + right), order)
     return Layout(buffer, strides, top * strides[2] + left * strides[3], halo)
 
@@ -99,7 +56,8 @@ def _larger(a: Pads, b: Pads) -> Pads:
 class _Planner:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.buffers = 0
+        self.buffers, self.external = 0, set(external_buffers(graph))
+        self.needs = functools.cache(lambda node: node.needs)
         self.channels_last: set[Value] = set()
         self.orders: dict[Value, Shape] = {}
         self.halos: dict[Value, Pads] = defaultdict(lambda: NO_PADS)
@@ -122,29 +80,26 @@ class _Planner:
     def _gather_wishes(self) -> None:
         """Backward: which values their readers would like channels-last, and with what halo."""
         for node in reversed(self.graph.computed()):
-            op = node.op
-            passes_on = isinstance(op, ops.Map | ops.Elementwise | ops.Resample | ops.Slice | Assembly)
-            for index, x in enumerate(node.operands):
-                need = _operand_need(node, index)
-                if x.type.rank == 4 and (need.contiguous == 1 or (passes_on and node in self.channels_last)):
+            for x, need in zip(node.operands, self.needs(node).operands):
+                if x.type.rank == 4 and (need.contiguous == 1 or (need.like_result and node in self.channels_last)):
                     self.channels_last.add(x)
-                sliced = isinstance(op, ops.Slice) and op.keeps_image(x.shape)
-                self.halos[x] = _larger(self.halos[x], self.halos[node] if sliced else need.halo)
+                passes_halo_on = isinstance(node.op, View) and node.op.keeps_halo(x.shape)
+                self.halos[x] = _larger(self.halos[x], self.halos[node] if passes_halo_on else need.halo)
 
     def _choose_orders(self) -> None:
         """Forward: the order of each value's axes, were it to have a buffer of its own."""
         drafts = dict(self.homes)
         for node in self.graph.computed():
-            rank, need = node.type.rank, _result_need(node)
+            rank, need = node.type.rank, self.needs(node).result
             x = node.operands[0]
             if isinstance(node.op, View) and x in drafts and (view := node.op.view(x.shape, drafts[x])):
                 drafts[node] = view
                 continue
             alike = [x for x in node.operands if x in drafts and x.type.rank == rank and not isinstance(node.op, View)]
-            if isinstance(node.op, ops.Copy) and node.op.order is not None:
-                order = node.op.order
+            if need.order is not None:
+                order = need.order
             elif need.contiguous is not None or (node in self.channels_last and not need.row_major):
-                order = _innermost(1 if need.contiguous is None else need.contiguous, rank)
+                order = innermost(1 if need.contiguous is None else need.contiguous, rank)
             elif alike and not need.row_major:
                 largest = max(alike, key=lambda x: x.type.size)
                 order = _order_of(largest.shape, drafts[largest])
@@ -154,18 +109,20 @@ class _Planner:
 
     def _can_live_at(self, node: Value, layout: Layout) -> bool:
         is_free = node.is_computed and not isinstance(node.op, View) and node not in self.homes
-        return is_free and _meets(_result_need(node), node.shape, layout)
+        return is_free and _meets(self.needs(node).result, node.shape, layout)
 
     def _suits_readers(self, node: Value, layout: Layout) -> bool:
-        return _meets(Need(1 if node in self.channels_last else None, self.halos[node]), node.shape, layout)
+        return _meets(Need(1 if node in self.channels_last else None, halo=self.halos[node]), node.shape, layout)
 
     def _place_output(self, name: str, buffer: str) -> None:
-        """Any reshape of a row-major array is a view, so the value before the last reshapes can live there."""
+        """Where views lead to an output, such as the last reshapes, the value before them can live in its array."""
         value, reader = self.graph.outputs[name], None
         shared = list(self.graph.outputs.values()).count(value) > 1
-        while isinstance(value.op, ops.Reshape) and not shared and (reader is None or value.only_user):
-            value, reader = value.operands[0], value
         home = _dense(buffer, value.shape)
+        while isinstance(value.op, View) and not shared and (reader is None or value.only_user):
+            if not (source := value.op.source(value.operands[0].shape, home)):
+                break
+            value, reader, home = value.operands[0], value, source
         if not (self._can_live_at(value, home) and self._suits_readers(value, home)):
             original, value = value, self._copy(value, None)
             if reader:
@@ -178,7 +135,7 @@ class _Planner:
         """Each operand of a concat is offered to it, and the concat gets the halo that its parts need."""
         assemblies = [node for node in self.graph if isinstance(node.op, Assembly)]
         for node in assemblies:
-            if isinstance(node.op, ops.Concat) and node.op.axis == 1:
+            if node.op.shares_halo:
                 for x in node.operands:
                     self.halos[node] = _larger(self.halos[node], self.halos[x] if x in self.orders else NO_PADS)
         for node in reversed(assemblies):
@@ -192,20 +149,19 @@ class _Planner:
         shape = node.shape
         # Pixels a large power of two apart would all fall in the same few sets of the cache.
         collides = len(shape) == 4 and shape[1] * node.type.itemsize % _COLLIDING_PITCH == 0 and shape[3] > 1
-        if collides and all(isinstance(x.op, _IMAGE_KERNELS) for x in (node, *node.users)):
+        if collides and all(self.needs(x).result.contiguous == 1 for x in (node, *node.users)):
             shape = (shape[0], shape[1] + ALIGNMENT // node.type.itemsize, *shape[2:])
         return _dense(f"b{self.buffers}", shape, self.orders[node], self.halos[node])
 
     def _copy(self, x: Value, order: Shape | None) -> Value:
-        return self.graph.add(ops.Copy(order), [x], x.type.bare, f"{x.name}.copy", x.layers, near=x)
+        return self.graph.add(Copy(order), [x], x.type.bare, f"{x.name}.copy", x.layers, near=x)
 
     def _settle(self, node: Value) -> None:
         """Forward: fix `node`'s layout, after copying each operand that its kernel could not read."""
-        operands = [self._readable(x, _operand_need(node, index)) for index, x in enumerate(node.operands)]
+        operands = list(map(self._readable, node.operands, self.needs(node).operands))
         if isinstance(node.op, View):
             operands = [self._viewable(node, *operands)]
-            assert operands[0].type.layout
-            layout = node.op.view(operands[0].shape, operands[0].type.layout)
+            layout = node.op.view(operands[0].shape, operands[0].type.placed)
         else:
             layout = self.homes.get(node) or self._own_buffer(node)
         if tuple(operands) != node.operands:
@@ -220,13 +176,15 @@ class _Planner:
         return copy
 
     def _readable(self, x: Value, need: Need) -> Value:
-        if x.is_constant and not (any(need.halo) or need.in_arena):
+        if x.is_constant and not (any(need.halo) or need.overread):
             return x
         for candidate in (x, *self.copies[x]):
             layout = candidate.type.layout
-            if layout and _meets(need, x.shape, layout) and self._claim_halo(candidate, need):
+            if not layout or (need.overread and layout.buffer in self.external):
+                continue
+            if _meets(need, x.shape, layout) and self._claim_halo(candidate, need):
                 return candidate
-        order = tuple(range(x.type.rank)) if need.contiguous is None else _innermost(need.contiguous, x.type.rank)
+        order = tuple(range(x.type.rank)) if need.contiguous is None else innermost(need.contiguous, x.type.rank)
         copy = self._settled_copy(x, order, _larger(need.halo, self.halos[x]) if any(need.halo) else NO_PADS)
         self._claim_halo(copy, need)
         return copy
@@ -235,8 +193,7 @@ class _Planner:
         """Readers may share a halo only if they agree on what each channel's border holds."""
         if not any(need.halo):
             return True
-        layout = x.type.layout
-        assert layout
+        layout = x.type.placed
         wanted = {layout.offset + c * layout.strides[1]: (need.fill[c % len(need.fill)],) for c in range(x.shape[1])}
         claimed = self.fills[layout.buffer]
         if any(claimed.get(channel, fill) != fill for channel, fill in wanted.items()):
@@ -248,10 +205,8 @@ class _Planner:
         """`x`, or a copy of it in an order from which `node` is a view, and channels-last if that is wanted."""
         if x.type.layout and node.op.view(x.shape, x.type.layout):
             return x
-        if node in self.channels_last and isinstance(node.op, ops.Reshape):
-            wanted = _dense("", node.shape, _innermost(1, 4))
-            if source := ops.Reshape(x.shape).view(node.shape, wanted):
-                return self._settled_copy(x, _order_of(x.shape, source))
+        if node in self.channels_last and (source := node.op.source(x.shape, _dense("", node.shape, innermost(1, 4)))):
+            return self._settled_copy(x, _order_of(x.shape, source))
         return self._settled_copy(x, tuple(range(x.type.rank)))
 
 

@@ -134,7 +134,7 @@ class _Expander(Builder):
 @graph_pass("expand-int8")
 def expand_int8(graph: Graph, context: Context) -> None:
     """Spell quantized ops out as integer convolutions and float32 arithmetic."""
-    b = _Expander(graph, context.isa.byte_dot.inputs)
+    b = _Expander(graph, context.core.isa.byte_type)
     replaced = [
         node
         for node in graph.computed()

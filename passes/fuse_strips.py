@@ -2,44 +2,55 @@
 
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.ops.strips import Strips, row_window
+from tnncc.ir.op import Op
+from tnncc.ir.ops.strips import Strips
+from tnncc.ir.ops.window import Windowed
 from tnncc.ir.rewrite import Rewriter, apply_patterns, pattern
 from tnncc.passes.manager import Context, graph_pass
 from tnncc.targets import cost
-from tnncc.targets.isa import ISA
+from tnncc.targets.isa import Core
 
 _MOST_REPEATED = 1 / 12  # of an image's rows, which two threads may both compute where their shares meet
+_NARROWEST = 20  # pixels; in a narrower image, tiles that stay within a row waste more than a chain saves
 
 
-def _extend(node: Value, rw: Rewriter, isa: ISA) -> None:
+def _as_stage(node: Value) -> Op | None:
+    """The node's op in the form that works row by row, if it has one."""
+    op = node.op.by_row() if isinstance(node.op, Windowed) and node.type.rank == 4 else None
+    return op if op and op.row_window(node.operand_types) else None
+
+
+def _extend(node: Value, rw: Rewriter, core: Core) -> None:
     x, *others = node.operands
-    if not row_window(node.op) or not (isinstance(x.op, Strips) or row_window(x.op)):
+    stages, counts = (
+        (x.op.stages, x.op.others) if isinstance(x.op, Strips) else ((_as_stage(x),), (len(x.operands) - 1,))
+    )
+    if not (last := _as_stage(node)) or None in stages:
         return
     if not x.only_user or x in others:
         return rw.decline("the image is needed whole")
-    if not cost.leaves_cache(isa, x.type.nbytes):
+    if not cost.leaves_cache(core, x.type.nbytes):
         return rw.decline("the image stays in the cache anyway")
-    if isinstance(node.op, ops.PackedConv) and len(node.op.conv.input_zero) > 1 and any(node.op.conv.pads):
+    if min(x.shape[2:]) < _NARROWEST and (last != node.op or _as_stage(x) not in (None, x.op)):
+        return rw.decline("the image is too narrow")
+    if (need := node.needs.operands[0]).fill[1:] and any(need.halo):
         return rw.decline("each channel has a padding value of its own")
-    stages, counts = (x.op.stages, x.op.others) if isinstance(x.op, Strips) else ((x.op,), (len(x.operands) - 1,))
-    chain, operands = Strips((*stages, node.op), (*counts, len(others))), [*x.operands, *others]
-    images = chain.images([operand.type for operand in operands])[1:-1]
-
-    step = node.shape[2]
-    for image, held in zip(images, chain.rows_held()):
-        if held - image.shape[2] / step > _MOST_REPEATED * image.shape[2]:
+    chain, operands = Strips((*stages, last), (*counts, len(others))), [*x.operands, *others]
+    unfolded = chain.unfold([operand.type for operand in operands])
+    images = [stage.result for stage in unfolded[:-1]]
+    for image, held in zip(images, chain.rows_held(unfolded)):
+        if held - image.shape[2] / node.shape[2] > _MOST_REPEATED * image.shape[2]:
             return rw.decline("threads would repeat too many of each other's rows")
 
     def footprint(rows: int) -> int:
-        return sum(
-            y.nbytes // y.shape[0] // y.shape[2] * n for y, n in zip(images, chain.replace(rows=rows).rows_held())
-        )
+        held = chain.replace(rows=rows).rows_held(unfolded)
+        return sum(y.nbytes // y.shape[0] // y.shape[2] * n for y, n in zip(images, held))
 
     weights = sum(operand.type.nbytes for operand in operands if operand.is_constant)
-    if footprint(1) + weights > isa.cache_bytes:
+    if footprint(1) + weights > core.cache_bytes:
         return rw.decline("even one row and the weights would not fit in the cache")
     rows = 1
-    while rows < node.shape[2] and footprint(rows + 1) <= isa.cache_bytes // 3:
+    while rows < node.shape[2] and footprint(rows + 1) <= core.cache_bytes // 3:
         rows += 1
     rw.absorb(x)
     rw.replace(node, rw(chain.replace(rows=rows), *operands))
@@ -49,8 +60,8 @@ def _extend(node: Value, rw: Rewriter, isa: ISA) -> None:
 def fuse_strips(graph: Graph, context: Context) -> None:
     """Run layers on large images together, a few rows at a time, so that what passes between them stays cached."""
 
-    @pattern(ops.PackedConv, ops.Pool)
+    @pattern(ops.Conv, ops.Pool)
     def extend_chain(node: Value, rw: Rewriter) -> None:
-        _extend(node, rw, context.isa)
+        _extend(node, rw, context.core)
 
     apply_patterns(graph, [extend_chain], context.trace)

@@ -8,6 +8,7 @@ from tnncc.ir.rewrite import Rewriter, apply_patterns
 from tnncc.ir.types import Quant
 from tnncc.passes.fuse_quantized import PATTERNS
 from tnncc.passes.manager import Context, graph_pass
+from tnncc.quantization.scheme import Destination
 from tnncc.quantization.selection import is_quantizable, sole_clamp
 from tnncc.quantization.weights import quantize_weights
 
@@ -18,14 +19,14 @@ _PLAIN = (ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Relu, ops.Clip, ops.PRelu, ops
 @graph_pass("lower-int8")
 def lower_int8(graph: Graph, context: Context) -> None:
     """Quantize the weights, with their inputs' scales folded in, and convert only where int8 meets float."""
-    scheme, rw = context.scheme, Rewriter(graph)
+    scheme, destination, rw = context.scheme, context.scheme.destination, Rewriter(graph)
     grids = {node: node.type.quant for node in graph if node.type.quant and node.type.dtype == "f32"}
     grids = {node: grid for node, grid in grids.items() if not node.is_constant}
     convs = [
         node
         for node in graph
         if is_quantizable(node, scheme) and node.operands[0] in grids
-        if not scheme.for_tnn or node in grids or sole_clamp(node) in grids
+        if destination.float_results or node in grids or sole_clamp(node) in grids
     ]
     for node in grids:
         node.known_type = node.type.bare
@@ -36,12 +37,12 @@ def lower_int8(graph: Graph, context: Context) -> None:
         result = node
         if node in convs:
             result = _lower_conv(node, rw, context)
-        elif node in feeding and not scheme.for_tnn:
+        elif node in feeding and destination.exact_functions:
             result = _make_exact(node, rw)
         if grid := grids.get(node):
             # A reader gets the rounded value if it is rounded at its source, or if the reader is in int8 itself.
             readers = [user for user in result.users if node in fed or user in convs or user in grids]
-            _round(result, grid, readers, scheme.for_tnn and node in fed, rw, context)
+            _round(result, grid, readers, node in fed and not destination.float_results, rw, destination)
     apply_patterns(graph, PATTERNS, context.trace)
 
 
@@ -66,10 +67,12 @@ def _make_exact(node: Value, rw: Rewriter) -> Value:
     return result
 
 
-def _round(x: Value, grid: Quant, readers: list[Value], outputs_too: bool, rw: Rewriter, context: Context) -> None:
+def _round(
+    x: Value, grid: Quant, readers: list[Value], outputs_too: bool, rw: Rewriter, destination: Destination
+) -> None:
     """The bytes take over the name of `x`, so that a quantized model's blobs are named as the float one's."""
     name, graph = x.name, rw.graph
-    quantized = rw(ops.Quantize(grid, "away") if context.scheme.for_tnn else ops.Quantize(grid, reciprocal=True), x)
+    quantized = rw(ops.Quantize(grid, destination.rounding, destination.reciprocal), x)
     rounded = rw(ops.Dequantize(), quantized)
     graph.replace_uses(x, rounded, readers)
     if outputs_too:

@@ -11,14 +11,15 @@ from tnncc.ir.rewrite import Pattern, Trace, apply_patterns
 from tnncc.ir.verifier import verify
 from tnncc.quantization.scheme import Scheme
 from tnncc.quantization.statistics import Observer, Statistics
-from tnncc.targets.isa import GENERIC, ISA
+from tnncc.targets.generic import ANY_CORE
+from tnncc.targets.isa import Core
 
 
 @dataclass
 class Context:
     """Everything but the graph that a pass may depend on."""
 
-    isa: ISA = GENERIC
+    core: Core = ANY_CORE
     scheme: Scheme = field(default_factory=Scheme)
     observer: Observer | None = None  # runs the calibration samples
     statistics: Statistics | None = None  # left by `calibrate` for `lower-int8`

@@ -4,6 +4,7 @@ from tnncc.errors import Error
 from tnncc.passes.assign_layouts import assign_layouts
 from tnncc.passes.calibrate import calibrate
 from tnncc.passes.canonicalize import canonicalize
+from tnncc.passes.choose_tiles import choose_tiles
 from tnncc.passes.dce import dce
 from tnncc.passes.decompose import decompose
 from tnncc.passes.expand_int8 import expand_int8
@@ -22,6 +23,7 @@ from tnncc.passes.pack_weights import pack_weights
 from tnncc.passes.plan_memory import plan_memory
 from tnncc.passes.select_kernels import select_kernels
 from tnncc.passes.sink_views import sink_views
+from tnncc.passes.specialize import specialize
 
 # Knows nothing of the target. The TNN writer takes the graph from here, or after QUANTIZE.
 SIMPLIFY = [infer_shapes, dce, fold_constants, canonicalize, sink_views, fuse_quantized, fuse_conv_bias, canonicalize]
@@ -31,15 +33,18 @@ QUANTIZE = [calibrate, merge_blob_scales, lower_int8]
 LOWER = [
     expand_int8,
     decompose,
+    specialize,
     sink_views,
     fuse_activations,
     fuse_elementwise,
     fuse_residuals,
     fuse_reductions,
+    # Each of these decides one thing, and reads what those before it decided.
     select_kernels,
-    pack_weights,
     fuse_strips,
     assign_layouts,
+    choose_tiles,
+    pack_weights,
     plan_memory,
 ]
 

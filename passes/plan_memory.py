@@ -4,10 +4,8 @@ import bisect
 from collections import defaultdict
 
 from tnncc import limits
-from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.memory import arena_bytes, buffer_sizes
-from tnncc.ir.op import require
 from tnncc.passes.manager import Context, graph_pass
 
 
@@ -16,16 +14,12 @@ def _buffer(node: Value) -> str:
 
 
 def _overwritable(node: Value) -> list[Value]:
-    """The operands that a kernel reads only where it is about to write: a residual, say."""
-    if isinstance(node.op, ops.PackedConv):
-        candidates = node.operands[3:]
-    else:
-        candidates = node.operands if isinstance(node.op, ops.Map | ops.Elementwise) else ()
-    assert node.type.layout
+    """The operands that lie as the result does, and that its kernel reads only where it is about to write."""
     return [
         x
-        for x in candidates
-        if x.type == node.type.replace(layout=node.type.layout.replace(buffer=_buffer(x)))
+        for x, need in zip(node.operands, node.needs.operands)
+        if need.in_place
+        and x.type == node.type.replace(layout=node.type.placed.replace(buffer=_buffer(x)))
         and [other for other in node.operands if _buffer(other) == _buffer(x)] == [x]
     ]
 
@@ -52,7 +46,6 @@ class _Arena:
 def plan_memory(graph: Graph, context: Context) -> None:
     """Give each buffer an address in one arena, reusing memory as soon as its value is dead."""
     nodes = graph.computed()
-    require(all(node.type.layout for node in nodes), "layouts are not known: run assign-layouts first")
     sizes = buffer_sizes(graph)
     last_use = {_buffer(value): node for node in nodes for value in (node, *node.operands)}
     dying: dict[Value, list[str]] = defaultdict(list)
@@ -61,7 +54,7 @@ def plan_memory(graph: Graph, context: Context) -> None:
 
     arena, graph.addresses = _Arena(), {}
     for node in nodes:
-        buffer = _buffer(node)
+        buffer = node.type.placed.buffer
         if buffer in sizes and buffer not in graph.addresses:
             donors = [_buffer(x) for x in _overwritable(node)]
             if donor := next((d for d in donors if d in dying[node] and sizes[d] >= sizes[buffer]), None):

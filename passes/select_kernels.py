@@ -1,71 +1,49 @@
-import math
-
 import numpy as np
 
+from tnncc.errors import located
 from tnncc.ir import ops
-from tnncc.ir.graph import Graph, Node, Value
+from tnncc.ir.graph import Graph, Node
 from tnncc.ir.ops.conv import as_image
-from tnncc.ir.schedule import Schedule, is_tame
+from tnncc.ir.schedule import Depthwise, Gemm, Schedule, reads_whole_rows
+from tnncc.ir.types import BYTES
 from tnncc.passes.manager import Context, graph_pass
 from tnncc.targets import cost
-from tnncc.targets.isa import ISA
+from tnncc.targets.isa import Core, MultiplyStep
 
 _EXACT_IN_FLOAT32 = 1 << 24
-_NARROWEST_STRIP = 20  # below this, tiles that stay within a row waste more than a chain saves
 
 
 @graph_pass("select-kernels")
 def select_kernels(graph: Graph, context: Context) -> None:
-    """Give each convolution the algorithm and the tile that the cost model finds fastest."""
-    bordered = _bordered(graph)
+    """Give each convolution the algorithm and the multiply step that the cost model finds fastest."""
     for node in graph:
-        if isinstance(node.op, ops.Conv):
-            node.op = node.op.replace(schedule=_schedule(node, context.isa, bordered))
+        if conv := node.produced_by(ops.Conv):
+            with located(conv.label):
+                conv.op = conv.op.replace(schedule=_depthwise(conv, context.core) or _dense(conv, context.core))
 
 
-def _bordered(graph: Graph) -> set[Value]:
-    """The values whose rows are likely to have a halo between them, once layouts are assigned."""
-    found = {node.operands[0] for node in graph if isinstance(node.op, ops.Conv) and any(node.op.pads)}
-    sharing = [node for node in graph if isinstance(node.op, ops.Concat | ops.Slice)]
-    for node in (*reversed(sharing), *sharing):
-        if found & {node, *node.operands}:
-            found |= {node, *node.operands}
-    return found
+def _depthwise(node: Node[ops.Conv], core: Core) -> Schedule | None:
+    op, (x, weights, bias, *_) = node.op, node.operands
+    if not op.is_depthwise(weights.shape):
+        return None
+    if x.type.dtype not in BYTES:
+        return Depthwise(core.isa.steps_for(x.type.dtype)[0].name)
+    # Bytes are multiplied as floats, which is exact while the sums stay small.
+    largest_sum = 255 * int(np.abs(op.centred(weights.data)).reshape(op.groups, -1).sum(1).max())
+    largest_bias = int(np.abs(bias.data.astype(np.int64)).max())
+    if 2 * largest_sum >= _EXACT_IN_FLOAT32:
+        return None
+    return Depthwise(core.isa.steps_for("f32")[0].name, split_bias=largest_bias + 2 * largest_sum > _EXACT_IN_FLOAT32)
 
 
-def _may_chain(image: Value, isa: ISA) -> bool:
-    """Whether `fuse-strips` is likely to join the layers on both sides of this value."""
-    reader = image.only_user
-    layers = reader and all(isinstance(node.op, ops.Conv | ops.Pool) for node in (image, reader))
-    if not (reader and layers and reader.operands[0] is image and image.type.rank == 4):
-        return False
-    return min(image.shape[2:]) >= _NARROWEST_STRIP and cost.leaves_cache(isa, image.type.nbytes)
+def _dense(node: Node[ops.Conv], core: Core) -> Schedule:
+    steps = tuple(step for step in core.isa.steps_for(node.operands[0].type.dtype) if _is_exact(step, node))
+    return cost.best_algorithm(core, cost.Problem.of(node.op, node.operand_types, node.type), steps)
 
 
-def _schedule(node: Node[ops.Conv], isa: ISA, bordered: set[Value]) -> Schedule:
-    op, (x, weights, bias, *extras) = node.op, node.operands
-    result = as_image(node.shape)
-    by_rows = _may_chain(x, isa) or _may_chain(node, isa)
-    in_one_line = as_image(x.shape)[2:] == result[2:] and not bordered & {node, x, *extras} and not by_rows
-    problem = cost.Problem(
-        weights=as_image(weights.shape),
-        result=result,
-        input_bytes=x.type.nbytes,
-        dtype=x.type.dtype,
-        stride=op.stride,
-        dilation=op.dilation,
-        groups=op.groups,
-        line=math.prod(result) // result[1] if in_one_line else result[3],
-        weight_zeros=any(op.weight_zero),
-        by_rows=by_rows,
-        tame=x.type.dtype != "f32" and is_tame(weights.data.reshape(as_image(weights.shape)), op.groups, op.dilation),
-    )
-    if op.is_depthwise(weights.shape):
-        if x.type.dtype == "f32":
-            return cost.depthwise_schedule(isa, problem)
-        largest_sum = 255 * int(np.abs(op.centred(weights.data)).reshape(op.groups, -1).sum(1).max())
-        if 2 * largest_sum < _EXACT_IN_FLOAT32:
-            largest_bias = int(np.abs(bias.data.astype(np.int64)).max())
-            split = largest_bias + 2 * largest_sum > _EXACT_IN_FLOAT32
-            return cost.depthwise_schedule(isa, problem).replace(split_bias=split)
-    return cost.conv_schedule(isa, problem)
+def _is_exact(step: MultiplyStep, node: Node[ops.Conv]) -> bool:
+    if not step.narrow_sum:
+        return True
+    weights = node.operands[1].data.reshape(as_image(node.operands[1].shape))
+    order = Gemm(whole_rows=reads_whole_rows(weights.shape, node.op.groups, node.op.dilation, step.k))
+    return step.cannot_saturate(order.as_runs(weights))

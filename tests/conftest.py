@@ -8,7 +8,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 import harness  # noqa: E402
-from tnncc.targets.isa import ISAS  # noqa: E402
+from tnncc.targets.catalog import TYPICAL  # noqa: E402
 
 # Test builds stay out of the user's own cache, and numpy's threads would only fight pytest's workers.
 os.environ.setdefault("TNNCC_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "test-cache"))
@@ -20,11 +20,11 @@ def pytest_addoption(parser):
     parser.addoption("--cases", metavar="GLOB", help="run exactly the kernel cases whose names match")
 
 
-@pytest.fixture(params=ISAS)
-def isa(request):
-    """Each instruction set in turn, with a visible skip for one that runs neither natively nor emulated."""
-    harness.skip_unless_runnable(ISAS[request.param])
-    return ISAS[request.param]
+@pytest.fixture(params=TYPICAL)
+def target(request):
+    """A core of each instruction set in turn, with a visible skip for one that runs neither natively nor emulated."""
+    harness.skip_unless_runnable(TYPICAL[request.param])
+    return TYPICAL[request.param]
 
 
 @pytest.fixture

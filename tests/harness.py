@@ -19,10 +19,9 @@ from tnncc import driver
 from tnncc.cli.main import main
 from tnncc.ir.graph import Graph
 from tnncc.ir.interpreter import interpret, random_inputs
-from tnncc.packaging.package import write_package
 from tnncc.packaging.toolchain import find_toolchain
 from tnncc.runtime.package import read_manifest
-from tnncc.targets.isa import ISAS, host_machine, runs_here
+from tnncc.targets.catalog import TYPICAL, host_machine, runs_here
 
 ROOT = Path(__file__).resolve().parents[1]
 ARM64_ROOT = ROOT / "build" / "arm64"
@@ -40,17 +39,17 @@ def why_no_arm64():
     return None
 
 
-def why_not_runnable(isa):
-    """What keeps `isa` from running here, natively or under the emulator, or None."""
-    if runs_here(isa):
+def why_not_runnable(target):
+    """What keeps `target` from running here, natively or under the emulator, or None."""
+    if runs_here(target.isa):
         return None
-    if "aarch64" not in isa.machines or host_machine() == "aarch64":
-        return f"this CPU cannot run {isa.name}"
+    if "aarch64" not in target.isa.machines or host_machine() == "aarch64":
+        return f"this CPU cannot run {target.name}"
     return why_no_arm64()
 
 
-def skip_unless_runnable(isa):
-    if reason := why_not_runnable(isa):
+def skip_unless_runnable(target):
+    if reason := why_not_runnable(target):
         pytest.skip(reason)
 
 
@@ -110,9 +109,11 @@ def prefixed(arrays):
     return {f"{key}/{name}": array for key, part in arrays.items() for name, array in part.items()}
 
 
-def build_package(lowered, isa, folder):
-    """Build an already lowered graph: for this machine if it runs `isa`, and otherwise for arm64."""
-    return write_package([(lowered, isa)], find_toolchain(host_machine() if runs_here(isa) else "aarch64"), folder)
+def build_package(lowered, target, folder):
+    """Build an already lowered graph: for this machine if it runs `target`, and otherwise for arm64."""
+    return driver.build_package(
+        [(lowered, target)], find_toolchain(host_machine() if runs_here(target.isa) else "aarch64"), folder
+    )
 
 
 def run_package(folder, inputs, env=None):
@@ -138,12 +139,12 @@ def run_package(folder, inputs, env=None):
     return {name: results[0] for name, results in runs.items()}
 
 
-def run_compiled(graph, isa, inputs):
-    """Compile a graph for `isa`, which is an ISA or its name, and return `run_package`'s outputs."""
-    isa = ISAS.get(isa, isa)
+def run_compiled(graph, target, inputs):
+    """`run_package`'s outputs for a graph, compiled for a core or for an instruction set's name."""
+    target = TYPICAL.get(target, target)
     with tempfile.TemporaryDirectory() as scratch:
-        lowered = driver.lowered(driver.simplified(graph), isa)
-        return run_package(build_package(lowered, isa, Path(scratch, "model")), inputs)
+        lowered = driver.lowered(driver.simplified(graph), target)
+        return run_package(build_package(lowered, target, Path(scratch, "model")), inputs)
 
 
 def difference(actual, expected, tolerance):
@@ -169,7 +170,7 @@ def assert_same_outputs(actual, expected, tolerance=1e-5):
     assert not faults, "\n".join([f"{len(faults)} of {len(found)} outputs are wrong", *faults])
 
 
-def assert_compiles_right(graph, isa, inputs=None, tolerance=1e-5):
+def assert_compiles_right(graph, target, inputs=None, tolerance=1e-5):
     """The compiled graph must match the interpreter. Inputs that are not given are seeded noise."""
     inputs = random_inputs(graph) | (inputs or {})
-    assert_same_outputs(run_compiled(graph, isa, inputs), interpret(graph, inputs), tolerance)
+    assert_same_outputs(run_compiled(graph, target, inputs), interpret(graph, inputs), tolerance)

@@ -3,10 +3,8 @@
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tnncc.ir import ops
-from tnncc.ir.interpreter import evaluate
 from tnncc.ir.memory import arena_bytes, buffer_sizes, external_buffers
-from tnncc.ir.op import Assembly, View
+from tnncc.ir.op import Assembly, View, evaluate
 from tnncc.ir.types import DTYPES, NO_PADS
 
 _RUBBISH = 0x7F
@@ -49,8 +47,9 @@ def interpret_in_memory(graph, inputs):
         memory.at(x.type)[...] = inputs[x.name]
     for node in graph.computed():
         op = node.op
-        if isinstance(op, ops.PackedConv) and any(halo := op.halo(node.shape)):
-            memory.spoil_halo(node.operands[0], halo)
+        for x, need in zip(node.operands, node.needs.operands):
+            if any(need.halo):
+                memory.spoil_halo(x, need.halo)
         if isinstance(op, Assembly):
             for x, part in zip(node.operands, op.parts(node.operand_types, node.type.layout)):
                 memory.at(x.type.replace(layout=part))[...] = memory.read(x)

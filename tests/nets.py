@@ -120,6 +120,6 @@ class Family:
             graphs[name], inputs[name] = net.finish(self.cases[name](net))
         return harness.merged(graphs), harness.prefixed(inputs)
 
-    def check(self, names, isa, run=harness.run_compiled):
-        graph, inputs = self.build(names, isa.lanes)
-        harness.assert_same_outputs(run(graph, isa, inputs), interpret(graph, inputs), self.tolerance)
+    def check(self, names, target, run=harness.run_compiled):
+        graph, inputs = self.build(names, target.isa.lanes)
+        harness.assert_same_outputs(run(graph, target, inputs), interpret(graph, inputs), self.tolerance)

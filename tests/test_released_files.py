@@ -7,8 +7,10 @@ import pytest
 
 import harness
 import tnncc
+from tnncc import driver
 from tnncc.packaging.package import is_package
 from tnncc.runtime.package import read_manifest
+from tnncc.targets.catalog import TYPICAL
 
 FOLDER = harness.ROOT / "tests/fixtures/release-0.1"
 GRAPHS = sorted(path.stem for path in FOLDER.glob("*.tnnir"))
@@ -23,10 +25,16 @@ def test_a_stored_graph_gives_the_same_numbers_and_saves_again(name, tmp_path):
         harness.assert_same_outputs(tnncc.interpret(each, {"x": STORED["x"]}), {"y": STORED[name]}, tolerance)
 
 
-def test_stored_graphs_compile():
-    graph = harness.merged({name: tnncc.load(FOLDER / f"{name}.tnnir") for name in ("float", "int8")})
-    outputs = harness.run_compiled(graph, "generic", {"float/x": STORED["x"], "int8/x": STORED["x"]})
-    harness.assert_same_outputs(outputs, {"float/y": STORED["float"], "int8/y": STORED["int8"]})
+def test_stored_graphs_compile_also_once_lowered():
+    harness.skip_unless_runnable(TYPICAL["avx2"])
+    graph = harness.merged({name: tnncc.load(FOLDER / f"{name}.tnnir") for name in GRAPHS})
+    outputs = harness.run_compiled(graph, "avx2", {f"{name}/x": STORED["x"] for name in GRAPHS})
+    harness.assert_same_outputs(outputs, {f"{name}/y": STORED[name] for name in GRAPHS})
+
+
+def test_bytes_that_were_lowered_for_x86_are_refused_for_arm():
+    with pytest.raises(tnncc.UnsupportedError, match="it takes u8, which neon cannot multiply"):
+        driver.lowered(tnncc.load(FOLDER / "int8-avx2.tnnir"), TYPICAL["neon"])
 
 
 def keys(value, path=""):

@@ -3,11 +3,12 @@
 import ast
 import sys
 
+import networkx as nx
 import pytest
 
 from harness import ROOT
 
-BASE = {"errors", "limits", "files", "progress", "_version"}
+BASE = {"errors", "limits", "files", "progress", "_version", "generated"}
 # What each part may import, besides itself and the base.
 ALLOWED = {
     **{name: set() for name in BASE},
@@ -16,8 +17,8 @@ ALLOWED = {
     "targets": {"ir", "runtime"},
     "quantization": {"ir"},
     "passes": {"ir", "targets", "quantization"},
-    "codegen": {"ir", "targets", "runtime"},
-    "packaging": {"ir", "targets", "runtime", "codegen"},
+    "codegen": {"ir", "targets"},
+    "packaging": {"ir", "targets", "runtime"},
     "graph_builder": {"ir"},
 }
 ALLOWED["driver"] = {*ALLOWED, "runtime"}
@@ -26,15 +27,19 @@ ALLOWED["api"] = {*ALLOWED, "runtime"}
 ALLOWED["cli"] = {*ALLOWED, "runtime"}
 
 
+def file_imports(path):
+    """The dotted name of everything that a file imports, but for relative imports."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
 def imports(part):
-    """The dotted name of everything that a part's files import, but for relative imports."""
     place = ROOT / part if (ROOT / part).is_dir() else ROOT / "tnncc" / part
-    for path in place.rglob("*.py") if place.is_dir() else [place.with_suffix(".py")]:
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and not node.level:
-                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+    paths = place.rglob("*.py") if place.is_dir() else [place.with_suffix(".py")]
+    return [name for path in paths for name in file_imports(path)]
 
 
 def test_every_part_has_its_place():
@@ -54,3 +59,25 @@ def test_the_runtime_imports_only_numpy():
 def test_the_two_file_formats_do_not_know_each_other():
     for part, other in (("onnx", "tnn"), ("tnn", "onnx")):
         assert not [name for name in imports(f"formats/{part}") if name.startswith(f"tnncc.formats.{other}.")]
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    places = {"passes": "tnncc.passes", "runtime": "tnncc.runtime", "tnncc": "tnncc"}
+    modules = {
+        ".".join([package, *path.relative_to(ROOT / folder).with_suffix("").parts]): path
+        for folder, package in places.items()
+        for path in (ROOT / folder).rglob("*.py")
+    }
+    graph = nx.DiGraph()
+    for module, path in modules.items():
+        names = {each for name in file_imports(path) for each in (name, name.rpartition(".")[0])}
+        graph.add_edges_from((module, name) for name in names & modules.keys())
+    assert list(nx.simple_cycles(graph)) == []
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["passes/assign_layouts.py", "passes/plan_memory.py", "tnncc/codegen/dispatch.py", "tnncc/codegen/module.py"],
+)
+def test_what_places_values_knows_no_op_but_the_copy_that_it_inserts(path):
+    assert {name for name in file_imports(ROOT / path) if "ir.ops" in name} <= {"tnncc.ir.ops.shape.Copy"}

@@ -20,14 +20,15 @@ from tnncc.formats.tnnir import read_tnnir, write_tnnir
 from tnncc.ir.graph import Graph, Preprocessing
 from tnncc.ir.interpreter import random_inputs
 from tnncc.ir.types import TensorType
-from tnncc.packaging.package import check_replaceable, is_package, write_package
+from tnncc.packaging.package import check_replaceable, is_package
 from tnncc.packaging.toolchain import find_toolchain
 from tnncc.packaging.wheel import check_wheel_name
 from tnncc.passes.manager import PassManager
-from tnncc.quantization.scheme import Choice, Scheme
+from tnncc.quantization.scheme import OUR_KERNELS, TNN_FILES, Choice, Scheme
+from tnncc.quantization.self_check import check_against_float, warn_if_blank
 from tnncc.runtime.image import picture_shape
-from tnncc.targets.isa import ISA, Machine, resolve_target
-from tnncc.tools.self_check import check_against_float, warn_if_blank
+from tnncc.targets.catalog import resolve_target
+from tnncc.targets.isa import Core, Machine
 
 Shapes = Mapping[str, Sequence[int]]
 Names = str | Sequence[str]
@@ -90,7 +91,7 @@ def _with_random_weights(path: Path, request: Request) -> Graph:
         return graph
     graph = driver.simplified(graph)
     floats = {layer.name for layer in proto.layers if not layer.is_quantized and layer.kind != "ReLU"}
-    scheme = Scheme.choose(True, "min_max", exclude=floats & {layer for node in graph for layer in node.layers})
+    scheme = Scheme.choose(TNN_FILES, "min_max", exclude=floats & {layer for node in graph for layer in node.layers})
     return driver.quantized(graph, scheme, driver.interpreted_observer([random_inputs(graph)]))
 
 
@@ -153,12 +154,10 @@ def _to_int8(graph: Graph, source: Source, scheme: Scheme, min_sqnr: float | Non
     samples = Samples(source, InputReader.of(graph))
     warn_if_blank(samples)
     if min_sqnr is not None:
-        from tnncc.tools.budget import quantize_within_budget
-
-        return quantize_within_budget(graph, samples, scheme, min_sqnr)
+        return driver.quantized_within_budget(graph, samples, scheme, min_sqnr)
     result = driver.quantized(graph, scheme, driver.compiled_observer(samples), manager)
     if is_quantized(result):
-        check_against_float(graph, result, samples)
+        check_against_float(graph, result, samples.evenly)
     else:
         warnings.warn("no layer of this model can run in int8, so it stays in float", TnnccWarning, stacklevel=3)
     return result
@@ -185,7 +184,7 @@ def quantize(
     It can be saved as TNN files, unless `for_tnn` is off: then it uses whatever our own kernels can run.
     Naming any of TNN's three options selects TNN's algorithm in place of ours.
     """
-    scheme = Scheme.choose(for_tnn, blob_method, weight_method, merge_type, exclude)
+    scheme = Scheme.choose(TNN_FILES if for_tnn else OUR_KERNELS, blob_method, weight_method, merge_type, exclude)
     if scheme.is_asymmetric:
         message = "TNN's x86 and arm back ends ignore zero points: an asymmetric model is wrong on them"
         warnings.warn(message, TnnccWarning, stacklevel=2)
@@ -199,7 +198,7 @@ def package_name(path: PathLike) -> str:
     return name if name.isidentifier() and not keyword.iskeyword(name) else f"model_{name}"
 
 
-def chosen_target(target: str, isa: str | Sequence[str] = ()) -> tuple[Machine, list[ISA]]:
+def chosen_target(target: str, isa: str | Sequence[str] = ()) -> tuple[Machine, list[Core]]:
     """The machine and the instruction sets for what the user typed."""
     if target == "x86":  # TNN's name for its 64-bit back end, and everyone else's for 32 bits
         message = "--target x86 builds 64-bit code, which a 32-bit system cannot load: say x86_64 if that is meant"
@@ -231,8 +230,8 @@ def compile(
     if output is None and not is_path:
         raise Error("a graph has no file name to name its package after: give `output`")
     folder = Path(package_name(model) if output is None else output)  # type: ignore[arg-type]
-    machine, isas = chosen_target(target, isa)
-    toolchain, scheme = find_toolchain(machine), Scheme.choose(False, exclude=exclude)
+    machine, cores = chosen_target(target, isa)
+    toolchain, scheme = find_toolchain(machine), Scheme.choose(OUR_KERNELS, exclude=exclude)
     check_replaceable(folder)
     if wheel:
         check_wheel_name(folder.resolve().name)
@@ -246,5 +245,5 @@ def compile(
         graphs.append(graph if int8 is None else _to_int8(graph, int8, scheme, min_sqnr, manager))
     if len({(tuple(x.name for x in graph.inputs), tuple(graph.outputs)) for graph in graphs}) != 1:
         raise Error("the graphs of one package must have the same inputs and outputs")
-    variants = ((driver.lowered(graph, each), each) for each in isas for graph in graphs)
-    return write_package(variants, toolchain, folder, wheel)
+    variants = ((driver.lowered(graph, each), each) for each in cores for graph in graphs)
+    return driver.build_package(variants, toolchain, folder, wheel)

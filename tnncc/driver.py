@@ -1,23 +1,29 @@
 """Takes graphs through the passes to a package. The public functions in `api` and the tools both build on this."""
 
+import functools
+import itertools
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tnncc import progress
+from tnncc.codegen.module import generate
 from tnncc.formats.samples import Samples
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.interpreter import trace
 from tnncc.ir.types import Array
 from tnncc.packaging.loading import load_package, unload_package
-from tnncc.packaging.package import write_package
-from tnncc.packaging.toolchain import find_toolchain
+from tnncc.packaging.package import Variant, write_package
+from tnncc.packaging.toolchain import Toolchain, find_toolchain
+from tnncc.packaging.weights import WeightStore
 from tnncc.passes.manager import Context, PassManager
 from tnncc.passes.pipeline import LOWER, QUANTIZE, SIMPLIFY
+from tnncc.quantization.budget import Bench, hold_out_every, quantize_within_budget
 from tnncc.quantization.scheme import Scheme
 from tnncc.quantization.statistics import Observer
-from tnncc.targets.isa import ISA, host_machine, resolve_target
+from tnncc.targets.catalog import resolve_target
+from tnncc.targets.isa import Core
 
 
 def simplified(graph: Graph, manager: PassManager | None = None) -> Graph:
@@ -25,11 +31,11 @@ def simplified(graph: Graph, manager: PassManager | None = None) -> Graph:
         return (manager or PassManager()).run(graph.copy(), SIMPLIFY)
 
 
-def lowered(graph: Graph, isa: ISA, manager: PassManager | None = None) -> Graph:
+def lowered(graph: Graph, core: Core, manager: PassManager | None = None) -> Graph:
     """A copy of a simplified graph, ready for code generation."""
     manager = manager or PassManager()
-    manager.context.isa = isa
-    with progress.stage(f"Lowering for {isa.name}"):
+    manager.context.core = core
+    with progress.stage(f"Lowering for {core.name}"):
         return manager.run(graph.copy(), LOWER)
 
 
@@ -41,6 +47,26 @@ def quantized(graph: Graph, scheme: Scheme, observer: Observer, manager: PassMan
         return manager.run(graph.copy(), QUANTIZE)
 
 
+def quantized_within_budget(graph: Graph, samples: Samples, scheme: Scheme, min_sqnr: float) -> Graph:
+    calibration, held_out = samples.split(hold_out_every(len(samples)))
+    quantize = functools.partial(quantized, graph, observer=compiled_observer(calibration), manager=PassManager())
+    bench = Bench(graph, scheme, list(held_out), quantize, lambda each: native_model(each).run)
+    return quantize_within_budget(bench, min_sqnr)
+
+
+def build_package(
+    lowered: Iterable[tuple[Graph, Core]], toolchain: Toolchain, folder: Path, wheel: bool = False
+) -> Path:
+    """Generate and build lowered graphs, best instruction set first. Returns `folder`, or the wheel beside it."""
+    weights = WeightStore()
+
+    def generated(graph: Graph, core: Core) -> Variant:
+        with progress.stage(f"Generating {core.name} kernels"):
+            return Variant(graph, core.isa, generate(graph, core, weights.add))
+
+    return write_package(itertools.starmap(generated, lowered), weights, toolchain, folder, wheel)
+
+
 def tapped(graph: Graph, names: Iterable[str]) -> Graph:
     """A copy whose outputs are the values with these names."""
     twin = graph.copy()
@@ -50,12 +76,12 @@ def tapped(graph: Graph, names: Iterable[str]) -> Graph:
     return twin
 
 
-def native_model(graph: Graph, isa: ISA | None = None, threads: int | None = None, lower: bool = True) -> Any:
+def native_model(graph: Graph, threads: int | None = None) -> Any:
     """A `Model` of a simplified graph that runs here, and leaves no files behind."""
-    isa = isa or resolve_target("native")[1][0]
+    machine, (core,) = resolve_target("native")
     with tempfile.TemporaryDirectory(prefix="tnncc-") as folder:
-        variant = (lowered(graph, isa) if lower else graph, isa)
-        module = load_package(write_package([variant], find_toolchain(host_machine()), Path(folder, "model")))
+        variants = [(lowered(graph, core), core)]
+        module = load_package(build_package(variants, find_toolchain(machine), Path(folder, "model")))
     unload_package(module)
     return module.Model(threads)
 

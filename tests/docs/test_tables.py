@@ -12,7 +12,7 @@ from tnncc import limits
 from tnncc.formats.onnx.node import OPS
 from tnncc.formats.tnn.layer import LAYERS
 from tnncc.passes.pipeline import PASSES
-from tnncc.targets.isa import ISAS
+from tnncc.targets.catalog import ISAS
 
 
 @pytest.mark.parametrize(
@@ -34,8 +34,9 @@ def test_instruction_sets():
 
 
 def test_spellings():
-    stated = set(quoted(section("docs/extending.md", "An instruction set")))
-    assert {re.sub(r"_x[24]$", "", name) for isa in ISAS.values() for name in isa.spellings} <= stated
+    stated = set(quoted(section("docs/kernels.md", "An instruction set spells it")))
+    names = {name for isa in ISAS.values() for vectors in isa.vectors.values() for name in vectors.spellings}
+    assert {re.sub(r"_[fiu]\d+(_x[24])?$", "_T", name) for name in names} <= stated
 
 
 def test_limits():

@@ -12,11 +12,11 @@ import tnncc
 from onnx_import.node_cases import node_cases
 from tnncc import driver
 from tnncc.codegen.module import generate
-from tnncc.codegen.weights import WeightStore
 from tnncc.formats.tnn.layer import LAYERS
 from tnncc.formats.tnn.model import Record, Weights, print_model
 from tnncc.formats.tnnir import to_text
-from tnncc.targets.isa import ISAS
+from tnncc.packaging.weights import WeightStore
+from tnncc.targets.catalog import TYPICAL
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "quantizer"
 
@@ -40,7 +40,7 @@ def proto(*layers: str, shape: str = "4 1 4 6 6") -> bytes:
 
 
 def _generate(graph: tnncc.Graph) -> None:
-    generate(driver.lowered(driver.simplified(graph), ISAS["avx2"]), ISAS["avx2"], WeightStore())
+    generate(driver.lowered(driver.simplified(graph), TYPICAL["avx2"]), TYPICAL["avx2"], WeightStore().add)
 
 
 def _written(path: Path, data: bytes) -> Path:
@@ -111,7 +111,7 @@ def _ir_seeds() -> Iterator[bytes]:
     for graph in graphs:
         yield to_text(graph).encode()
         yield re.sub(r" : \w+\[[\d,]*\]", "", to_text(graph)).encode()  # with no stated types to contradict
-        yield to_text(driver.lowered(driver.simplified(graph), ISAS["avx2"])).encode()
+        yield to_text(driver.lowered(driver.simplified(graph), TYPICAL["avx2"])).encode()
 
 
 def _onnx_seeds() -> Iterator[bytes]:

@@ -16,17 +16,16 @@ from tnncc.errors import Error
 from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret, random_inputs
 from tnncc.ir.parser import parse_graph
-from tnncc.ir.printer import print_graph
 from tnncc.ir.types import DTYPES
 from tnncc.passes import pipeline
 from tnncc.passes.manager import Context, Pass, PassManager
-from tnncc.quantization.scheme import Scheme
-from tnncc.targets.isa import ISAS
+from tnncc.quantization.scheme import TNN_FILES, Scheme
+from tnncc.targets.catalog import TYPICAL
 
 HERE = Path(__file__).parent
 FILES = sorted(HERE.glob("*/*.tnnir"))
 EXPECT = "// expect:\n"
-SCHEMES = {"default": Scheme(), "for-tnn": Scheme(for_tnn=True), "tnn-min-max": Scheme.choose(True, "min_max")}
+SCHEMES = {"default": Scheme(), "for-tnn": Scheme(TNN_FILES), "tnn-min-max": Scheme.choose(TNN_FILES, "min_max")}
 
 
 def noise(seed, type):
@@ -45,7 +44,7 @@ def assert_same_numbers(source, printed, weights, tolerance):
         return np.frombuffer(weights, DTYPES[type.dtype], type.size, offset).reshape(type.shape)
 
     after = parse_graph(printed, stored)
-    assert print_graph(after) == printed
+    assert after.text() == printed
     before = PassManager().run(parse_graph(source, noise), [pipeline.infer_shapes])
     inputs = sample(before, 0)
     run = interpret_in_memory if all(node.type.layout for node in after.inputs) else interpret
@@ -57,11 +56,11 @@ def output_of(source):
     options = dict(re.findall(r"^// (pipeline|isa|scheme|exclude|samples|tolerance): (.*)$", source, re.MULTILINE))
     graph, weights, trace = parse_graph(source, noise), bytearray(), []
     scheme = replace(SCHEMES[options.get("scheme", "default")], exclude=frozenset(options.get("exclude", "").split()))
-    context = Context(ISAS[options.get("isa", "generic")], scheme, trace=trace.append)
+    context = Context(TYPICAL[options.get("isa", "generic")], scheme, trace=trace.append)
     if "samples" in options:
         context.observer = driver.interpreted_observer([sample(graph, seed) for seed in range(int(options["samples"]))])
     try:
-        printed = print_graph(PassManager(context).run(graph, pipeline.named(options["pipeline"])), weights)
+        printed = PassManager(context).run(graph, pipeline.named(options["pipeline"])).text(weights)
     except Error as error:
         return f"// error: {error}\n"
     assert_same_numbers(source, printed, weights, float(options.get("tolerance", 1e-5)))

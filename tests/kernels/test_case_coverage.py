@@ -11,14 +11,14 @@ from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret, random_inputs, trace
 from tnncc.ir.schedule import Depthwise, Gemm, Winograd
 from tnncc.quantization.scheme import Scheme
-from tnncc.targets.isa import ISAS
+from tnncc.targets.catalog import TYPICAL
 
-every_isa = pytest.mark.parametrize("target", ISAS.values(), ids=ISAS)
+every_isa = pytest.mark.parametrize("target", TYPICAL.values(), ids=TYPICAL)
 
 
 @every_isa
 def test_core_cases_reach_every_algorithm(target):
-    graph = driver.lowered(driver.simplified(CONV.build(CONV.core, target.lanes)[0]), target)
+    graph = driver.lowered(driver.simplified(CONV.build(CONV.core, target.isa.lanes)[0]), target)
     assert {Gemm, Depthwise, Winograd} <= {type(node.op.schedule) for node in graph if node.produced_by(ops.PackedConv)}
 
 
@@ -50,7 +50,7 @@ def test_int8_activations_need_no_float_tensors(activation):
         x = net(activation, net.conv(x, 8, kernel, pads=kernel // 2), *[net.noise(8, 1, 1)] * (activation.arity - 1))
     graph, _ = net.finish(net.conv(x, 8))
     observer = driver.interpreted_observer([random_inputs(graph, seed) for seed in range(4)])
-    lowered = driver.lowered(driver.quantized(graph, Scheme(), observer), ISAS["generic"])
+    lowered = driver.lowered(driver.quantized(graph, Scheme(), observer), TYPICAL["generic"])
     convs = [node for node in lowered if isinstance(node.op, ops.PackedConv)]
     between = lowered.downstream(convs[:1]) & lowered.upstream([convs[-1].operands[0]])
     assert len(convs) == 4
@@ -59,7 +59,7 @@ def test_int8_activations_need_no_float_tensors(activation):
 
 def test_small_weights_take_the_step_that_could_saturate():
     def depths(pattern):
-        graph = driver.lowered(driver.simplified(INT8_CONV.build(INT8_CONV.matching(pattern), 8)[0]), ISAS["avx2"])
+        graph = driver.lowered(driver.simplified(INT8_CONV.build(INT8_CONV.matching(pattern), 8)[0]), TYPICAL["avx2"])
         return [node.op.schedule.depth for node in graph if node.produced_by(ops.PackedConv)]
 
     assert set(depths("small_weights*")) == {4}

@@ -9,28 +9,28 @@ from float_cases import FLOAT, MOVES
 from int8_cases import INT8_CONV, INT8_OTHER
 
 import harness
-from tnncc.targets.isa import ISAS
+from tnncc.targets.catalog import TYPICAL
 
 FAMILIES = {"float_conv": CONV, "float_other": FLOAT, "moves": MOVES, "int8_conv": INT8_CONV, "int8_other": INT8_OTHER}
 
 
-def usual_cases(family, isa):
+def usual_cases(family, target):
     """The core cases, and this instruction set's turn of the others. Together, those that run here cover all."""
-    runnable = [each for each in ISAS.values() if not harness.why_not_runnable(each)]
+    runnable = [each for each in TYPICAL.values() if not harness.why_not_runnable(each)]
     others = [name for name in family.cases if name not in family.core]
-    return [*sorted(family.core), *others[runnable.index(isa) :: len(runnable)]]
+    return [*sorted(family.core), *others[runnable.index(target) :: len(runnable)]]
 
 
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
-def test_kernels_match_the_references(family, isa, pytestconfig):
+def test_kernels_match_the_references(family, target, pytestconfig):
     pattern = pytestconfig.getoption("--cases")
-    names = family.matching(pattern) if pattern else usual_cases(family, isa)
+    names = family.matching(pattern) if pattern else usual_cases(family, target)
     if not names:
         pytest.skip(f"no case matches {pattern}")
-    family.check(names, isa)
+    family.check(names, target)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
-def test_remaining_cases_match_the_references(family, isa):
-    family.check([name for name in family.cases if name not in usual_cases(family, isa)], isa)
+def test_remaining_cases_match_the_references(family, target):
+    family.check([name for name in family.cases if name not in usual_cases(family, target)], target)

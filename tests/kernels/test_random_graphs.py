@@ -7,8 +7,8 @@ import harness
 from tnncc import driver
 from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret, random_inputs
-from tnncc.quantization.scheme import Scheme
-from tnncc.targets.isa import ISAS, resolve_target
+from tnncc.quantization.scheme import OUR_KERNELS, TNN_FILES, Scheme
+from tnncc.targets.catalog import TYPICAL, resolve_target
 
 STEPS = 7
 FLOAT_TOLERANCE = 1e-4
@@ -34,20 +34,20 @@ def float_case(seed):
 def int8_case(seed):
     graph, inputs = RandomInt8Net(seed).grow(STEPS)
     observer = driver.interpreted_observer([random_inputs(graph, sample) for sample in (1, 2)])
-    return driver.quantized(driver.simplified(graph), Scheme(for_tnn=seed % 2 == 1), observer), inputs
+    return driver.quantized(driver.simplified(graph), Scheme(TNN_FILES if seed % 2 else OUR_KERNELS), observer), inputs
 
 
 every_kind = pytest.mark.parametrize("case", [float_case, int8_case], ids=["float", "int8"])
 
 
-def check_compiled(case, seeds, isa):
+def check_compiled(case, seeds, target):
     graphs, inputs = (dict(zip(seeds, parts)) for parts in zip(*map(case, seeds)))
-    harness.assert_compiles_right(harness.merged(graphs), isa, harness.prefixed(inputs), FLOAT_TOLERANCE)
+    harness.assert_compiles_right(harness.merged(graphs), target, harness.prefixed(inputs), FLOAT_TOLERANCE)
 
 
 def check_lowered(case, seed):
     graph, inputs = case(seed)
-    lowered = driver.lowered(driver.simplified(graph), list(ISAS.values())[seed % len(ISAS)])
+    lowered = driver.lowered(driver.simplified(graph), list(TYPICAL.values())[seed % len(TYPICAL)])
     harness.assert_same_outputs(interpret(lowered, inputs), interpret(graph, inputs), FLOAT_TOLERANCE)
 
 
@@ -71,6 +71,6 @@ def test_passes_change_no_result_on_many(case, seed):
 
 @pytest.mark.slow
 @every_kind
-def test_compiled_equals_interpreted_on_many(case, isa):
-    first = 1000 + 100 * list(ISAS).index(isa.name)
-    check_compiled(case, range(first, first + 20), isa)
+def test_compiled_equals_interpreted_on_many(case, target):
+    first = 1000 + 100 * list(TYPICAL).index(target.name)
+    check_compiled(case, range(first, first + 20), target)

@@ -14,7 +14,7 @@ from tnncc import driver
 from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret
 from tnncc.ir.memory import buffer_sizes
-from tnncc.targets.isa import ISAS, resolve_target, runs_here
+from tnncc.targets.catalog import TYPICAL, resolve_target, runs_here
 
 GUARD_BYTES = 4096
 NATIVE = resolve_target("native")[1][0]
@@ -27,12 +27,12 @@ def run_sanitized(tmp_path, monkeypatch):
         pytest.skip("gcc's libasan is not installed")
     monkeypatch.setenv("CC", "gcc -fsanitize=address,undefined -fno-sanitize-recover=all")
 
-    def run(graph, isa, inputs, shortened_by=0):
-        lowered, guards, end = driver.lowered(driver.simplified(graph), isa), [], 0
+    def run(graph, target, inputs, shortened_by=0):
+        lowered, guards, end = driver.lowered(driver.simplified(graph), target), [], 0
         for buffer, size in buffer_sizes(lowered).items():
             guards.append((max(end - shortened_by, 0), end + GUARD_BYTES))
             lowered.addresses[buffer], end = end + GUARD_BYTES, end + GUARD_BYTES + size
-        folder = harness.build_package(lowered, isa, tmp_path / "model")
+        folder = harness.build_package(lowered, target, tmp_path / "model")
         (folder / "guards.json").write_text(json.dumps(guards))
         return harness.run_package(folder, inputs, {"LD_PRELOAD": library, "ASAN_OPTIONS": "detect_leaks=0"})
 
@@ -54,9 +54,9 @@ def test_the_core_cases(family, run_sanitized):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", [*FAMILIES.values(), None], ids=[*FAMILIES, "strips"])
-@pytest.mark.parametrize("target", ISAS.values(), ids=ISAS)
+@pytest.mark.parametrize("target", TYPICAL.values(), ids=TYPICAL)
 def test_all_cases(family, target, run_sanitized):
-    if not runs_here(target):
+    if not runs_here(target.isa):
         pytest.skip(f"the sanitizers need a CPU that runs {target.name} natively")
     if family:
         return family.check(list(family.cases), target, run_sanitized)

@@ -22,11 +22,11 @@ def chains(batch):
     return net.finish([pooled, block])
 
 
-def test_chains_match_the_references(isa):
+def test_chains_match_the_references(target):
     (floats, inputs), (source, int8_inputs) = chains(2), chains(1)
     int8 = driver.quantized(driver.simplified(source), Scheme(), driver.interpreted_observer([random_inputs(source)]))
     for graph, feed, cache_bytes, tolerance in ((floats, inputs, 64 << 10, 1e-5), (int8, int8_inputs, 24 << 10, 1e-6)):
-        target = replace(isa, cache_bytes=cache_bytes)
+        target = replace(target, cache_bytes=cache_bytes)
         found = [
             node.op for node in driver.lowered(driver.simplified(graph), target) if isinstance(node.op, ops.Strips)
         ]
@@ -34,4 +34,4 @@ def test_chains_match_the_references(isa):
         harness.assert_same_outputs(harness.run_compiled(graph, target, feed), interpret(graph, feed), tolerance)
     # The default method's weights let every x86 instruction set take four bytes a step.
     depths = {s.schedule.depth for c in found for s in c.stages if isinstance(getattr(s, "schedule", None), Gemm)}
-    assert depths == {(isa.quick_byte_dot or isa.byte_dot).depth}
+    assert depths == {max(step.k for step in target.isa.steps)}

@@ -8,7 +8,7 @@ from nets import Net
 from tnncc import driver
 from tnncc.ir import ops
 from tnncc.ir.types import Quant, TensorType
-from tnncc.quantization.scheme import Scheme
+from tnncc.quantization.scheme import OUR_KERNELS, TNN_FILES, Scheme
 from tnncc.quantization.statistics import Moments
 from tnncc.quantization.weights import quantize_weights
 
@@ -33,7 +33,7 @@ def samples(count, first=0):
 def int8_and_float(graph, for_tnn, calibration=None):
     """The one output of each on unseen samples."""
     observer = driver.interpreted_observer(calibration or samples(16))
-    int8 = driver.quantized(driver.simplified(graph), Scheme(for_tnn), observer)
+    int8 = driver.quantized(driver.simplified(graph), Scheme(TNN_FILES if for_tnn else OUR_KERNELS), observer)
     assert any(isinstance(node.op, ops.QConv) for node in int8)
     return [np.concatenate([y for x in samples(4, 100) for y in tnncc.interpret(g, x).values()]) for g in (int8, graph)]
 

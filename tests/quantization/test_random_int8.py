@@ -8,7 +8,7 @@ from kernels.random_graphs import RandomNet
 from tnncc import driver
 from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret, random_inputs
-from tnncc.quantization.scheme import Scheme
+from tnncc.quantization.scheme import OUR_KERNELS, TNN_FILES, Scheme
 
 LEAST_SQNR = 20
 
@@ -71,7 +71,9 @@ def least_sqnr(model, graph):
 def check(seed, folder):
     graph = TangledNet(seed).grow(10)
     observer = driver.interpreted_observer([random_inputs(graph, sample) for sample in range(24)])
-    ours, for_tnn = (driver.quantized(driver.simplified(graph), Scheme(each), observer) for each in (False, True))
+    ours, for_tnn = (
+        driver.quantized(driver.simplified(graph), Scheme(each), observer) for each in (OUR_KERNELS, TNN_FILES)
+    )
     assert any(isinstance(node.op, ops.QConv) for node in ours)
     stored = tnncc.load(tnncc.save(for_tnn, folder / "int8.tnnproto")[0])
     figures = {"compile": ours, "quantize": for_tnn, "TNN's files": stored}

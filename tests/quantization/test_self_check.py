@@ -43,5 +43,5 @@ def test_a_good_result_is_reported_and_a_bad_one_warns_with_a_remedy_that_works(
 @pytest.mark.parametrize("colour", [0, [-2.1, -2.0, -1.8, 0]], ids=["zeros", "black_less_the_mean"])
 def test_blank_samples_warn(colour):
     blank = np.zeros(SHAPE, np.float32) + np.reshape(colour, (-1, 1, 1))
-    with pytest.warns(tnncc.TnnccWarning, match="every sample is blank"):
+    with pytest.warns(tnncc.TnnccWarning, match="every calibration sample is blank"):
         tnncc.quantize(network(1), [blank] * 3)

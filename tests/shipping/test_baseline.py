@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 import tnncc
-from tnncc.targets.isa import host_machine
+from tnncc.targets.catalog import host_machine
 
 
 @pytest.mark.skipif(host_machine() != "x86_64", reason="it reads x86 instructions")

@@ -18,11 +18,12 @@ import pytest
 import tnncc
 from harness import ROOT, arm64_python, assert_compiles_right, cli, native_python
 from tnncc import driver
+from tnncc.codegen import units
 from tnncc.codegen.module import generate
-from tnncc.codegen.weights import WeightStore
-from tnncc.packaging import extension, units
+from tnncc.packaging import extension
 from tnncc.packaging.toolchain import find_toolchain
-from tnncc.targets.isa import host_machine, resolve_target
+from tnncc.packaging.weights import WeightStore
+from tnncc.targets.catalog import host_machine, resolve_target
 
 FIXTURES = ROOT / "tests/fixtures/quantizer"
 TINY = FIXTURES / "tiny.tnnproto"
@@ -168,14 +169,14 @@ def test_a_cc_for_another_machine_is_passed_over(monkeypatch, arm64):
 
 
 def module_of(graph):
-    isa = resolve_target("native")[1][0]
-    return generate(driver.lowered(driver.simplified(graph), isa), isa, WeightStore())
+    core = resolve_target("native")[1][0]
+    return generate(driver.lowered(driver.simplified(graph), core), core, WeightStore().add)
 
 
 def test_a_module_in_several_units_gives_the_same_results(monkeypatch):
-    monkeypatch.setattr(units, "_UNITS_FROM_LINES", {3: 0})
+    monkeypatch.setattr(units, "_UNITS_FROM_SIZE", {3: 0})
     graph = tnncc.load(TINY)
-    main, *others = units.split_module(module_of(graph))
+    main, *others = module_of(graph).units
     assert main.count("cdef extern") >= len(others) == 2
     assert all("cdef public" in unit for unit in others)
     assert_compiles_right(graph, resolve_target("native")[1][0])

@@ -36,9 +36,9 @@ def test_every_stored_output_has_a_case():
     assert set(BY_TNN) == {f"{name}/{output}" for name, case in CASES.items() for output in case.outputs}
 
 
-def compiled_as_one(names, isa, folder):
+def compiled_as_one(names, target, folder):
     graph = merged({name: tnncc.load(CASES[name].write(folder)) for name in names})
-    actual = run_compiled(graph, isa, prefixed({name: CASES[name].inputs for name in names}))
+    actual = run_compiled(graph, target, prefixed({name: CASES[name].inputs for name in names}))
     assert_same_outputs(actual, prefixed({name: by_tnn(name) for name in names}))
 
 
@@ -47,8 +47,8 @@ def test_compiled_detectors_give_what_tnn_gives(tmp_path):
 
 
 @pytest.mark.slow
-def test_every_compiled_layer_gives_what_tnn_gives(isa, tmp_path):
-    compiled_as_one(CASES, isa, tmp_path)
+def test_every_compiled_layer_gives_what_tnn_gives(target, tmp_path):
+    compiled_as_one(CASES, target, tmp_path)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("LSTM", "Detection", "Const"))])

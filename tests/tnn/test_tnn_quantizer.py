@@ -17,7 +17,7 @@ from tnncc.formats.tnn.reader import read_proto
 from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret
 from tnncc.ir.types import Quant
-from tnncc.quantization.scheme import Scheme
+from tnncc.quantization.scheme import TNN_FILES, Scheme
 from tnncc.quantization.statistics import KL_BINS
 from tnncc.quantization.weights import quantize_weights
 
@@ -30,7 +30,7 @@ PREPROCESSING = ("-n", "128,128,128", "-s", "0.0078125,0.0078125,0.0078125")
 
 
 def scheme_of(method):
-    return Scheme.choose(True, *(part[1:] for part in method.split("_")))
+    return Scheme.choose(TNN_FILES, *(part[1:] for part in method.split("_")))
 
 
 class Files:
@@ -85,11 +85,11 @@ def test_tnns_files_give_tnns_bytes_in_the_interpreter(method):
     np.testing.assert_array_equal(by_tnn(method).results(), EXPECTED[method])
 
 
-def test_tnns_files_give_tnns_bytes_when_compiled(isa):
+def test_tnns_files_give_tnns_bytes_when_compiled(target):
     batch = {"input": EXPECTED["input"][:, 0]}
     shapes = {"input": batch["input"].shape}
     graph = merged({method: tnncc.load(by_tnn(method).path, input_shapes=shapes) for method in SOUND_METHODS})
-    actual = run_compiled(graph, isa, prefixed(dict.fromkeys(SOUND_METHODS, batch)))
+    actual = run_compiled(graph, target, prefixed(dict.fromkeys(SOUND_METHODS, batch)))
     assert_same_outputs(actual, {f"{method}/output": EXPECTED[method][:, 0] for method in SOUND_METHODS}, 0)
 
 

@@ -11,7 +11,7 @@ from tnncc import progress
 from tnncc.cli import options, packages, report, values
 from tnncc.errors import Error
 from tnncc.packaging.loading import load_package
-from tnncc.targets.isa import ISAS, runs_here
+from tnncc.targets.catalog import ISAS, runs_here
 from tnncc.tools.bench import benchmark
 
 

@@ -21,12 +21,12 @@ from tnncc.ir.graph import Graph
 from tnncc.ir.interpreter import interpret, random_inputs
 from tnncc.passes.infer_shapes import infer_shapes
 from tnncc.passes.manager import PassManager
-from tnncc.targets.isa import resolve_target
+from tnncc.quantization.sensitivity import evenly
+from tnncc.targets.catalog import resolve_target
 from tnncc.tools import counterpart, plot
 from tnncc.tools.check import CompiledCheck
 from tnncc.tools.int8 import check_input_ranges, compare_int8
 from tnncc.tools.onnx_runtime import OnnxRuntimeCheck
-from tnncc.tools.sensitivity import evenly
 
 _KERNEL_SAMPLES = 2  # a wrong kernel shows on any
 _RANKED = 5
@@ -54,7 +54,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     options.check_runnable(arguments)
-    machine, isas = resolve_target(arguments.target, arguments.isa)
+    machine, cores = resolve_target(arguments.target, arguments.isa)
     request = _own_request(arguments)
     graph = options.load(arguments.model, request, random_weights=arguments.random_weights)
     graph = PassManager().run(graph, [infer_shapes])  # IR text may leave its types out
@@ -68,7 +68,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     result: dict[str, Any] = {"samples": len(samples), "tolerance": arguments.tolerance}
     expected = reference(built)
-    result["compiled"] = [CompiledCheck(built, machine, isa, arguments.tolerance).run(few, expected) for isa in isas]
+    result["compiled"] = [CompiledCheck(built, machine, core, arguments.tolerance).run(few, expected) for core in cores]
     if arguments.model.suffix.lower() == ".onnx":
         expected = expected if built is graph else reference(graph)
         result["onnxruntime"] = OnnxRuntimeCheck(arguments.model, request, graph, arguments.tolerance).run(

@@ -16,8 +16,8 @@ from tnncc.formats.samples import InputReader, Samples
 from tnncc.ir.graph import Graph
 from tnncc.passes import pipeline
 from tnncc.passes.manager import Context, Pass, PassManager, watcher
-from tnncc.quantization.scheme import Scheme
-from tnncc.targets.isa import ISAS, TARGETS, host_machine, runs_here
+from tnncc.quantization.scheme import OUR_KERNELS, Scheme
+from tnncc.targets.catalog import ISAS, TARGETS, host_machine, runs_here
 from tnncc.tools.emulator import arm64_root
 
 
@@ -162,8 +162,8 @@ def whole_pipeline(arguments: argparse.Namespace) -> list[Pass]:
 
 def pass_manager(arguments: argparse.Namespace, graph: Graph) -> PassManager:
     """One that runs passes on `graph` as the target and int8 options ask."""
-    isa = api.chosen_target(arguments.target, arguments.isa)[1][0]
-    context = Context(isa, Scheme.choose(False, exclude=arguments.exclude))
+    core = api.chosen_target(arguments.target, arguments.isa)[1][0]
+    context = Context(core, Scheme.choose(OUR_KERNELS, exclude=arguments.exclude))
     if arguments.int8:
         context.observer = driver.compiled_observer(Samples(arguments.int8, InputReader.of(graph)))
     return PassManager(context)
@@ -171,8 +171,8 @@ def pass_manager(arguments: argparse.Namespace, graph: Graph) -> PassManager:
 
 def check_runnable(arguments: argparse.Namespace) -> None:
     """Refuse, before a build, a target that runs neither natively nor emulated."""
-    machine, isas = api.chosen_target(arguments.target, arguments.isa)
+    machine, cores = api.chosen_target(arguments.target, arguments.isa)
     if machine == "aarch64" != host_machine():
         arm64_root()
-    elif unusable := [isa.name for isa in isas if machine != host_machine() or not runs_here(isa)]:
+    elif unusable := [core.name for core in cores if machine != host_machine() or not runs_here(core.isa)]:
         raise Error(f"this CPU cannot run {', '.join(unusable)} for {machine}")

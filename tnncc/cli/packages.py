@@ -11,7 +11,7 @@ from tnncc.cli import options
 from tnncc.errors import Error
 from tnncc.packaging.package import is_package
 from tnncc.runtime.package import read_manifest
-from tnncc.targets.isa import resolve_target
+from tnncc.targets.catalog import resolve_target
 
 MODEL_OR_PACKAGE = "a .onnx, .tnnproto or .tnnir file, or a compiled package"
 

@@ -1,4 +1,4 @@
-"""Builds Cython functions. It owns indentation, declarations, and the loops that every kernel is made of."""
+"""Builds Cython functions. It owns indentation, declarations, calls, and the loops that every kernel is made of."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,26 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tnncc.codegen.tensor import Pointer, Span
+from tnncc.ir.index import Index, ceil_div, variable
+from tnncc.targets.isa import Core
+
 INDEX = "Py_ssize_t"
-
-Term = int | str | tuple[str, int]
-
-
-def total(*terms: Term) -> str:
-    """The sum of numbers, names and (name, factor) pairs, written without its zeros and ones."""
-    text = ""
-    constant = sum(term for term in terms if isinstance(term, int))
-    for term in terms:
-        if isinstance(term, int):
-            continue
-        name, factor = (term, 1) if isinstance(term, str) else term
-        if name.isdigit():
-            constant += int(name) * factor
-        elif factor:
-            text += f" {'+-'[factor < 0]} {name}" + (f" * {abs(factor)}" if abs(factor) != 1 else "")
-    if constant:
-        text += f" {'+-'[constant < 0]} {abs(constant)}"
-    return "0" if not text else text[3:] if text[1] == "+" else f"-{text[3:]}"
 
 
 class Loop(NamedTuple):
@@ -37,29 +22,56 @@ class Loop(NamedTuple):
 
     @property
     def tiles(self) -> int:
-        return -(-self.extent // self.step)
+        return ceil_div(self.extent, self.step)
 
 
-@dataclass(frozen=True)
-class Span:
-    """One tile of a loop: where it starts, as a variable or a number, and how long it is."""
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """A finished function."""
 
-    start: str
-    count: int
+    name: str
+    signature: str
+    body: str
+    inline: bool
+    callees: tuple["Definition", ...]
+
+    def text(self, linkage: str = "") -> str:
+        return " ".join(filter(None, ["cdef", "inline" if self.inline else linkage, f"{self.signature}:\n{self.body}"]))
+
+
+class Library:
+    """The functions of one module. Equal ones are defined once, so layers of equal shape share a kernel."""
+
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        self.definitions: dict[tuple[str, str], Definition] = {}
+        self.headers: set[str] = set()  # in `include/`, besides those that every module has
+        self.memo: dict[object, Definition] = {}  # for generators that would build one function again and again
+
+    def define(self, function: "Function") -> Definition:
+        key = (function.signature(function.stem), function.body())
+        if key not in self.definitions:
+            self.definitions[key] = function.finished(f"{function.stem}_{len(self.definitions)}")
+        return self.definitions[key]
 
 
 class Function:
-    def __init__(self, returns: str = "void", inline: bool = False, summary: str = "") -> None:
-        self.returns, self.inline, self.summary = returns, inline, summary
-        self.parameters: list[str] = []
+    def __init__(self, library: Library, stem: str, returns: str = "void", inline: bool = False) -> None:
+        self.library, self.stem, self.returns, self.inline = library, stem, returns, inline
+        self.summary = ""
         self.items = 0  # of work that threads share out, if it has a `shared` loop
+        self._parameters: list[str] = []
         self._variables: dict[str, str] = {}
+        self._callees: dict[Definition, None] = {}
         self._lines: list[str] = []
         self._depth = 1
 
     def parameter(self, ctype: str, name: str) -> str:
-        self.parameters.append(f"{ctype} {name}")
+        self._parameters.append(f"{ctype} {name}")
         return name
+
+    def pointer_parameter(self, name: str, like: Pointer) -> Pointer:
+        return Pointer(self.parameter(like.ctype, name), like.dtype, like.writable)
 
     def line(self, text: str) -> None:
         self._lines.append("    " * self._depth + text)
@@ -73,8 +85,23 @@ class Function:
         self.line(f"{self.declare(ctype, name)} = {value}")
         return name
 
+    def index(self, name: str, value: Index | str) -> Index:
+        """A variable for `value`, unless that is a constant."""
+        return value if isinstance(value, int) else variable(self.let(INDEX, name, value))
+
+    def pointer(self, name: str, value: Pointer) -> Pointer:
+        return Pointer(self.let(value.ctype, name, value), value.dtype, value.writable)
+
+    def advance(self, pointer: Pointer, elements: Index) -> None:
+        self.line(f"{pointer.base} += {elements}")
+
     def array(self, ctype: str, name: str, length: int) -> str:
         return self.declare(f"{ctype}[{length}]", name)
+
+    def call(self, callee: "Function | Definition", *arguments: object) -> str:
+        definition = self.library.define(callee) if isinstance(callee, Function) else callee
+        self._callees[definition] = None
+        return f"{definition.name}({', '.join(map(str, arguments))})"
 
     @contextmanager
     def block(self, header: str) -> Iterator[None]:
@@ -84,14 +111,14 @@ class Function:
         self._depth -= 1
 
     @contextmanager
-    def loop(self, name: str, stop: int | str, start: int | str = 0, step: int = 1) -> Iterator[str]:
+    def loop(self, name: str, stop: Index, start: Index = 0, step: int = 1) -> Iterator[Index]:
         """A `for` loop, or just its body if it would run once."""
         if isinstance(start, int) and isinstance(stop, int) and len(range(start, stop, step)) == 1:
-            yield str(start)
+            yield start
             return
         bounds = f"{start}, {stop}, {step}" if step != 1 else f"{start}, {stop}" if start != 0 else f"{stop}"
         with self.block(f"for {self.declare(INDEX, name)} in range({bounds})"):
-            yield name
+            yield variable(name)
 
     def tiles(self, loops: Sequence[Loop]) -> Iterator[list[Span]]:
         """Nested loops. The caller's body is emitted once for each shape of tile that occurs."""
@@ -106,22 +133,22 @@ class Function:
                     yield [Span(start, step), *spans]
         if whole < extent:
             for spans in self.tiles(inner):
-                yield [Span(str(whole), extent - whole), *spans]
+                yield [Span(whole, extent - whole), *spans]
 
-    def takes_share(self, items: int) -> None:
+    def takes_share(self, items: int) -> tuple[Index, Index]:
+        """Of `items` pieces of work, a thread does those from `begin` to `end`: the function's last parameters."""
         self.items = items
-        self.parameters += [f"{INDEX} begin", f"{INDEX} end"]
+        return variable("begin"), variable("end")
 
     def shared(self, loops: Sequence[Loop], inner: Sequence[Loop] = ()) -> Iterator[list[Span]]:
-        """As `tiles`, but each tile of `loops` is one item of work, and a thread runs items `begin` to `end`."""
-        self.takes_share(math.prod(loop.tiles for loop in loops))
-        with self.loop("item", "end", "begin"):
+        """As `tiles`, but each tile of `loops` is one item of work."""
+        begin, end = self.takes_share(math.prod(loop.tiles for loop in loops))
+        with self.loop("item", end, begin) as item:
             below = self.items
             for loop in loops:
                 outermost, below = below == self.items, below // loop.tiles
                 if loop.tiles > 1:
-                    index = "item" + f" // {below}" * (below > 1) + f" % {loop.tiles}" * (not outermost)
-                    self.let(INDEX, loop.name, index + f" * {loop.step}" * (loop.step > 1))
+                    self.index(loop.name, (item // below if outermost else item // below % loop.tiles) * loop.step)
             for outer in self._cases(loops):
                 for spans in self.tiles(inner):
                     yield [*outer, *spans]
@@ -131,39 +158,29 @@ class Function:
             yield []
             return
         (name, extent, step), *rest = loops
-        whole = extent - extent % step
+        whole, full = extent - extent % step, Span(variable(name), step)
         if extent <= step or whole == extent:
             for spans in self._cases(rest):
-                yield [Span("0", extent) if extent <= step else Span(name, step), *spans]
+                yield [Span(0, extent) if extent <= step else full, *spans]
             return
-        for header, span in ((f"if {name} < {whole}", Span(name, step)), ("else", Span(str(whole), extent - whole))):
+        for header, span in ((f"if {name} < {whole}", full), ("else", Span(whole, extent - whole))):
             with self.block(header):
                 for spans in self._cases(rest):
                     yield [span, *spans]
 
-    def text(self, name: str) -> str:
+    def signature(self, name: str) -> str:
+        share = [f"{INDEX} begin", f"{INDEX} end"] if self.items else []
+        return f"{self.returns} {name}({', '.join([*self._parameters, *share])}) noexcept nogil"
+
+    def body(self) -> str:
         by_type: dict[str, list[str]] = {}
-        for variable, ctype in self._variables.items():
-            by_type.setdefault(ctype, []).append(variable)
-        declarations = []
+        for name, ctype in self._variables.items():
+            by_type.setdefault(ctype, []).append(name)
+        head = [f"    # {self.summary}"] if self.summary else []
         for ctype, names in by_type.items():
-            each = 1 if ctype[-1] in "*]" else 12
-            declarations += [f"    cdef {ctype} {', '.join(names[i : i + each])}" for i in range(0, len(names), each)]
-        header = f"cdef {'inline ' * self.inline}{self.returns} {name}({', '.join(self.parameters)}) noexcept nogil:"
-        summary = [f"    # {self.summary}"] if self.summary else []
-        return "\n".join([header, *summary, *declarations, *self._lines])
+            each = 1 if ctype[-1] in "*]" else 12  # as in C, a star or a length goes with one name only
+            head += [f"    cdef {ctype} {', '.join(names[i : i + each])}" for i in range(0, len(names), each)]
+        return "\n".join([*head, *self._lines])
 
-
-class Functions:
-    """A module's functions. Equal ones are defined once, so layers of equal shape share a kernel."""
-
-    def __init__(self) -> None:
-        self._names: dict[str, str] = {}
-        self.definitions: list[str] = []
-
-    def define(self, stem: str, function: Function) -> str:
-        key = function.text(stem)
-        if key not in self._names:
-            self._names[key] = f"{stem}_{len(self._names)}"
-            self.definitions.append(function.text(self._names[key]))
-        return self._names[key]
+    def finished(self, name: str) -> Definition:
+        return Definition(name, self.signature(name), self.body(), self.inline, tuple(self._callees))

@@ -1,81 +1,71 @@
-"""A kernel under construction: its function, and the arguments that the forward pass calls it with."""
+"""A kernel under construction, and the table that says which generator writes it. docs/kernels.md has the contract."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any, TypeVar
 
-from tnncc.codegen.code import Function, Term
-from tnncc.codegen.tensor import Tensor
-from tnncc.codegen.tile import CACHE_LINE
-from tnncc.codegen.vectors import Vectors, store_offset
-from tnncc.ir.expression import Expression
+from tnncc.codegen.code import Function, Library
+from tnncc.codegen.tensor import Pointer, Tensor
+from tnncc.errors import UnsupportedError
+from tnncc.ir.op import Op
+from tnncc.ir.types import Array
+
+Generator = TypeVar("Generator", bound=Callable[..., None])
+Tables = Callable[[Array], Tensor]  # stores a constant, and says where it is
+
+_GENERATORS: dict[type, Callable[..., None]] = {}
 
 
 class Kernel(Function):
-    """Its last parameters are `begin` and `end`, the items of work of the thread that calls it."""
+    """A function whose parameters are tensors. It remembers what its caller must pass for them."""
 
-    def __init__(self, stem: str, summary: str = "") -> None:
-        super().__init__(summary=summary)
-        self.stem = stem
-        self.arguments: list[str] = []
-        self.scratch_bytes = 0
+    def __init__(self, library: Library, stem: str, tables: Tables) -> None:
+        super().__init__(library, stem)
+        self.arguments: list[tuple[str, Tensor]] = []  # each parameter's name, and its value as the caller knows it
+        self._tables = tables
 
     def takes(self, name: str, tensor: Tensor, writes: bool = False) -> Tensor:
         """Make `tensor` a parameter. Returns it as the kernel's body knows it."""
-        self.arguments.append(tensor.pointer)
-        return replace(tensor, pointer=self.parameter(f"{'const ' * (not writes)}{tensor.ctype}*", name))
+        self.arguments.append((name, tensor))
+        return tensor.moved_to(self.pointer_parameter(name, replace(tensor.pointer, writable=writes)))
 
-    def takes_scratch(self, size: int) -> str:
-        """Memory that no other thread uses, with nothing known about its contents."""
-        self.scratch_bytes = size
-        self.arguments.append("thread.scratch")
-        return self.parameter("char*", "scratch")
+    def table(self, data: Array, name: str = "table") -> Tensor:
+        """An attribute of the op, as a constant in memory."""
+        name = f"{name}{len(self.arguments)}"
+        return self.takes(name, self._tables(data))
+
+    def scratch(self) -> Pointer:
+        """The bytes that the op asked for. No other thread uses them, and nothing is known of their contents."""
+        return self.takes("scratch", Tensor(Pointer("thread.scratch", "u8", True), (), ()), writes=True).pointer
 
 
-class Epilogue:
-    """Finishes runs of channels in registers and stores them, for the kernels that work on images."""
+def generates(*kinds: type) -> Callable[[Generator], Generator]:
+    """Declare `generator(code, op, y, *operands)` for these ops, or for the ops with these schedules."""
 
-    def __init__(
-        self, kernel: Kernel, v: Vectors, expression: Expression | None, result: Tensor, extras: Sequence[Tensor]
-    ) -> None:
-        self.v, self.expression = v, expression
-        taken = [kernel.takes(f"extra{i}", extra.broadcast(result.shape)) for i, extra in enumerate(extras)]
-        self.tensors = [tensor.as_image() for tensor in (kernel.takes("y", result, writes=True), *taken)]
-        self.channel_strides = [tensor.strides[1] for tensor in self.tensors]
+    def register(generator: Generator) -> Generator:
+        _GENERATORS.update(dict.fromkeys(kinds, generator))
+        return generator
 
-    def locate(self, code: Function, offsets: Sequence[Sequence[Term]], channel: str) -> None:
-        """Point at a tile, given each tensor's offset to its first pixel."""
-        self._tile = []
-        for tensor, terms, stride in zip(self.tensors, offsets, self.channel_strides):
-            ctype = f"{'const ' * (tensor is not self.tensors[0])}{tensor.ctype}*"
-            pointer = code.let(ctype, f"{tensor.pointer}_tile", tensor.at(*terms, (channel, stride)))
-            self._tile.append(replace(tensor, pointer=pointer))
+    return register
 
-    def prefetch(self, code: Function, pixels: int, count: int, steps: Sequence[int]) -> None:
-        """Ask for a tile's lines of the result and of a residual now, so that they arrive while it is computed."""
-        for tensor, step in zip(self._tile, steps):
-            if step and pixels > 1:
-                starts = range(0, count * tensor.itemsize, CACHE_LINE)
-                lines = {(i * step * tensor.itemsize + at) // CACHE_LINE for i in range(pixels) for at in starts}
-                for line in sorted(lines):
-                    code.line(f"prefetch_near({tensor.at(line * CACHE_LINE // tensor.itemsize)})")
 
-    def finish(self, code: Function, pixels: Sequence[Sequence[str]], count: int, steps: Sequence[int]) -> None:
-        """Store `count` channels for each of some pixels, which lie `steps` apart in each tensor."""
-        v, (result, *extras) = self.v, self._tile
-        # An operand that is the same for every pixel is loaded once. The compiler cannot, as a store may alias it.
-        held = {
-            (k, start): code.let(v.floats, f"e{k}_{start}", self._load(k, 0, start, n))
-            for k in range(len(extras))
-            for start, n in v.chunks(count)
-            if steps[1 + k] == 0 and len(pixels) > 1
-        }
-        for i, raw in enumerate(pixels):
-            values = []
-            for value, (start, n) in zip(raw, v.chunks(count)):
-                others = [held.get((k, start)) or self._load(k, i * steps[1 + k], start, n) for k in range(len(extras))]
-                values.append(v.apply(self.expression, [value, *others]))
-            v.store(code, result.dtype, result.at(i * steps[0]), values, count, store_offset(self.expression))
+def build_kernel(library: Library, tables: Tables, op: Op, y: Tensor, operands: Sequence[Tensor]) -> Kernel:
+    kinds = type(getattr(op, "schedule", None) or op).__mro__
+    if not (generator := next((_GENERATORS[kind] for kind in kinds if kind in _GENERATORS), None)):
+        raise UnsupportedError(f"there is no kernel for {op.mnemonic}")
+    code = Kernel(library, generator.__name__ if hasattr(op, "schedule") else op.mnemonic, tables)
+    code.summary = f"{operands[0].type} -> {y.type}"
+    taken = list(map(code.takes, _operand_names(generator, len(operands)), operands))
+    generator(code, op, code.takes("y", y, writes=True), *taken)
+    return code
 
-    def _load(self, k: int, offset: int, start: int, count: int) -> str:
-        extra, stride = self._tile[1 + k], self.channel_strides[1 + k]
-        return self.v.load(extra.dtype, extra.at(offset + start * stride), count, stride)
+
+def _operand_names(generator: Callable[..., Any], count: int) -> list[str]:
+    """The kernel's parameters are named after its generator's."""
+    names: list[str] = []
+    for parameter in list(inspect.signature(generator).parameters.values())[3:]:
+        if parameter.kind == parameter.VAR_POSITIONAL:
+            return names + [f"{parameter.name.removesuffix('s')}{i}" for i in range(count - len(names))]
+        names.append(parameter.name)
+    return names

@@ -1,73 +1,75 @@
 """The strided loop nest that serves every element-wise op, broadcast, copy and transposition."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 import numpy as np
 
-from tnncc.codegen.code import Function, Loop, Span
-from tnncc.codegen.kernel import Kernel
+from tnncc.codegen import scalar
+from tnncc.codegen.code import Function
+from tnncc.codegen.formulas import apply, store_offset
+from tnncc.codegen.kernel import Kernel, generates
+from tnncc.codegen.loops import aligned, loops_over, shared_tiles, tile_offsets
 from tnncc.codegen.shuffles import gather, is_run, scatter, shuffle_count
-from tnncc.codegen.tensor import Tensor, memory_order, merge_axes
-from tnncc.codegen.vectors import Vectors, store_offset
-from tnncc.ir.expression import Expression
+from tnncc.codegen.tensor import Pointer, Span, Tensor
+from tnncc.codegen.vectors import Vectors
+from tnncc.ir import ops
+from tnncc.ir.expression import Apply, Argument, Expression
+from tnncc.ir.index import Index
+from tnncc.ir.types import BYTES
 
-_ENOUGH_ITEMS = 48  # to share out evenly; loops below them stay plain, which is cheaper
 _TILE_VECTORS = 8  # the most in an unrolled tile
 
 
-def shared_tiles(code: Function, loops: Sequence[Loop]) -> Iterator[list[Span]]:
-    """Run `loops`, with as many of the outer ones shared between threads as it takes."""
-    outer = next((n for n in range(len(loops)) if math.prod(x.tiles for x in loops[:n]) >= _ENOUGH_ITEMS), len(loops))
-    return code.shared(loops[:outer], loops[outer:])
+@generates(ops.Map)
+def fused(code: Kernel, op: ops.Map, y: Tensor, *xs: Tensor) -> None:
+    _VectorNest(code, op.body, y, xs).emit()
 
 
-def open_nest(stem: str, y: Tensor, operands: Sequence[Tensor]) -> tuple[Kernel, Tensor, list[Tensor]]:
-    """A kernel whose tensors all have one shape, with the fewest axes, in the order of the result's memory."""
-    code = Kernel(stem, f"{y.dtype}{list(y.shape)}")
-    tensors = [code.takes("y", y, writes=True)]
-    tensors += [code.takes(f"x{i}", x.broadcast(y.shape)) for i, x in enumerate(operands)]
-    y, *operands = merge_axes([tensor.pick(memory_order(y)) for tensor in tensors])
-    return code, y, operands
+@generates(ops.Elementwise)
+def elementwise(code: Kernel, op: ops.Elementwise, y: Tensor, *xs: Tensor) -> None:
+    if op.vectorises([x.type for x in xs]):
+        _VectorNest(code, Apply(op, tuple(map(Argument, range(len(xs))))), y, xs).emit()
+    else:
+        scalar.elementwise(code, op, y, xs)
 
 
-def loops_over(shape: Sequence[int], steps: dict[int, int] | None = None) -> list[Loop]:
-    return [Loop(f"i{axis}", extent, (steps or {}).get(axis, 1)) for axis, extent in enumerate(shape)]
+@generates(ops.Copy)
+def copy(code: Kernel, op: ops.Copy, y: Tensor, x: Tensor) -> None:
+    """Scalar code is best for one that writes no two elements side by side."""
+    is_scattered = 1 not in (stride for stride, extent in zip(y.strides, y.shape) if extent > 1) and any(x.strides)
+    if y.dtype in ("f32", "bool", *BYTES) and not is_scattered:
+        _VectorNest(code, None, y, [x]).emit()
+    else:
+        scalar.elementwise(code, op, y, [x])
 
 
-def tile_offsets(tensor: Tensor, counts: Sequence[int]) -> list[int]:
-    """The offset of each element of a tile from its first, with the last axis running fastest."""
-    return (np.indices(counts).reshape(len(counts), -1).T @ tensor.strides).tolist()
-
-
-class VectorNest:
+class _VectorNest:
     """Computes `expression` of the operands, or with none copies the only one."""
 
-    def __init__(self, v: Vectors, expression: Expression | None, y: Tensor, operands: Sequence[Tensor]) -> None:
-        self.v, self.expression = v, expression
-        self.code, self.y, self.operands = open_nest("map" if expression else "copy", y, operands)
+    def __init__(self, code: Kernel, expression: Expression | None, y: Tensor, operands: Sequence[Tensor]) -> None:
+        self.code, self.expression, self.v = code, expression, Vectors(code, "f32")
+        self.y, *self.operands = aligned(y, operands)
 
-    def emit(self) -> Kernel:
+    def emit(self) -> None:
         """Takes the way that needs the fewest instructions for each vector of results."""
         y, inner, lanes = self.y, len(self.y.shape) - 1, self.v.lanes
         readable = [axis for axis in range(inner + 1) if all(x.strides[axis] in (0, 1) for x in self.operands)]
         moving = [axis for axis in readable if any(x.strides[axis] for x in self.operands)]
         work = len(self.operands) + 1 + 2 * (self.expression.size if self.expression else 0)
         steps = self._tile()
-        woven = work / self._fill(math.prod(steps)) + self._shuffles(steps) * lanes / math.prod(steps)
+        shuffled = work / self._fill(math.prod(steps)) + self._shuffles(steps) * lanes / math.prod(steps)
         rows = self._fill(y.shape[inner]) if y.strides[inner] == 1 else 1e-9
-        if inner in readable and work / rows <= woven * 1.1:
+        if inner in readable and work / rows <= shuffled * 1.1:
             self._contiguous()
         elif (
             moving
             and inner not in readable
-            and (work + lanes.bit_length() / rows) / self._fill(y.shape[moving[-1]]) < woven
+            and (work + lanes.bit_length() / rows) / self._fill(y.shape[moving[-1]]) < shuffled
         ):
             self._transpose(moving[-1])
         else:
-            self._weave(steps)
-        return self.code
+            self._interleave(steps)
 
     def _fill(self, count: int) -> float:
         """The share of lanes that a run of elements uses."""
@@ -99,67 +101,58 @@ class VectorNest:
         )
         return gaps + sum(shuffle_count(self._vectors(x, steps), self.v.lanes) for x in self.operands)
 
-    def _value(self, spans: Sequence[Span], axis: int, count: int, *shifts: tuple[int, int | str]) -> str:
-        """One vector of results along `axis`, from a tile's start moved by (axis, distance) `shifts`."""
-        loads = []
-        for x in self.operands:
-            moves = [(str(distance), x.strides[along]) for along, distance in shifts]
-            loads.append(self.v.load(x.dtype, x.at(*x.terms(spans), *moves), count, x.strides[axis]))
-        return self.v.apply(self.expression, loads)
+    def _value(self, spans: Sequence[Span], axis: int, count: int, along: int, distance: Index) -> str:
+        """One vector of results along `axis`, from a tile's start moved by `distance` along an axis."""
+        loads = [self.v.load(x.at(*spans) + distance * x.strides[along], count, x.strides[axis]) for x in self.operands]
+        return apply(self.v, self.expression, loads)
 
-    def _store(self, pointer: str, values: Sequence[str], count: int) -> None:
-        self.v.store(self.code, self.y.dtype, pointer, values, count, store_offset(self.expression))
+    def _store(self, pointer: Pointer, values: Sequence[str], count: int) -> None:
+        self.v.store(pointer, values, count, store_offset(self.expression))
 
     def _contiguous(self) -> None:
         y, v, inner = self.y, self.v, len(self.y.shape) - 1
         is_memcpy = not self.expression and y.itemsize == 1 and self.operands[0].strides[inner] == 1
         for spans in shared_tiles(self.code, loops_over(y.shape, {inner: 4 * v.lanes})):
-            target, count = y.at(*y.terms(spans)), spans[inner].count
+            target, count = y.at(*spans), spans[inner].size
             if is_memcpy:
-                self.code.line(f"memcpy({target}, {self.operands[0].at(*self.operands[0].terms(spans))}, {count})")
+                self.code.line(f"memcpy({target}, {self.operands[0].at(*spans)}, {count})")
             else:
-                self._store(target, [self._value(spans, inner, n, (inner, at)) for at, n in v.chunks(count)], count)
+                self._store(target, [self._value(spans, inner, n, inner, at) for at, n in v.chunks(count)], count)
 
-    def _weave(self, steps: Sequence[int]) -> None:
+    def _interleave(self, steps: Sequence[int]) -> None:
         """Any strides: a small tile is unrolled, and shuffles bring each of its elements to its lane."""
         code, v = self.code, self.v
         for spans in shared_tiles(code, loops_over(self.y.shape, dict(enumerate(steps)))):
-            counts, loads = [span.count for span in spans], []
-            for x in self.operands:
-                tile = replace(x, pointer=code.let(f"const {x.ctype}*", f"{x.pointer}_tile", x.at(*x.terms(spans))))
-                loads.append(gather(code, v, tile, x.pointer, self._vectors(x, counts)))
-            y = replace(self.y, pointer=code.let(f"{self.y.ctype}*", "y_tile", self.y.at(*self.y.terms(spans))))
-            values = [v.apply(self.expression, operands) for operands in zip(*loads)]
-            scatter(code, v, y, values, tile_offsets(y, counts), store_offset(self.expression))
+            counts = [span.size for span in spans]
+            tiles = ((code.pointer(f"{x.pointer.base}_tile", x.at(*spans)), x) for x in self.operands)
+            loads = [gather(v, tile, self._vectors(x, counts)) for tile, x in tiles]
+            values = [apply(v, self.expression, operands) for operands in zip(*loads)]
+            target = code.pointer("y_tile", self.y.at(*spans))
+            scatter(v, target, values, tile_offsets(self.y, counts), store_offset(self.expression))
 
     def _transpose(self, along: int) -> None:
         """Square blocks are computed along the operands' memory, turned in registers, and stored along y's."""
         code, y, v, inner = self.code, self.y, self.v, len(self.y.shape) - 1
-        block = code.array(v.floats, "block", v.lanes)
+        block = code.array(v.ctype, "block", v.lanes)
         for spans in shared_tiles(code, loops_over(y.shape, {along: v.lanes, inner: v.lanes})):
-            with code.loop("row", spans[inner].count) as row:
-                code.line(f"{block}[{row}] = {self._value(spans, along, spans[along].count, (inner, row))}")
-            code.line(f"{self._transpose_function()}({block})")
-            with code.loop("row", spans[along].count) as row:
-                self._store(y.at(*y.terms(spans), (row, y.strides[along])), [f"{block}[{row}]"], spans[inner].count)
+            with code.loop("row", spans[inner].size) as row:
+                code.line(f"{block}[{row}] = {self._value(spans, along, spans[along].size, inner, row)}")
+            code.line(code.call(self._transpose_function(), block))
+            with code.loop("row", spans[along].size) as row:
+                self._store(y.at(*spans) + row * y.strides[along], [f"{block}[{row}]"], spans[inner].size)
 
-    def _transpose_function(self) -> str:
-        v, half = self.v, self.v.lanes // 2
-        code = Function(summary="Each round zips the first half of the rows with the second.")
-        code.parameter(f"{v.floats}*", "block")
-        rows = [code.let(v.floats, f"a{i}", f"block[{i}]") for i in range(v.lanes)]
+    def _transpose_function(self) -> Function:
+        code = Function(self.code.library, "transpose")
+        code.summary = "Each round zips the first half of the rows with the second."
+        v, half = Vectors(code, self.v.dtype), self.v.lanes // 2
+        code.parameter(f"{v.ctype}*", "block")
+        rows = [v.let(f"a{i}", f"block[{i}]") for i in range(v.lanes)]
         for turn in range(half.bit_length()):
             zipped = []
             for i in range(v.lanes):
                 picks = (i % 2 * half + lane // 2 + lane % 2 * v.lanes for lane in range(v.lanes))
-                value = v("shuffle", rows[i // 2], rows[half + i // 2], *picks)
-                zipped.append(code.let(v.floats, f"{'ba'[turn % 2]}{i}", value))
+                zipped.append(v.let(f"{'ba'[turn % 2]}{i}", v("shuffle", rows[i // 2], rows[half + i // 2], *picks)))
             rows = zipped
         for i, row in enumerate(rows):
             code.line(f"block[{i}] = {row}")
-        return v.functions.define("transpose", code)
-
-
-def is_scattered(y: Tensor, x: Tensor) -> bool:
-    """Whether a copy writes no two elements side by side, and so is best done by scalar code."""
-    return 1 not in (stride for stride, extent in zip(y.strides, y.shape) if extent > 1) and any(x.strides)
+        return code

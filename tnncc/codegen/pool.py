@@ -1,98 +1,112 @@
 """Pooling. Windows are clipped to the image, so the input needs no halo."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
-from tnncc.codegen.code import INDEX, Loop, Span, total
-from tnncc.codegen.kernel import Epilogue, Kernel
-from tnncc.codegen.tensor import Tensor
+from tnncc.codegen.code import Function, Loop
+from tnncc.codegen.epilogue import Epilogue, window_origins
+from tnncc.codegen.kernel import Kernel, generates
+from tnncc.codegen.tensor import Pointer, Span, Tensor
 from tnncc.codegen.vectors import Vectors
-from tnncc.ir.ops.pool import AveragePool, Pool
+from tnncc.ir.index import Index, maximum, minimum
+from tnncc.ir.ops.pool import AveragePool, MaxPool, Pool
 
 _VECTORS = 4  # accumulated side by side, to hide their latency
+_LOWEST_BYTES = {"u8": 0, "i8": -0x7F7F7F80}  # four of them
 
 
-def pool(v: Vectors, op: Pool, y: Tensor, operands: Sequence[Tensor]) -> Kernel:
-    x, *extras = operands
-    code = Kernel(op.mnemonic, f"{x.dtype}{list(x.shape)} -> {list(y.shape)}, window {list(op.kernel)}")
-    x = code.takes("x", x)
-    epilogue = Epilogue(code, v, op.epilogue, y, extras)
-    batch, channels, height, width = y.shape
-    average = isinstance(op, AveragePool)
+class _Cells(NamedTuple):
+    """Those of a window that count, along one axis."""
+
+    first: Index
+    end: Index
+    stride: int
+
+    @contextmanager
+    def loop(self, code: Function, name: str) -> Iterator[Index]:
+        with code.loop(name, self.end, self.first) as cell:
+            yield cell * self.stride
+
+
+@generates(MaxPool)
+def max_pool(code: Kernel, op: MaxPool, y: Tensor, x: Tensor, *extras: Tensor) -> None:
     some_empty = any(op.cells(x.shape[2:], axis).min() == 0 for axis in range(2))
-    on_bytes = x.dtype == v.isa.byte_dot.inputs and channels % 4 == 0 and not (average or op.epilogue or some_empty)
-    chunk = Loop("channel", channels, _VECTORS * v.lanes * (4 if on_bytes else 1))
-
-    for image, row, channel, column in code.shared(
-        [Loop("image", batch), Loop("row", height), chunk], [Loop("column", width)]
-    ):
-        rows, columns = (_clip(code, op, x, axis, span.start) for axis, span in enumerate((row, column)))
-        origin = [(row.start, x.strides[2] * op.stride[0]), (column.start, x.strides[3] * op.stride[1])]
-        corner = -op.pads[0] * x.strides[2] - op.pads[1] * x.strides[3]
-        code.let(f"const {x.ctype}*", "window", x.at(*x.terms([image, channel]), *origin, corner))
-        pixel = (image, Span("0", channel.count), row, column)
-        epilogue.locate(code, [tensor.terms(pixel) for tensor in epilogue.tensors], channel.start)
-        if on_bytes:
-            _byte_maximum(code, v, op, x, channel.count, rows, columns)
-            continue
-        sums = _float_window(code, v, op, x, channel.count, rows, columns)
-        if isinstance(op, AveragePool):
-            if op.count_pads:
-                rows, columns = (_clip(code, op, x, i, span.start, True) for i, span in enumerate((row, column)))
-            count = v("splat", f"max(1, ({rows[1]} - {rows[0]}) * ({columns[1]} - {columns[0]}))")
-            sums = [v("div", acc, count) for acc in sums]
-        elif some_empty:
-            with code.block(f"if {rows[0]} >= {rows[1]} or {columns[0]} >= {columns[1]}"):
-                code.line(" = ".join([*sums, v.constant(0)]))
-        epilogue.finish(code, [sums], channel.count, [0] * len(epilogue.tensors))
-    return code
+    if x.dtype == code.library.core.isa.byte_type and y.shape[1] % 4 == 0 and not (op.epilogue or some_empty):
+        return _byte_maximum(code, op, y, x)
+    epilogue = Epilogue(code, op.epilogue, y, extras)
+    v = epilogue.v
+    for place, window in _windows(code, op, y, x, _VECTORS * v.lanes):
+        rows, columns = _clipped(code, op, x, place)
+        best = _combined(v, "max", -math.inf, window, place[1].size, rows, columns)
+        if some_empty:
+            with code.block(f"if {rows.first} >= {rows.end} or {columns.first} >= {columns.end}"):
+                code.line(" = ".join([*best, v.constant(0)]))
+        epilogue.locate_row(*place)
+        epilogue.finish(v, [best], place[1].size)
 
 
-Bounds = tuple[int | str, int | str]
+@generates(AveragePool)
+def average_pool(code: Kernel, op: AveragePool, y: Tensor, x: Tensor, *extras: Tensor) -> None:
+    epilogue, v = Epilogue(code, op.epilogue, y, extras), Vectors(code, "f32")
+    for place, window in _windows(code, op, y, x, _VECTORS * v.lanes):
+        rows, columns = _clipped(code, op, x, place)
+        sums = _combined(v, "add", 0, window, place[1].size, rows, columns)
+        if op.count_pads:
+            rows, columns = _clipped(code, op, x, place, with_pads=True)
+        count = v("splat", maximum(1, (rows.end - rows.first) * (columns.end - columns.first)))
+        epilogue.locate_row(*place)
+        epilogue.finish(v, [[v("div", acc, count) for acc in sums]], place[1].size)
 
 
-def _clip(code: Kernel, op: Pool, x: Tensor, axis: int, position: str, with_pads: bool = False) -> Bounds:
-    """The first and the end kernel cell that lie in the image, or in it and its padding."""
-    if op.cells(x.shape[2:], axis, with_pads).min() == op.kernel[axis]:
-        return 0, op.kernel[axis]
-    size, pad, gap = x.shape[2 + axis], op.pads[axis], op.dilation[axis]
-    edges = (0, pad + size + op.pads[2 + axis]) if with_pads else (pad, pad + size)
-    bounds = []
-    for name, edge in zip(("first", "end"), edges):
-        cells = f"max(0, {total((position, -op.stride[axis]), edge + gap - 1)})" + f" // {gap}" * (gap > 1)
-        bounds.append(code.let(INDEX, f"{name}_{'yx'[axis]}", f"min({op.kernel[axis]}, {cells})"))
-    return bounds[0], bounds[1]
+def _windows(code: Kernel, op: Pool, y: Tensor, x: Tensor, chunk: int) -> Iterator[tuple[list[Span], Pointer]]:
+    """Runs the loops. Yields the place in `y` of each `chunk` of channels, and the start of its window."""
+    batch, channels, height, width = y.shape
+    code.summary += f", window {list(op.kernel)}"
+    outer = [Loop("image", batch), Loop("row", height), Loop("channel", channels, chunk)]
+    for image, row, channel, column in code.shared(outer, [Loop("column", width)]):
+        place = [image, channel, row, column]
+        yield place, code.pointer("window", window_origins(op.window, x, y.shape).at(*place))
 
 
-def _cell(op: Pool, x: Tensor, ky: str, kx: str, offset: int) -> str:
-    return total("window", (ky, x.strides[2] * op.dilation[0]), (kx, x.strides[3] * op.dilation[1]), offset)
+def _clipped(code: Kernel, op: Pool, x: Tensor, place: list[Span], with_pads: bool = False) -> Iterator[_Cells]:
+    """For the rows and then the columns, the kernel's cells that lie in the image, or in it and its padding."""
+    for axis, (position, _) in enumerate(place[2:]):
+        size, pad, gap = x.shape[2 + axis], op.pads[axis], op.dilation[axis]
+        bounds: list[Index] = [0, op.kernel[axis]]
+        if op.cells(x.shape[2:], axis, with_pads).min() < op.kernel[axis]:
+            edges = (0, pad + size + op.pads[2 + axis]) if with_pads else (pad, pad + size)
+            cells = (maximum(0, edge + gap - 1 - position * op.stride[axis]) // gap for edge in edges)
+            names = (f"{end}_{'yx'[axis]}" for end in ("first", "end"))
+            bounds = [code.index(name, minimum(op.kernel[axis], cell)) for name, cell in zip(names, cells)]
+        yield _Cells(bounds[0], bounds[1], x.strides[2 + axis] * gap)
 
 
-def _float_window(
-    code: Kernel, v: Vectors, op: Pool, x: Tensor, count: int, rows: Bounds, columns: Bounds
+def _combined(
+    v: Vectors, primitive: str, identity: float, window: Pointer, channels: int, rows: _Cells, columns: _Cells
 ) -> list[str]:
     """Each row is combined apart, which keeps a global average accurate and shortens the chain of latencies."""
-    combine, identity = ("add", 0.0) if isinstance(op, AveragePool) else ("max", -math.inf)
-    chunks = list(v.chunks(count))
-    sums, parts = ([code.declare(v.floats, f"{name}{j}") for j in range(len(chunks))] for name in ("acc", "part"))
-    code.line(" = ".join([*sums, v.constant(identity)]))
-    with code.loop("ky", rows[1], rows[0]) as ky:
-        code.line(" = ".join([*parts, v.constant(identity)]))
-        with code.loop("kx", columns[1], columns[0]) as kx:
-            for part, (start, n) in zip(parts, chunks):
-                code.line(f"{part} = {v(combine, part, v.load(x.dtype, _cell(op, x, ky, kx, start), n))}")
-        for acc, part in zip(sums, parts):
-            code.line(f"{acc} = {v(combine, acc, part)}")
-    return sums
+    chunks = list(v.chunks(channels))
+    totals = v.start("acc", len(chunks), v.constant(identity))
+    with rows.loop(v.code, "ky") as down:
+        parts = v.start("part", len(chunks), v.constant(identity))
+        with columns.loop(v.code, "kx") as across:
+            for part, (start, count) in zip(parts, chunks):
+                v.update(part, primitive, v.load(window + down + across + start, count))
+        for total, part in zip(totals, parts):
+            v.update(total, primitive, part)
+    return totals
 
 
-def _byte_maximum(code: Kernel, v: Vectors, op: Pool, x: Tensor, count: int, rows: Bounds, columns: Bounds) -> None:
-    chunks = list(v.chunks(count // 4))
-    best = [code.declare(v.ints, f"best{j}") for j in range(len(chunks))]
-    code.line(" = ".join([*best, v("int_splat", 0 if x.dtype == "u8" else -0x7F7F7F80)]))  # four of the lowest byte
-    with code.loop("ky", rows[1], rows[0]) as ky, code.loop("kx", columns[1], columns[0]) as kx:
-        for acc, (start, n) in zip(best, chunks):
-            cell = v("load_ints", f"<const int32_t*>({_cell(op, x, ky, kx, 4 * start)})", n)
-            code.line(f"{acc} = {v('max_bytes', acc, cell)}")
-    for acc, (start, n) in zip(best, chunks):
-        code.line(v("store_ints", f"<int32_t*>({total('y_tile', 4 * start)})", acc, n))
+def _byte_maximum(code: Kernel, op: MaxPool, y: Tensor, x: Tensor) -> None:
+    """Four bytes travel in each lane."""
+    v = Vectors(code, "i32")
+    for place, window in _windows(code, op, y, x, 4 * _VECTORS * v.lanes):
+        (rows, columns), words = _clipped(code, op, x, place), place[1].size // 4
+        chunks = list(v.chunks(words))
+        best = v.start("best", len(chunks), v("splat", _LOWEST_BYTES[x.dtype]))
+        with rows.loop(code, "ky") as down, columns.loop(code, "kx") as across:
+            for acc, (start, count) in zip(best, chunks):
+                v.update(acc, "max_bytes", v("load_i32", (window + down + across + 4 * start).cast("i32"), count))
+        v.store(code.pointer("y_tile", y.at(*place).cast("i32")), best, words)

@@ -1,15 +1,15 @@
 """Scalar kernels, for what vectors of float32 cannot hold: integer arithmetic, indices and half precision."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from tnncc.codegen.code import INDEX, Span, Term
-from tnncc.codegen.kernel import Kernel
-from tnncc.codegen.nest import loops_over, open_nest, shared_tiles
+from tnncc.codegen.code import INDEX
+from tnncc.codegen.kernel import Kernel, generates
+from tnncc.codegen.loops import aligned, loops_over, shared_tiles
 from tnncc.codegen.tensor import C_TYPES, Tensor
 from tnncc.ir import ops
+from tnncc.ir.index import minimum, variable
 from tnncc.ir.op import Op
-from tnncc.ir.types import DType
+from tnncc.ir.types import FLOATS, DType
 
 _SPELLINGS: dict[type[Op], str] = {
     ops.Add: "{0} + {1}",
@@ -32,77 +32,65 @@ def _cast(value: str, source: DType, target: DType) -> str:
     value = f"from_half({value})" if source == "f16" else value
     if target in ("f16", "f32", "bool"):
         return {"f16": f"to_half({value})", "f32": value, "bool": f"{value} != 0"}[target]
-    return f"<{C_TYPES[target]}>{'truncated' if source in ('f16', 'f32') else '<int64_t>'}({value})"
+    return f"<{C_TYPES[target]}>{'truncated' if source in FLOATS else '<int64_t>'}({value})"
 
 
-def element(tensor: Tensor, spans: Sequence[Span], *terms: Term) -> str:
-    return f"{tensor.pointer}[{replace(tensor, pointer='0').at(*tensor.terms(spans), *terms)}]"
-
-
-def elementwise(op: Op, y: Tensor, operands: Sequence[Tensor]) -> Kernel:
-    code, y, operands = open_nest(op.mnemonic, y, operands)
-    inner = len(y.shape) - 1
-    for *outer, run in shared_tiles(code, loops_over(y.shape, {inner: 1024})):
-        with code.loop("k", run.count) as k:
-            values = [element(x, [*outer, run], (k, x.strides[inner])) for x in operands]
+def elementwise(code: Kernel, op: Op, y: Tensor, operands: Sequence[Tensor]) -> None:
+    y, *operands = aligned(y, operands)
+    for *outer, run in shared_tiles(code, loops_over(y.shape, {len(y.shape) - 1: 1024})):
+        with code.loop("k", run.size) as k:
+            target, *values = (x.at(*outer, run.start + k)[0] for x in (y, *operands))
             if isinstance(op, ops.Cast):
                 result = _cast(values[0], operands[0].dtype, op.to)
             elif isinstance(op, ops.Mod):
                 result = f"int_remainder({values[0]}, {values[1]}, {op.truncated})"
             else:
                 result = _SPELLINGS[type(op)].format(*values)
-            code.line(f"{element(y, [*outer, run], (k, y.strides[inner]))} = {result}")
-    return code
+            code.line(f"{target} = {result}")
 
 
-def gather(op: ops.Gather, y: Tensor, x: Tensor, indices: Tensor) -> Kernel:
-    code = Kernel("gather", f"{x.dtype}{list(x.shape)} along axis {op.axis}")
-    y, x, indices = code.takes("y", y, writes=True), code.takes("x", x), code.takes("indices", indices)
+@generates(ops.Gather)
+def gather(code: Kernel, op: ops.Gather, y: Tensor, x: Tensor, indices: Tensor) -> None:
     stop = op.axis + len(indices.shape)
-    rows = stop < len(y.shape) and y.strides[-1] == x.strides[-1] == 1
-    for spans in shared_tiles(code, loops_over(y.shape, {len(y.shape) - 1: y.shape[-1] if rows else 1})):
-        code.let(INDEX, "index", f"clamp_index({element(indices, spans[op.axis : stop])}, {x.shape[op.axis]})")
-        source = x.at(*x.terms([*spans[: op.axis], Span("index", 1), *spans[stop:]]))
-        code.line(f"memcpy({y.at(*y.terms(spans))}, {source}, {y.itemsize * (y.shape[-1] if rows else 1)})")
-    return code
+    run = y.shape[-1] if stop < len(y.shape) and y.strides[-1] == x.strides[-1] == 1 else 1
+    for spans in shared_tiles(code, loops_over(y.shape, {len(y.shape) - 1: run})):
+        index = code.index("index", f"clamp_index({indices.at(*spans[op.axis : stop])[0]}, {x.shape[op.axis]})")
+        code.line(f"memcpy({y.at(*spans)}, {x.at(*spans[: op.axis], index, *spans[stop:])}, {y.itemsize * run})")
 
 
-def arg_reduce(op: ops.ArgReduce, y: Tensor, x: Tensor) -> Kernel:
-    code = Kernel(f"arg_{op.kind}", f"{x.dtype}{list(x.shape)} along axis {op.axis}")
-    y, x = code.takes("y", y, writes=True), code.takes("x", x)
-    beyond = ">" if op.kind == "max" else "<"
-    # NaN beats every number. For integers the C compiler drops the tests for it.
-    beats = (
-        f"({{0}} {beyond}= {{1}} or {{0}} != {{0}})" if op.last else f"(not {{1}} {beyond}= {{0}} and {{1}} == {{1}})"
-    )
+@generates(ops.ArgReduce)
+def arg_reduce(code: Kernel, op: ops.ArgReduce, y: Tensor, x: Tensor) -> None:
     for spans in shared_tiles(code, loops_over([1 if i == op.axis else n for i, n in enumerate(y.shape)])):
-        source = replace(x.pick([op.axis]), pointer=code.let(f"const {x.ctype}*", "source", x.at(*x.terms(spans))))
-        target = replace(y.pick([op.axis]), pointer=code.let(f"{y.ctype}*", "target", y.at(*y.terms(spans))))
-        (_find_best if op.count == 1 else _insert_in_order)(code, target, source, beats)
-    return code
+        source = x.pick([op.axis]).moved_to(code.pointer("source", x.at(*spans)))
+        target = y.pick([op.axis]).moved_to(code.pointer("target", y.at(*spans)))
+        (_find_best if op.count == 1 else _insert_in_order)(code, op, target, source)
 
 
-def _at(line: Tensor, index: str) -> str:
-    return element(line, [Span(index, 1)])
+def _beats(op: ops.ArgReduce, new: str, old: str) -> str:
+    """NaN beats every number. For integers, the C compiler drops the tests for it."""
+    at_least = ">=" if op.kind == "max" else "<="
+    return (
+        f"({new} {at_least} {old} or {new} != {new})" if op.last else f"(not {old} {at_least} {new} and {old} == {old})"
+    )
 
 
-def _find_best(code: Kernel, y: Tensor, x: Tensor, beats: str) -> None:
-    code.let(x.ctype, "best", _at(x, "0"))
-    code.let(INDEX, "index", 0)
+def _find_best(code: Kernel, op: ops.ArgReduce, y: Tensor, x: Tensor) -> None:
+    best, index = code.let(C_TYPES[x.dtype], "best", x.pointer[0]), code.let(INDEX, "index", 0)
     with code.loop("k", x.shape[0], 1) as k:
-        code.let(x.ctype, "value", _at(x, k))
-        code.line(f"index = {k} if {beats.format('value', 'best')} else index")
-        code.line(f"best = value if {beats.format('value', 'best')} else best")
-    code.line(f"{_at(y, '0')} = index")
+        value = code.let(C_TYPES[x.dtype], "value", x.at(k)[0])
+        code.line(f"{index} = {k} if {_beats(op, value, best)} else {index}")
+        code.line(f"{best} = {value} if {_beats(op, value, best)} else {best}")
+    code.line(f"{y.pointer[0]} = {index}")
 
 
-def _insert_in_order(code: Kernel, y: Tensor, x: Tensor, beats: str) -> None:
+def _insert_in_order(code: Kernel, op: ops.ArgReduce, y: Tensor, x: Tensor) -> None:
     """`y` holds the indices of the best so far. Each element moves up past those that it beats."""
     with code.loop("k", x.shape[0]) as k:
-        code.let(INDEX, "place", f"min({k}, {y.shape[0]})")
-        with code.block(f"while place > 0 and {beats.format(_at(x, k), _at(x, _at(y, '(place - 1)')))}"):
-            with code.block(f"if place < {y.shape[0]}"):
-                code.line(f"{_at(y, 'place')} = {_at(y, '(place - 1)')}")
-            code.line("place -= 1")
-        with code.block(f"if place < {y.shape[0]}"):
-            code.line(f"{_at(y, 'place')} = {k}")
+        place = variable(code.let(INDEX, "place", minimum(k, y.shape[0])))
+        rival = y.at(place - 1)[0]
+        with code.block(f"while {place} > 0 and {_beats(op, x.at(k)[0], x.at(variable(rival))[0])}"):
+            with code.block(f"if {place} < {y.shape[0]}"):
+                code.line(f"{y.at(place)[0]} = {rival}")
+            code.line(f"{place} -= 1")
+        with code.block(f"if {place} < {y.shape[0]}"):
+            code.line(f"{y.at(place)[0]} = {k}")

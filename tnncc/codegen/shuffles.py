@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from tnncc.codegen.code import Function, total
-from tnncc.codegen.tensor import Tensor
+from tnncc.codegen.tensor import C_TYPES, Pointer
 from tnncc.codegen.vectors import Vectors
 
 Offsets = Sequence[int]  # one for each lane in use
@@ -34,15 +33,15 @@ def shuffle_count(vectors: Sequence[Offsets], lanes: int) -> int:
     return sum(max(len({found[offset] for offset in offsets}) - 1, 1) for offsets in scattered)
 
 
-def gather(code: Function, v: Vectors, x: Tensor, name: str, vectors: Sequence[Offsets]) -> list[str]:
-    """Variables that hold these elements of `x`: runs of memory are loaded once, and shuffled together."""
+def gather(v: Vectors, x: Pointer, vectors: Sequence[Offsets]) -> list[str]:
+    """Variables that hold the elements at these offsets. Runs of memory are loaded once, and shuffled together."""
     found = windows([offsets for offsets in vectors if not _is_direct(offsets)], v.lanes)
     loads: dict[range, str] = {}
     results: dict[tuple[int, ...], str] = {}
 
     def load(run: range) -> str:
         if run not in loads:
-            loads[run] = code.let(v.floats, f"{name}_run{len(loads)}", v.load(x.dtype, x.at(run.start), len(run)))
+            loads[run] = v.let(f"{x.base}_run{len(loads)}", v.load(x + run.start, len(run)))
         return loads[run]
 
     def shuffled(offsets: Offsets, result: str) -> str:
@@ -52,7 +51,7 @@ def gather(code: Function, v: Vectors, x: Tensor, name: str, vectors: Sequence[O
             for lane, offset in enumerate(offsets):
                 if offset in run:
                     picks[lane] = v.lanes + (offset - run.start if len(run) > 1 else lane)
-            value = code.let(v.floats, result, v("shuffle", value, load(run), *picks, *range(len(picks), v.lanes)))
+            value = v.let(result, v("shuffle", value, load(run), *picks, *range(len(picks), v.lanes)))
             picks = list(range(len(offsets)))
         return value
 
@@ -60,21 +59,21 @@ def gather(code: Function, v: Vectors, x: Tensor, name: str, vectors: Sequence[O
         if _is_direct(offsets):
             results[offsets] = load(range(offsets[0], offsets[-1] + 1))
         else:
-            results[offsets] = shuffled(offsets, f"{name}_{len(results)}")
+            results[offsets] = shuffled(offsets, f"{x.base}_{len(results)}")
     return [results[tuple(offsets)] for offsets in vectors]
 
 
-def scatter(code: Function, v: Vectors, y: Tensor, values: Sequence[str], places: Offsets, offset: int = 0) -> None:
+def scatter(v: Vectors, y: Pointer, values: Sequence[str], places: Offsets, offset: int = 0) -> None:
     """Store the lanes of `values` at `places` in `y`. `offset` is as for `Vectors.store`."""
     if is_run(places):
-        return v.store(code, y.dtype, y.at(places[0]), values, len(places), offset)
+        return v.store(y + places[0], values, len(places), offset)
     for value, (first, count) in zip(values, v.chunks(len(places))):
         part = places[first : first + count]
         if is_run(part):
-            v.store(code, y.dtype, y.at(part[0]), [value], count, offset)
+            v.store(y + part[0], [value], count, offset)
             continue
-        staged = code.array(y.ctype, "y_lanes", v.lanes)
-        v.store(code, y.dtype, staged, [value], v.lanes, offset)
+        staged = Pointer(v.code.array(C_TYPES[y.dtype], "y_lanes", v.lanes), y.dtype, writable=True)
+        v.store(staged, [value], v.lanes, offset)
         starts = [lane for lane in range(count) if lane == 0 or part[lane] != part[lane - 1] + 1]
         for start, stop in zip(starts, [*starts[1:], count]):
-            code.line(f"memcpy({y.at(part[start])}, {total(staged, start)}, {(stop - start) * y.itemsize})")
+            v.code.line(f"memcpy({y + part[start]}, {staged + start}, {(stop - start) * y.itemsize})")

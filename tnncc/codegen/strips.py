@@ -1,66 +1,46 @@
 """Runs a chain of kernels a few rows at a time, with the images between them in the thread's own scratch."""
 
-from collections.abc import Sequence
-
-from tnncc.codegen.code import INDEX, Functions, total
-from tnncc.codegen.kernel import Kernel
-from tnncc.codegen.tensor import C_TYPES, Tensor
-from tnncc.ir.memory import ALIGNMENT, OVERREAD
-from tnncc.ir.ops.conv import PackedConv
+from tnncc.codegen.kernel import Kernel, build_kernel, generates
+from tnncc.codegen.tensor import Pointer, Tensor
+from tnncc.ir.index import Index, minimum, variable
 from tnncc.ir.ops.strips import Strips
-from tnncc.ir.types import TensorType
 
 
-class StripChain:
+@generates(Strips)
+def strips(code: Kernel, op: Strips, y: Tensor, x: Tensor, *others: Tensor) -> None:
     """Each item of work is a row of the last result. A thread first computes the earlier rows that its share needs.
 
-    The stages are ordinary kernels, whose items go row by row. They are built on the tensors in `between`.
+    The stages are ordinary kernels, whose items go row by row.
     """
+    stages, scratch = op.unfold([tensor.type for tensor in (x, *others)]), code.scratch()
+    code.library.headers.add("strips")
+    code.summary = f"{x.type} -> {' -> '.join(str(stage.result) for stage in stages)}, {op.rows} rows at a time"
+    names, images = [], [x]
+    for index, strip in enumerate(op.strips(stages)[0]):
+        (_, channels, height, _), itemsize = strip.image.shape, strip.image.itemsize
+        sizes = (elements * itemsize for elements in (strip.pitch, strip.left * channels, strip.right * channels))
+        arguments = (scratch + strip.start, strip.rows, *sizes, height, strip.fill)
+        names.append(code.let("Strip", f"strip{index}", f"open_strip({', '.join(map(str, arguments))})"))
+        origin = Pointer(f"{names[-1]}.origin", "u8").cast(strip.image.dtype)
+        images.append(Tensor(origin, strip.image.shape, (0, 1, strip.pitch, channels)))
+    kernels = [
+        build_kernel(code.library, code.table, stage, result, [source, *operands])
+        for (stage, operands), source, result in zip(op.split([x, *others]), images, [*images[1:], y])
+    ]
 
-    def __init__(self, op: Strips, images: Sequence[TensorType]) -> None:
-        self.op, self.images = op, images
-        self.code = code = Kernel("strips", f"{' -> '.join(map(str, images))}, {op.rows} rows at a time")
-        for ctype, name in (("char*", "weights"), ("char*", "arena"), ("char**", "tensors")):
-            code.arguments.append(code.parameter(ctype, name))
-        self.between: list[Tensor] = []
-        size = 0
-        for index, (image, reader, rows) in enumerate(zip(images[1:], op.stages[1:], op.rows_held())):
-            _, channels, height, width = image.shape
-            conv = reader.conv if isinstance(reader, PackedConv) else None
-            left, right, fill = (*conv.pads[1::2], conv.input_zero[0]) if conv else (0, 0, 0)
-            pitch, pixel = (left + width + right) * channels, channels * image.itemsize
-            arguments = (
-                total("scratch", size),
-                rows,
-                pitch * image.itemsize,
-                left * pixel,
-                right * pixel,
-                height,
-                fill,
-            )
-            strip = code.let("Strip", f"strip{index}", f"open_strip({', '.join(map(str, arguments))})")
-            pointer = f"<{C_TYPES[image.dtype]}*>{strip}.origin"
-            self.between.append(Tensor(pointer, image.dtype, image.shape, (0, 1, pitch, channels)))
-            size += rows * pitch * image.itemsize + OVERREAD
-            size += -size % ALIGNMENT
-        code.takes_scratch(size)
-
-    def emit(self, functions: Functions, stages: Sequence[Kernel]) -> Kernel:
-        code, (batch, _, height, _) = self.code, self.images[-1].shape
-        code.takes_share(batch * height)
-        with code.block("while begin < end"):
-            image = code.let(INDEX, "image", f"begin // {height}") if batch > 1 else "0"
-            code.let(INDEX, "first", total("begin", (image, -height)))
-            code.let(INDEX, "last", f"min(first + min({self.op.rows}, end - begin), {height})")
-            ranges = [(f"strip{index}.first", f"strip{index}.last") for index in range(len(stages) - 1)]
-            ranges.append(("first", "last"))
-            for index, window in reversed(list(enumerate(self.op.windows[1:]))):
-                (first, last), stride, pad = ranges[index + 1], window.stride[0], window.pads[0]
-                top, bottom = total((first, stride), -pad), total((last, stride), window.span[0] - stride - pad)
-                code.line(f"slide(&strip{index}, {image}, {top}, {bottom})")
-            for stage, result, rows in zip(stages, self.images[1:], ranges):
-                per_row = stage.items // (batch * result.shape[2])
-                share = [total((image, result.shape[2] * per_row), (row, per_row)) for row in rows]
-                code.line(f"{functions.define(stage.stem, stage)}({', '.join(stage.arguments + share)})")
-            code.line("begin += last - first")
-        return code
+    batch, _, height, _ = y.shape
+    begin, end = code.takes_share(batch * height)
+    with code.block(f"while {begin} < {end}"):
+        image = code.index("image", begin // height if batch > 1 else 0)
+        first = code.index("first", begin - image * height)
+        last = code.index("last", minimum(first + minimum(op.rows, end - begin), height))
+        rows: list[tuple[Index, Index]] = [(variable(f"{name}.first"), variable(f"{name}.last")) for name in names]
+        rows.append((first, last))
+        for name, reader, (start, stop) in reversed(list(zip(names, stages[1:], rows[1:]))):
+            stride, pad, span = reader.window.stride[0], reader.window.pads[0], reader.window.span[0]
+            code.line(f"slide(&{name}, {image}, {start * stride - pad}, {(stop - 1) * stride - pad + span})")
+        for kernel, stage, bounds in zip(kernels, stages, rows):
+            per_row = kernel.items // (batch * stage.result.shape[2])
+            share = [(image * stage.result.shape[2] + row) * per_row for row in bounds]
+            code.line(code.call(kernel, *(tensor.pointer for _, tensor in kernel.arguments), *share))
+        code.line(f"{begin} += {last - first}")

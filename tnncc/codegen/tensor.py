@@ -1,11 +1,12 @@
-"""Tensors as kernels see them: a pointer and strides."""
+"""Memory as kernels see it: typed pointers, and tensors that are a pointer and strides."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tnncc.codegen.code import Span, Term, total
-from tnncc.ir.types import DTYPES, DType, Shape
+from tnncc.ir.index import Index, plus
+from tnncc.ir.strides import broadcast_strides, merged_axes
+from tnncc.ir.types import DTYPES, DType, Shape, TensorType
 
 C_TYPES: dict[DType, str] = {
     "f32": "float",
@@ -19,30 +20,72 @@ C_TYPES: dict[DType, str] = {
 
 
 @dataclass(frozen=True)
-class Tensor:
-    pointer: str  # to its first element
+class Pointer:
+    """`p + i` moves it by elements, and `p[i]` spells one."""
+
+    base: str
     dtype: DType
-    shape: Shape
-    strides: Shape
+    writable: bool = False
+    offset: Index = 0
+
+    def __add__(self, elements: Index) -> "Pointer":
+        return Pointer(self.base, self.dtype, self.writable, self.offset + elements)
+
+    def __getitem__(self, index: Index) -> str:
+        return f"{self.base}[{self.offset + index}]"
+
+    def __str__(self) -> str:
+        return self.base + plus(self.offset)
 
     @property
     def ctype(self) -> str:
-        return C_TYPES[self.dtype]
+        return f"{C_TYPES[self.dtype]}*" if self.writable else f"const {C_TYPES[self.dtype]}*"
 
     @property
     def itemsize(self) -> int:
         return DTYPES[self.dtype].itemsize
 
-    def at(self, *terms: Term) -> str:
-        return total(self.pointer, *terms)
+    def cast(self, dtype: DType) -> "Pointer":
+        """The same address, as one of other elements."""
+        return Pointer(f"(<{C_TYPES[dtype]}*>({self}))", dtype, self.writable)
 
-    def terms(self, spans: Iterable[Span], first_axis: int = 0) -> list[Term]:
-        """The offset of a tile, given its spans along consecutive axes."""
-        return [(span.start, stride) for span, stride in zip(spans, self.strides[first_axis:])]
+
+class Span(NamedTuple):
+    """One tile of a loop."""
+
+    start: Index
+    size: int
+
+
+@dataclass(frozen=True)
+class Tensor:
+    pointer: Pointer  # to its first element
+    shape: Shape
+    strides: Shape
+    name: str = ""  # of the value in it
+
+    @property
+    def dtype(self) -> DType:
+        return self.pointer.dtype
+
+    @property
+    def itemsize(self) -> int:
+        return self.pointer.itemsize
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.shape, self.dtype)
+
+    def at(self, *place: Index | Span) -> Pointer:
+        """An element, or the first of a tile. Axes that are left out at the end count as 0."""
+        starts = (each.start if isinstance(each, Span) else each for each in place)
+        return self.pointer + sum(start * stride for start, stride in zip(starts, self.strides))
+
+    def moved_to(self, pointer: Pointer) -> "Tensor":
+        return replace(self, pointer=pointer)
 
     def broadcast(self, shape: Shape) -> "Tensor":
-        strides = [0 if extent == 1 else stride for extent, stride in zip(self.shape, self.strides)]
-        return replace(self, shape=shape, strides=(0,) * (len(shape) - len(strides)) + tuple(strides))
+        return replace(self, shape=shape, strides=broadcast_strides(self.shape, self.strides, len(shape)))
 
     def as_image(self) -> "Tensor":
         """A matrix as a batch of 1x1 images."""
@@ -52,25 +95,7 @@ class Tensor:
         return replace(self, shape=tuple(self.shape[i] for i in axes), strides=tuple(self.strides[i] for i in axes))
 
 
-class _Axis(NamedTuple):
-    extent: int
-    strides: list[int]
-
-
 def merge_axes(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Tensors of one shape, with neighbouring axes joined where all of them allow it. At least one axis is left."""
-    axes: list[_Axis] = []
-    for i, extent in enumerate(tensors[0].shape):
-        strides = [tensor.strides[i] for tensor in tensors]
-        if axes and extent > 1 and axes[-1].strides == [stride * extent for stride in strides]:
-            axes[-1] = _Axis(axes[-1].extent * extent, strides)
-        elif extent > 1:
-            axes.append(_Axis(extent, strides))
-    axes = axes or [_Axis(1, [1] * len(tensors))]
-    shape = tuple(axis.extent for axis in axes)
-    return [replace(t, shape=shape, strides=tuple(axis.strides[k] for axis in axes)) for k, t in enumerate(tensors)]
-
-
-def memory_order(tensor: Tensor) -> list[int]:
-    """Its axes from the longest stride to the shortest."""
-    return sorted(range(len(tensor.shape)), key=lambda axis: -abs(tensor.strides[axis]))
+    """Tensors of one shape, with neighbouring axes joined where all of them allow it."""
+    shape, strides = merged_axes(tensors[0].shape, [tensor.strides for tensor in tensors])
+    return [replace(tensor, shape=shape, strides=own) for tensor, own in zip(tensors, strides)]

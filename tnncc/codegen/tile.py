@@ -2,39 +2,38 @@
 
 from collections.abc import Sequence
 
-from tnncc.codegen.code import Function, total
+from tnncc.codegen.code import Function
+from tnncc.codegen.tensor import Pointer
 from tnncc.codegen.vectors import Vectors, spell
-from tnncc.targets.isa import DotStep
-
-CACHE_LINE = 64
+from tnncc.ir.types import ALIGNMENT
+from tnncc.targets.isa import MultiplyStep
 
 
 class Tile:
     """`rows` by `len(initial)` accumulators. Each step adds the outer product of inputs and weights to them."""
 
-    def __init__(self, code: Function, v: Vectors, dot: DotStep, rows: int, initial: Sequence[str]) -> None:
-        self.code, self.dot = code, dot
-        ctype = v.floats if dot.inputs == "f32" else v.ints
-        first = [code.let(ctype, f"acc0_{j}", value) for j, value in enumerate(initial)]
-        self.sums = [first]
-        for i in range(1, rows):
-            self.sums.append([code.declare(ctype, f"acc{i}_{j}") for j in range(len(first))])
-        if rows > 1:
-            for column in zip(*self.sums):
-                code.line(" = ".join(reversed(column)))
+    def __init__(self, code: Function, step: MultiplyStep, rows: int, initial: Sequence[str]) -> None:
+        self.code, self.step, self.v = code, step, Vectors(code, step.sums)
+        self.sums = [[code.declare(self.v.ctype, f"acc{i}_{j}") for j in range(len(initial))] for i in range(rows)]
+        for column, value in zip(zip(*self.sums), initial):
+            code.line(" = ".join([*column, value]))
 
-    def step(self, inputs: Sequence[str], weights: Sequence[str]) -> None:
-        """`inputs` point at one for each row; `weights` are loads, one for each column."""
-        code, dot = self.code, self.dot
-        columns = [code.let(dot.weight_type, f"w{j}", load) for j, load in enumerate(weights)]
-        for sums, pointer in zip(self.sums, inputs):
-            x = code.let(dot.input_type, "a", spell(dot.load_input, pointer))
+    def packed(self, weights: Pointer, columns: Sequence[int]) -> list[str]:
+        """Loads of a step's packed weights, for the vectors that start at these filters."""
+        return [spell(self.step.load_weights, weights + column * self.step.k) for column in columns]
+
+    def multiply(self, inputs: Pointer, pitch: int, weights: Sequence[str]) -> None:
+        """One step. The rows' inputs lie `pitch` apart, and `weights` are loads, one for each column."""
+        code, step = self.code, self.step
+        columns = [code.let(step.weight_ctype, f"w{j}", load) for j, load in enumerate(weights)]
+        for i, sums in enumerate(self.sums):
+            x = code.let(step.input_ctype, "a", spell(step.load_inputs, inputs + i * pitch))
             for acc, w in zip(sums, columns):
-                code.line(f"{acc} = {spell(dot.accumulate, acc, x, w)}")
+                code.line(f"{acc} = {spell(step.accumulate, acc, x, w)}")
 
 
-def prefetch_ahead(code: Function, pointer: str, size: int) -> None:
-    """Fetch the next `size` bytes at a `const char*` variable into the cache, and move it past them."""
-    for offset in range(0, size, CACHE_LINE):
-        code.line(f"prefetch({total(pointer, offset)})")
-    code.line(f"{pointer} += {size}")
+def prefetch_ahead(code: Function, pointer: Pointer, size: int) -> None:
+    """Fetch the next `size` bytes at a variable into the cache, and move it past them."""
+    for offset in range(0, size, ALIGNMENT):
+        code.line(f"prefetch({pointer + offset})")
+    code.advance(pointer, size)

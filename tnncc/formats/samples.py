@@ -16,12 +16,12 @@ from tnncc.errors import Error, FormatError, LimitError, TnnccWarning, located
 from tnncc.files import PathLike, read_text
 from tnncc.formats.pictures import PICTURES, read_picture
 from tnncc.ir.graph import Graph, Preprocessing
+from tnncc.ir.interpreter import Sample
 from tnncc.ir.types import DTYPES, Array, TensorType
 from tnncc.runtime.image import picture_shape, preprocess
 
 ARRAYS = (".npy", ".npz", ".txt")
 
-Sample = dict[str, Array]
 Source = PathLike | Sequence[Any] | Array
 
 

@@ -12,7 +12,6 @@ from tnncc.errors import FormatError, located
 from tnncc.files import read_bytes, read_text, write_files
 from tnncc.ir.graph import Graph
 from tnncc.ir.parser import parse_graph
-from tnncc.ir.printer import print_graph
 from tnncc.ir.types import DTYPES, Array, TensorType
 
 VERSION = 1
@@ -27,7 +26,7 @@ def _weights_path(path: Path) -> Path:
 
 
 def _text(graph: Graph, weights: bytearray) -> str:
-    body = print_graph(graph, weights)
+    body = graph.text(weights)
     header = f"// tnnir {VERSION}"
     if weights:
         header += f", weights {hashlib.sha256(weights).hexdigest()}"

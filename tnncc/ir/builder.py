@@ -7,8 +7,7 @@ import numpy as np
 
 from tnncc.errors import UnsupportedError
 from tnncc.ir.graph import Graph, Node, Value
-from tnncc.ir.interpreter import evaluate
-from tnncc.ir.op import Constant, Input, Op
+from tnncc.ir.op import Constant, Input, Op, evaluate
 from tnncc.ir.types import Quant, TensorType
 
 

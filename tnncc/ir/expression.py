@@ -5,8 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tnncc.ir.interpreter import evaluate
-from tnncc.ir.op import Op, require
+from tnncc.ir.op import Op, evaluate, require
 from tnncc.ir.record import Record
 from tnncc.ir.types import Array, TensorType
 

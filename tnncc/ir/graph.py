@@ -10,7 +10,9 @@ import networkx as nx
 
 from tnncc import limits
 from tnncc.errors import Error, ShapeError
+from tnncc.ir.needs import Needs
 from tnncc.ir.op import Constant, Input, Op
+from tnncc.ir.printer import ConstantPrinter, print_attribute, print_fields, print_name, print_type
 from tnncc.ir.record import Record
 from tnncc.ir.types import Array, Shape, TensorType
 
@@ -74,9 +76,27 @@ class Node(Generic[OpT]):
         return next(iter(users)) if len(users) == 1 and not self.is_output else None
 
     @property
+    def needs(self) -> Needs:
+        return self.op.needs(self.operand_types, self.type)
+
+    @property
+    def layer_names(self) -> tuple[str, ...]:
+        """What users know this node by: its source layers, or else its own name."""
+        return self.layers or (self.name,)
+
+    @property
     def label(self) -> str:
         """How errors name this node."""
-        return f"layer '{self.layers[0] if self.layers else self.name}' ({self.op.mnemonic})"
+        return f"layer '{self.layer_names[0]}' ({self.op.mnemonic})"
+
+    def statement(self, operands: Iterable[str]) -> str:
+        """Its line in the text form."""
+        words = [f"{print_name(self.name)} = {self.op.mnemonic}({', '.join(operands)})", print_fields(self.op)]
+        if self.known_type:
+            words.append(f": {print_type(self.type)}")
+        if self.layer_names != (self.name,):
+            words.append(f"from {', '.join(map(print_attribute, self.layers))}")
+        return " ".join(filter(None, words))
 
     def produced_by(self, kind: "builtins.type[Wanted]") -> "Node[Wanted] | None":
         return self if isinstance(self.op, kind) else None  # type: ignore[return-value]
@@ -126,9 +146,24 @@ class Graph:
         return len(self.edges)
 
     def __str__(self) -> str:
-        from tnncc.ir.printer import print_graph
+        return self.text()
 
-        return print_graph(self)
+    def text(self, weights: bytearray | None = None) -> str:
+        """The text form, which `parser` reads back. The bytes of large constants are appended to `weights`."""
+        print_constant = ConstantPrinter(weights)
+
+        def operand(node: Value) -> str:
+            return print_constant(node, node.type, node.data) if node.is_constant else print_name(node.name)
+
+        inputs = ", ".join(f"{print_name(node.name)}: {print_type(node.type)}" for node in self.inputs)
+        body = [print_attribute(self.preprocessing)] if self.preprocessing else []
+        body += [node.statement(map(operand, node.operands)) for node in self.computed()]
+        body += [f"buffer {print_attribute(buffer)} at {address}" for buffer, address in self.addresses.items()]
+        outputs = ", ".join(
+            print_name(name) if node.name == name and not node.is_constant else f"{print_name(name)} = {operand(node)}"
+            for name, node in self.outputs.items()
+        )
+        return "\n  ".join([f"graph({inputs}) -> ({outputs}) {{", *body]) + "\n}\n"
 
     def computed(self) -> list[Value]:
         return [node for node in self if node.is_computed]

@@ -1,21 +1,16 @@
 """Runs a graph, at any level of lowering, with the ops' numpy references."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from tnncc.errors import ShapeError
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.op import Op
-from tnncc.ir.types import DTYPES, Array, TensorType
+from tnncc.ir.op import evaluate
+from tnncc.ir.types import DTYPES, Array
 
-
-def evaluate(op: Op, types: Sequence[TensorType], arrays: Sequence[Array], result: TensorType) -> Array:
-    with np.errstate(all="ignore"):
-        value = np.asarray(op.evaluate(types, arrays)).astype(DTYPES[result.dtype], copy=False)
-    assert value.shape == result.shape, f"{op.mnemonic} computed {value.shape}, but inferred {result}"
-    return value
+Sample = dict[str, Array]  # a graph's inputs or outputs, by name
 
 
 def trace(graph: Graph, inputs: Mapping[str, Array]) -> Iterator[tuple[Value, Array]]:

@@ -89,7 +89,7 @@ class Lanes:
 
     def sign_on(self, magnitude: "Lanes | float") -> "Lanes":
         """`magnitude`, which is not negative, with the sign of `self`."""
-        return self.primitive("copysign", magnitude, self)
+        return self.primitive("with_sign", magnitude, self)
 
     def ldexp(self, power: "Lanes") -> "Lanes":
         """self * 2 ** power, for a whole power of at most 127. Below -126 the result may be zero."""
@@ -125,7 +125,7 @@ class NumpyLanes(Lanes):
         "round": np.rint,
         "floor": np.floor,
         "trunc": np.trunc,
-        "copysign": np.copysign,
+        "with_sign": np.copysign,
         "ldexp": lambda x, power: np.ldexp(x, power.astype(np.int32)),
         "exponent": lambda x: np.frexp(x)[1] - 1,
         "if_less": lambda a, b, then, otherwise: np.where(a < b, then, otherwise),

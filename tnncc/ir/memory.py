@@ -1,10 +1,10 @@
 """The buffers that a graph's layouts refer to."""
 
 from tnncc.ir.graph import Graph
-from tnncc.ir.types import TensorType
-
-ALIGNMENT = 64
-OVERREAD = 3  # bytes past its last input that an integer dot product may read, and multiply by zero
+from tnncc.ir.index import round_up
+from tnncc.ir.needs import Need
+from tnncc.ir.strides import innermost, memory_order
+from tnncc.ir.types import ALIGNMENT, Shape, TensorType
 
 
 def input_buffer(index: int) -> str:
@@ -24,10 +24,11 @@ def buffer_sizes(graph: Graph) -> dict[str, int]:
     """The bytes that each buffer in the arena needs."""
     sizes: dict[str, int] = {}
     external = set(external_buffers(graph))
-    for node in graph:
-        if (layout := node.type.layout) and layout.buffer not in external:
-            size = _reach(node.type) + OVERREAD * (node.type.itemsize == 1)
-            sizes[layout.buffer] = max(sizes.get(layout.buffer, 0), size + -size % ALIGNMENT)
+    for node in graph.computed():
+        for value, need in ((node, Need()), *zip(node.operands, node.needs.operands)):
+            if (layout := value.type.layout) and layout.buffer not in external:
+                size = round_up(_extent(value.type) + need.overread, ALIGNMENT)
+                sizes[layout.buffer] = max(sizes.get(layout.buffer, 0), size)
     return sizes
 
 
@@ -35,13 +36,19 @@ def arena_bytes(graph: Graph) -> int:
     return max((graph.addresses[buffer] + size for buffer, size in buffer_sizes(graph).items()), default=0)
 
 
-def _reach(type: TensorType) -> int:
-    assert type.layout
+def constant_order(rank: int, need: Need, result: Shape) -> Shape:
+    """A constant has no layout: each reader gets it in the order that suits. `result` has that reader's strides."""
+    if need.contiguous is not None:
+        return innermost(need.contiguous, rank)
+    extra = len(result) - rank
+    return tuple([axis - extra for axis in memory_order(result) if axis >= extra] if need.like_result else range(rank))
+
+
+def _extent(type: TensorType) -> int:
+    """The bytes from the start of its buffer to the end of its last element, or of its halo."""
     extents = list(type.shape)
-    if any(type.layout.halo):
-        extents[2] += type.layout.halo[2]
-        extents[3] += type.layout.halo[3]
-    last = type.layout.offset + sum(
-        (extent - 1) * max(stride, 0) for extent, stride in zip(extents, type.layout.strides)
-    )
-    return (last + 1) * type.itemsize
+    if any(type.placed.halo):
+        extents[2] += type.placed.halo[2]
+        extents[3] += type.placed.halo[3]
+    spans = ((extent - 1) * max(stride, 0) for extent, stride in zip(extents, type.placed.strides))
+    return (type.placed.offset + sum(spans) + 1) * type.itemsize

@@ -5,9 +5,12 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
+
 from tnncc.errors import ShapeError
+from tnncc.ir.needs import Need, Needs
 from tnncc.ir.record import Record
-from tnncc.ir.types import Array, Layout, Shape, TensorType
+from tnncc.ir.types import DTYPES, Array, Layout, Shape, TensorType
 
 
 class Op(Record):
@@ -39,6 +42,15 @@ class Op(Record):
         """Arithmetic operations for one run, with a multiply-add counted as two."""
         return result.size
 
+    def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
+        """What its kernel asks of memory. By default it takes any strides."""
+        return Needs([Need()] * len(operands))
+
+    @property
+    def algorithms(self) -> list[tuple[str, Record | None]]:
+        """For the profiler: each op that it computes, with its schedule if it has one."""
+        return [(self.mnemonic, None)]
+
     @property
     def is_composite(self) -> bool:
         return hasattr(self, "expand")
@@ -66,12 +78,35 @@ class View(Movement):
         """The result's layout, or None if this operand must be copied first."""
         raise NotImplementedError
 
+    def source(self, shape: Shape, layout: Layout) -> Layout | None:
+        """The reverse: a layout of the operand that gives the result this one, if the op knows of one."""
+        return None
+
+    def keeps_halo(self, shape: Shape) -> bool:
+        """Whether the operand's halo is the result's too."""
+        return False
+
 
 class Assembly(Movement):
     """Can be free: each operand may be computed straight into its part of the result."""
 
     def parts(self, operands: Sequence[TensorType], result: Layout) -> list[Layout]:
         raise NotImplementedError
+
+    @property
+    def shares_halo(self) -> bool:
+        """Whether the result should get a halo for the sake of its parts' readers."""
+        return False
+
+    def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
+        return Needs([Need(like_result=True)] * len(operands))
+
+
+def evaluate(op: Op, types: Sequence[TensorType], arrays: Sequence[Array], result: TensorType) -> Array:
+    with np.errstate(all="ignore"):
+        value = np.asarray(op.evaluate(types, arrays)).astype(DTYPES[result.dtype], copy=False)
+    assert value.shape == result.shape, f"{op.mnemonic} computed {value.shape}, but inferred {result}"
+    return value
 
 
 def require(condition: object, message: str) -> None:

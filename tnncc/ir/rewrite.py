@@ -34,7 +34,7 @@ class Rewriter(Builder):
 
     def absorb(self, *nodes: Value) -> None:
         """Credit the nodes built from here on to the source layers of `nodes` as well."""
-        earlier = [layer for node in nodes for layer in node.layers or (node.name,)]
+        earlier = [layer for node in nodes for layer in node.layer_names]
         self.layers = tuple(dict.fromkeys([*earlier, *(self.layers or (self.stem,))]))
 
     def decline(self, reason: str) -> None:

@@ -1,23 +1,22 @@
-"""How a convolution is computed: its algorithm, its register tile, and the order of its packed weights.
+"""How a convolution is computed: its algorithm, its multiply step, its tile, and the order of its packed weights.
 
-A schedule is the contract between the pass that packs the weights and the kernel that reads them.
-Weights come in as [out, in / groups, height, width].
+A schedule is the contract between the passes and the kernel. `select-kernels` makes it, and `choose-tiles` fills in
+its sizes. Weights come in as [out, in / groups, height, width].
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from tnncc.ir import winograd
+from tnncc.ir.index import ceil_div, round_up
+from tnncc.ir.needs import CHANNELS_LAST, Need
 from tnncc.ir.op import require
 from tnncc.ir.record import Record
-from tnncc.ir.types import Array, Pair, Shape
+from tnncc.ir.types import ALIGNMENT, Array, DType, Pair, Shape
 
-TAME_SUM = 128  # 255 times this fits in 16 bits
-
-
-def ceil_div(amount: int, unit: int) -> int:
-    return -(-amount // unit)
+LARGEST_PAIR = 128  # of two weights' sum: 255 times this fits in 16 bits
 
 
 def _padded(array: Array, axis: int, multiple: int) -> Array:
@@ -34,25 +33,24 @@ def reads_whole_rows(weights: Shape, groups: int, dilation: Pair, depth: int) ->
 
 def partners(weights: Shape, groups: int, dilation: Pair) -> Array:
     """For each weight of a filter, the index of the one beside it in a step of four bytes, or else its own."""
-    order = np.arange(math.prod(weights[1:])).reshape(weights[1:]).transpose(1, 2, 0)
-    runs = order.reshape(Gemm(1, 1, whole_rows=reads_whole_rows(weights, groups, dilation, 4)).runs(weights))
+    order = np.arange(math.prod(weights[1:])).reshape(1, *weights[1:])
+    runs = Gemm(whole_rows=reads_whole_rows(weights, groups, dilation, 4)).as_runs(order)
     left, right = runs[:, :-1:2], runs[:, 1::2]
     found = np.arange(order.size)
     found[left], found[right] = right, left
     return found
 
 
-def is_tame(weights: Array, groups: int, dilation: Pair) -> bool:
-    """Whether no two neighbouring products of these weights and unsigned bytes can add up to more than 16 bits."""
-    rows, others = weights.reshape(len(weights), -1).astype(np.int16), partners(weights.shape, groups, dilation)
-    return bool((np.abs(rows + rows[:, others] * (others != np.arange(len(others)))) <= TAME_SUM).all())
-
-
 class Schedule(Record):
+    step: str = ""  # the name of one of the instruction set's multiply steps
+
     def __post_init__(self) -> None:
         super().__post_init__()
         sizes = [value for value in vars(self).values() if type(value) is int]
         require(all(0 < size <= 4096 for size in sizes), "a schedule's sizes must be between 1 and 4096")
+
+    def packed_type(self, weights: DType) -> DType:
+        return weights
 
     def packed_shape(self, weights: Shape, groups: int) -> Shape:
         raise NotImplementedError
@@ -67,6 +65,22 @@ class Schedule(Record):
         """The rows and columns that the kernel computes beyond the result, and then drops."""
         return (0, 0)
 
+    def input_need(self, weights: Shape, itemsize: int) -> Need:
+        return CHANNELS_LAST
+
+    def scratch(self, weights: Shape) -> int:
+        """In bytes, for each thread."""
+        return 0
+
+    @property
+    def works_by_rows(self) -> bool:
+        """Whether its items of work go row by row, so that the kernel can be a stage of `strips`."""
+        return False
+
+    def by_row(self) -> "Schedule":
+        """The nearest schedule that works by rows, or else this one."""
+        return self
+
 
 class Gemm(Schedule, name="gemm"):
     """Implicit im2col: a tile of `rows` pixels by `cols` filters stays in registers for the whole reduction.
@@ -76,18 +90,34 @@ class Gemm(Schedule, name="gemm"):
     kernel cell or, with `whole_rows`, only once for each kernel row, which needs pixels with no gap between them.
     """
 
-    rows: int
-    cols: int
+    rows: int = 1
+    cols: int = 1
     depth: int = 1
     whole_rows: bool = False
+    planar: bool = False  # the input's channels may lie apart, as each is loaded by itself anyway
     weights_outer: bool = False  # one panel meets every pixel before the next does; otherwise the reverse
     sum_lanes: int | None = None  # this many filters of ones end each panel, to repay the weights' zero points
-    by_rows: bool = False  # no tile spans two rows, so that the kernel can be a stage of `strips`
+    by_rows: bool = False  # no tile spans two rows
+
+    @property
+    def works_by_rows(self) -> bool:
+        return self.by_rows
+
+    def by_row(self) -> Schedule:
+        return self if self.weights_outer else self.replace(by_rows=True)
+
+    def input_need(self, weights: Shape, itemsize: int) -> Need:
+        overread = -self.runs(weights)[1] % self.depth * itemsize  # a last step that is part empty
+        return Need(None if self.planar else 1, gapless=self.whole_rows, overread=overread)
 
     def runs(self, weights: Shape) -> Pair:
         """How many runs of consecutive inputs one result reads, and how long each is."""
         _, channels, height, width = weights
         return (height, width * channels) if self.whole_rows else (height * width, channels)
+
+    def as_runs(self, weights: Array) -> Array:
+        """A row for each run of each filter."""
+        return weights.transpose(0, 2, 3, 1).reshape(-1, self.runs(weights.shape)[1])
 
     def packed_shape(self, weights: Shape, groups: int) -> Shape:
         runs, length = self.runs(weights)
@@ -96,7 +126,7 @@ class Gemm(Schedule, name="gemm"):
 
     def pack(self, weights: Array, groups: int) -> Array:
         runs = self.runs(weights.shape)
-        filters = weights.transpose(0, 2, 3, 1).reshape(groups, -1, *runs)
+        filters = self.as_runs(weights).reshape(groups, -1, *runs)
         panels = _padded(filters, 1, self.cols).reshape(groups, -1, self.cols, *runs)
         if self.sum_lanes:
             panels = np.pad(panels, [(0, 0), (0, 0), (0, self.sum_lanes), (0, 0), (0, 0)], constant_values=1)
@@ -116,9 +146,16 @@ class Depthwise(Schedule, name="depthwise"):
     Packed as [channel blocks, height, width, lanes], in float32 for bytes too: their sums are exact there.
     """
 
-    pixels: int
-    lanes: int
-    split_bias: bool = False  # an int32 bias is too large to start a float32 sum exactly
+    pixels: int = 1
+    lanes: int = 1
+    split_bias: bool = False  # an int32 bias is too large to start a float32 sum exactly, so it is added last
+
+    @property
+    def works_by_rows(self) -> bool:
+        return True
+
+    def packed_type(self, weights: DType) -> DType:
+        return "f32"
 
     def packed_shape(self, weights: Shape, groups: int) -> Shape:
         return (ceil_div(weights[0], self.lanes), *weights[2:], self.lanes)
@@ -131,6 +168,15 @@ class Depthwise(Schedule, name="depthwise"):
         return packed.transpose(0, 3, 1, 2).reshape(-1, *weights[1:])[: weights[0]]
 
 
+class WinogradScratch(NamedTuple):
+    """A block's transformed inputs, and then their products: for each position, a row for each patch."""
+
+    positions: int
+    pitch: int  # of the inputs' rows
+    input_stride: int  # between positions
+    product_stride: int
+
+
 class Winograd(Schedule, name="winograd"):
     """Winograd's algorithm for patches of `patch` results, `block` patches at a time.
 
@@ -138,10 +184,10 @@ class Winograd(Schedule, name="winograd"):
     patches by `cols` filters. Packed as [panels, filter rows, filter columns, channels, cols], once transformed.
     """
 
-    patch: Pair
-    rows: int
-    cols: int
-    block: int
+    patch: Pair = (2, 2)
+    rows: int = 1
+    cols: int = 1
+    block: int = 1
     stride: Pair = (1, 1)
 
     def transforms(self, weights: Shape) -> list[winograd.Transforms]:
@@ -173,3 +219,14 @@ class Winograd(Schedule, name="winograd"):
 
     def overshoot(self, result: Shape) -> Pair:
         return (-result[2] % self.patch[0], -result[3] % self.patch[1])
+
+    def scratch_layout(self, weights: Shape) -> WinogradScratch:
+        """In elements. Positions lie an odd number of cache lines apart, so that they do not share one cache set."""
+        line = ALIGNMENT // 4
+        pitch = round_up(weights[1], line)
+        strides = ((ceil_div(self.block * row, line) | 1) * line for row in (pitch, self.cols))
+        return WinogradScratch(math.prod(len(axis.input) for axis in self.transforms(weights)), pitch, *strides)
+
+    def scratch(self, weights: Shape) -> int:
+        layout = self.scratch_layout(weights)
+        return 4 * layout.positions * (layout.input_stride + layout.product_stride)

@@ -28,6 +28,8 @@ DTYPES: dict[DType, np.dtype[Any]] = {
     "bool": np.dtype(np.bool_),
 }
 BYTES = ("i8", "u8")
+FLOATS = ("f32", "f16")
+ALIGNMENT = 64  # of every buffer, in bytes: a cache line
 NO_PADS: Pads = (0, 0, 0, 0)
 
 
@@ -108,15 +110,6 @@ class Layout(Record, name="layout"):
     halo: Pads = NO_PADS
 
 
-def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> Shape:
-    """Strides with no gaps, where `order` lists the axes from outermost to innermost."""
-    strides, step = [0] * len(shape), 1
-    for axis in reversed(order or range(len(shape))):
-        strides[axis] = step
-        step *= shape[axis]
-    return tuple(strides)
-
-
 @dataclass(frozen=True)
 class TensorType:
     shape: Shape
@@ -165,6 +158,12 @@ class TensorType:
     def bare(self) -> "TensorType":
         """What shape inference knows: no layout and no annotation."""
         return TensorType(self.shape, self.dtype, self.quant if self.is_quantized else None)
+
+    @property
+    def placed(self) -> Layout:
+        if self.layout is None:
+            raise ShapeError("layouts are not known: run assign-layouts first")
+        return self.layout
 
     def replace(self, **changes: Any) -> "TensorType":
         return replace(self, **changes)

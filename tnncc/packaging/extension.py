@@ -9,15 +9,14 @@ import subprocess
 import sys
 import tempfile
 import threading
-from importlib import metadata, resources
+from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-from tnncc.codegen.module import Module
 from tnncc.errors import BuildError
 from tnncc.files import write_files
+from tnncc.generated import Module
 from tnncc.packaging.toolchain import Toolchain, python_headers
-from tnncc.packaging.units import split_module
 from tnncc.runtime.cpu import usable_cpus
 from tnncc.targets.isa import ISA
 
@@ -38,8 +37,7 @@ class Extension(NamedTuple):
 
 def build_extension(module: Module, isa: ISA, toolchain: Toolchain, stop: threading.Event | None = None) -> Extension:
     """Another thread may set `stop` to end the build early, with an error."""
-    headers = {name: (resources.files("tnncc.codegen.include") / name).read_bytes() for name in module.headers}
-    units = [unit.encode() for unit in split_module(module)]
+    headers, units = module.headers, [unit.encode() for unit in module.units]
     tools = [toolchain, toolchain.flags(isa), _LINK_FLAGS, metadata.version("cython"), sys.version]
     key = hashlib.sha256(b"\0".join([repr(tools).encode(), *units, *headers.values()])).hexdigest()
     # The loader never reads a path twice, so a rebuilt model must not have the name of the one before.

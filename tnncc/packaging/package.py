@@ -8,20 +8,20 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tnncc import progress
 from tnncc._version import __version__
-from tnncc.codegen.module import Module, generate
-from tnncc.codegen.weights import WeightStore
 from tnncc.errors import BuildError
 from tnncc.files import staging, swap_in
+from tnncc.generated import Module
 from tnncc.ir.graph import Graph, Preprocessing, Value
 from tnncc.ir.types import DTYPES
 from tnncc.packaging.extension import Extension, build_extension
 from tnncc.packaging.toolchain import Toolchain
+from tnncc.packaging.weights import WeightStore
 from tnncc.packaging.wheel import wheel_name, write_wheel
 from tnncc.runtime.cpu import usable_cpus
 from tnncc.runtime.memory import weights_checksum
@@ -54,6 +54,12 @@ Model.__doc__ = (Model.__doc__ or "") + "\\n" + Model._package.describe()
 '''
 
 
+class Variant(NamedTuple):
+    graph: Graph
+    isa: ISA
+    module: Module
+
+
 def _manifest_in(folder: Path) -> dict[str, Any]:
     """The manifest of a package in any format, or nothing if tnncc did not make this folder."""
     try:
@@ -75,13 +81,12 @@ def check_replaceable(folder: Path) -> None:
 
 
 def write_package(
-    variants: Iterable[tuple[Graph, ISA]], toolchain: Toolchain, folder: Path, wheel: bool = False
+    variants: Iterable[Variant], weights: WeightStore, toolchain: Toolchain, folder: Path, wheel: bool = False
 ) -> Path:
-    """Build lowered graphs, best instruction set first, into `folder`. Returns that, or the wheel beside it."""
+    """Build variants, whose constants go to `weights` as they are made. Returns `folder`, or the wheel beside it."""
     folder = folder.resolve()
     check_replaceable(folder)
-    weights = WeightStore()
-    built, preprocessing = _build(variants, toolchain, weights)
+    built, preprocessing = _build(variants, toolchain)
     files = {"__init__.py": _INIT.encode(), "py.typed": b""}
     for source in resources.files("tnncc.runtime").iterdir():
         if source.name.endswith(".py"):
@@ -120,14 +125,12 @@ def write_package(
 
 
 def _build(
-    variants: Iterable[tuple[Graph, ISA]], toolchain: Toolchain, weights: WeightStore
+    variants: Iterable[Variant], toolchain: Toolchain
 ) -> tuple[list[tuple[dict[str, Any], Extension]], Preprocessing]:
     """Each variant's manifest entry and extension. One is generated while those before it are compiled."""
     pool, stop, jobs = ThreadPoolExecutor(usable_cpus()), threading.Event(), []
     try:
-        for graph, isa in variants:
-            with progress.stage(f"Generating {isa.name} kernels"):
-                module = generate(graph, isa, weights)
+        for graph, isa, module in variants:
             jobs.append((_variant(graph, isa, module), pool.submit(build_extension, module, isa, toolchain, stop)))
         built = [(entry, job.result()) for entry, job in progress.track(jobs, "Compiling kernels", len(jobs))]
     finally:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tnncc.errors import BuildError, TnnccWarning
-from tnncc.targets.isa import ISA, Machine, host_machine
+from tnncc.targets.catalog import host_machine
+from tnncc.targets.isa import ISA, Machine
 
 _FLAGS = [
     *("-O2", "-g0", "-fPIC", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno", "-fvisibility=hidden", "-w"),
@@ -21,8 +22,10 @@ _FLAGS = [
     "-DCYTHON_LIMITED_API",
 ]
 _GCC_FLAGS = [
-    # One function for each kernel keeps builds short and profiles readable, while `inline` is always obeyed.
-    *("-fno-inline-functions-called-once", "-fno-inline-functions", "-fno-ipa-cp", "-fno-ipa-sra", "-fno-ipa-icf"),
+    # One function for each kernel keeps builds short, profiles readable, and accumulators in their registers.
+    *("-fno-inline-functions-called-once", "-fno-inline-functions", "-fno-inline-small-functions"),
+    *("-fno-ipa-cp", "-fno-ipa-sra", "-fno-ipa-icf"),
+    # `inline` is always obeyed.
     *("--param=max-inline-insns-single=2000", "--param=inline-unit-growth=2000", "--param=large-function-growth=2000"),
     "-fno-schedule-insns",  # on arm64 it hoists a tile's loads until the accumulators spill
     "-fno-predictive-commoning",  # as does keeping the inputs that overlapping windows share

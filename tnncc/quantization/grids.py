@@ -81,8 +81,9 @@ def _blend(needs: Array, balance: Array, exponent: float) -> Array:
 
 def fitted_grid(node: Value, selection: Selection, statistics: Statistics, scheme: Scheme) -> Quant:
     seen = statistics.values[node.name]
-    zero = 0 if scheme.for_tnn else _zero_point(seen)
-    below, above = (127, 127) if scheme.for_tnn else (zero, 255 - zero)
+    destination = scheme.destination
+    zero = _zero_point(seen) if destination.dtype == "u8" else 0
+    below, above = (zero, 255 - zero) if destination.dtype == "u8" else (127, 127)
     needs = np.maximum(-seen.lows / max(below, 1), seen.highs / above).astype(np.float64)
     if statistics.samples == 1:
         needs[1] = needs[0]
@@ -90,10 +91,10 @@ def fitted_grid(node: Value, selection: Selection, statistics: Statistics, schem
     power = seen.means[2]
 
     # In the readers' units, a network whose channels were rescaled looks just as it did before.
-    reach = np.sqrt(gains)
-    balances = [np.ones(len(power)), np.maximum(reach, 1e-6 * reach.max() + 1e-30)]
+    sensitivity = np.sqrt(gains)
+    balances = [np.ones(len(power)), np.maximum(sensitivity, 1e-6 * sensitivity.max() + 1e-30)]
     shapes = [(balances[0], 0.0)]
-    if not (scheme.for_tnn and any(isinstance(other.op, ops.Dense) for other in (node, *node.users))):
+    if destination.dense_by_channel or not any(isinstance(other.op, ops.Dense) for other in (node, *node.users)):
         shapes += [(balance, exponent) for balance in balances for exponent in _EXPONENTS]
     stretches = [s for s in _STRETCHES if s >= 1 or (seen.count >= _FEW_VALUES and node.is_computed)]
 
@@ -116,7 +117,7 @@ def fitted_grid(node: Value, selection: Selection, statistics: Statistics, schem
     steps = min(best)[2]
     if (limit := _bound(node)) is not None:
         steps = np.minimum(steps, limit / above)
-    return Quant.of(np.maximum(steps, 1e-30), zero, "i8" if scheme.for_tnn else "u8")
+    return Quant.of(np.maximum(steps, 1e-30), zero, destination.dtype)
 
 
 def _bound(node: Value) -> float | None:

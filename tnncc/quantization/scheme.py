@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from tnncc.errors import Error
+from tnncc.ir.ops.quantized import Rounding
 
 # TNN's numbers for its methods.
 BLOB_METHODS = {0: "min_max", 2: "kl", 3: "asy_min_max", 4: "aciq_gaus", 5: "aciq_laplace"}
@@ -16,10 +18,30 @@ Choice = int | str | None
 
 
 @dataclass(frozen=True)
+class Destination:
+    """What the kernels, or the files, that will get a quantized graph can hold and run correctly."""
+
+    dtype: Literal["i8", "u8"]  # signed grids are symmetric, and unsigned ones have a zero point
+    rounding: Rounding
+    reciprocal: bool  # values are multiplied by the inverse of their scale, and not divided
+    dense_by_channel: bool  # a dense layer's input and result may have a scale for each channel
+    float_results: bool  # an int8 layer may give floats. Otherwise each rounds its result, even if that is an output
+    exact_functions: bool  # it can evaluate activations to the same bits everywhere
+
+
+OUR_KERNELS = Destination(
+    "u8", "even", reciprocal=True, dense_by_channel=True, float_results=True, exact_functions=True
+)
+TNN_FILES = Destination(
+    "i8", "away", reciprocal=False, dense_by_channel=False, float_results=False, exact_functions=False
+)
+
+
+@dataclass(frozen=True)
 class Scheme:
     """By default, our own method with whatever our kernels can run."""
 
-    for_tnn: bool = False  # use only what TNN's files can hold and its back ends run correctly
+    destination: Destination = OUR_KERNELS
     blobs: str | None = None  # one of TNN's methods, which `weights` and `merge` then complete
     weights: str = "min_max"
     merge: str = "channel"
@@ -28,7 +50,7 @@ class Scheme:
     @classmethod
     def choose(
         cls,
-        for_tnn: bool,
+        destination: Destination,
         blobs: Choice = None,
         weights: Choice = None,
         merge: Choice = None,
@@ -37,9 +59,9 @@ class Scheme:
         """Naming any of TNN's three options selects TNN's algorithm, with its defaults for the others."""
         excluded = frozenset([exclude] if isinstance(exclude, str) else exclude)
         if blobs is None and weights is None and merge is None:
-            return cls(for_tnn, exclude=excluded)
+            return cls(destination, exclude=excluded)
         return cls(
-            True,
+            TNN_FILES,
             _named("blob method", BLOB_METHODS, blobs),
             _named("weight method", WEIGHT_METHODS, weights),
             _named("merge type", MERGE_TYPES, merge),

@@ -58,8 +58,8 @@ def select(graph: Graph, scheme: Scheme) -> Selection:
     convs = [node for node in graph if is_quantizable(node, scheme)]
     if scheme.is_tnn_method:
         return _as_tnn_does(graph, convs, scheme)
-    if scheme.for_tnn:
-        # TNN rounds every int8 layer's result. That suits class scores, but not a detector's or a segmenter's head.
+    if not scheme.destination.float_results:
+        # Rounding a last layer's result suits class scores, but not a detector's or a segmenter's head.
         inner = graph.upstream(conv.operands[0] for conv in convs)
         convs = [conv for conv in convs if conv in inner or _gives_class_scores(conv)]
     return _between_convs(graph, convs, scheme)
@@ -91,18 +91,17 @@ def _as_tnn_does(graph: Graph, convs: list[Value], scheme: Scheme) -> Selection:
 
 
 def _between_convs(graph: Graph, convs: list[Value], scheme: Scheme) -> Selection:
-    """Round what int8 convolutions read, and whatever else between two of them would be stored in memory.
+    """Round what int8 convolutions read, and the image that ends each layer between two of them.
 
     What follows the last convolution, such as a detector's decoding, so stays in float.
     """
     inner = graph.upstream(conv.operands[0] for conv in convs) & graph.downstream(convs)
     wanted = {conv.operands[0] for conv in convs}
-    if scheme.for_tnn:
-        wanted |= {sole_clamp(conv) or conv for conv in convs}
-        for node in inner:
-            wanted |= {node, *node.operands} if _is_tnn_add(node, scheme) else set()
+    if scheme.destination.float_results:
+        wanted |= {node for node in inner if _ends_a_layer(node, scheme) and not _is_float_only(node, convs)}
     else:
-        wanted |= {node for node in inner if _is_stored(node, scheme) and not _is_float_only(node, convs)}
+        wanted |= {sole_clamp(conv) or conv for conv in convs}
+        wanted |= {x for node in inner if _is_tnn_add(node, scheme) for x in (node, *node.operands)}
 
     # A value that is only moved is rounded at its source.
     rounded = set()
@@ -128,8 +127,8 @@ def _keeps_channels(node: Value) -> bool:
     return isinstance(node.op, ops.Slice) or node.shape[1] == x.shape[1]
 
 
-def _is_stored(node: Value, scheme: Scheme) -> bool:
-    """Whether `node` is an image that will be written to memory, and not passed on in registers."""
+def _ends_a_layer(node: Value, scheme: Scheme) -> bool:
+    """Whether `node` is an image that is more than a step on the way to the next element-wise op's result."""
     if node.type.rank != 4 or node.type.dtype != "f32" or node.shape[2:] == (1, 1):
         return False
     if not isinstance(node.op, ops.Conv | ops.Elementwise | ops.BatchNorm | ops.Pool):

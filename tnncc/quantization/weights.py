@@ -4,14 +4,14 @@ import numpy as np
 
 from tnncc.ir import ops
 from tnncc.ir.ops.conv import as_image
-from tnncc.ir.schedule import TAME_SUM, partners
+from tnncc.ir.schedule import LARGEST_PAIR, partners
 from tnncc.ir.types import Array, Quant
 from tnncc.quantization.scheme import Scheme
 from tnncc.quantization.statistics import Moments
 from tnncc.quantization.tnn_methods import round_away, weight_steps
 
 _LARGEST_BIAS = 2.0**29  # in steps
-_PAIR_REACH = TAME_SUM - 1
+_PAIR_REACH = LARGEST_PAIR - 1
 _DAMPING = 0.01
 _COLUMNS_AT_ONCE = 64
 
@@ -73,8 +73,8 @@ def _round_with_compensation(steps: Array, moments: Moments, scales: Array, besi
             for k in reversed(range(start, stop)):
                 column = moved[:, k - start] + (lower[:, None, k + 1 : stop, k] @ errors[:, k + 1 : stop])[:, 0]
                 partner = integers[:, beside[block.start + k]]  # 0 until it is rounded
-                tame = np.minimum(np.maximum(np.rint(column), -TAME_SUM - partner), TAME_SUM - partner)
-                integers[:, block.start + k] = rounded = np.minimum(np.maximum(tame, -127), 127)
+                paired = np.minimum(np.maximum(np.rint(column), -LARGEST_PAIR - partner), LARGEST_PAIR - partner)
+                integers[:, block.start + k] = rounded = np.minimum(np.maximum(paired, -127), 127)
                 errors[:, k] = wanted[:, k] - rounded
     return integers.swapaxes(1, 2)
 

@@ -1,1 +1,1 @@
-"""The machines that we compile for: instruction sets as data, their cost model, and their C toolchains."""
+"""The machines that we compile for: instruction sets and cores as data, and the cost model that reads them."""

@@ -3,19 +3,23 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tnncc.ir import winograd
-from tnncc.ir.schedule import Depthwise, Gemm, Schedule, Winograd, ceil_div, reads_whole_rows
-from tnncc.ir.types import Pair, Shape
-from tnncc.targets.isa import ISA, DotStep
+from tnncc.ir.index import ceil_div
+from tnncc.ir.ops.conv import Conv, as_image
+from tnncc.ir.schedule import Depthwise, Gemm, Schedule, Winograd, reads_whole_rows
+from tnncc.ir.types import DTYPES, FLOATS, Pair, Shape, TensorType
+from tnncc.targets.isa import Core, MultiplyStep
 
 _LATENCY = 4  # of a multiply-add: a step can go no faster, however few accumulators it has
 _MOST_ROWS = 14
 _MOST_VECTORS = 6
 _TILE_OVERHEAD = 20
 _CACHE_BYTES_PER_CYCLE = 32
+_PLANAR_CHANNELS = 4  # a kernel that loads inputs one by one reads this many planes as well as it reads pixels
 
 
 @dataclass(frozen=True)
@@ -25,105 +29,51 @@ class Problem:
     weights: Shape  # out, in / groups, height, width
     result: Shape  # NCHW
     input_bytes: int
-    dtype: str
-    stride: Pair = (1, 1)
-    dilation: Pair = (1, 1)
-    groups: int = 1
-    line: int = 1  # pixels that lie evenly spaced in every operand, which a tile must stay within
-    weight_zeros: bool = False
-    by_rows: bool = False  # it may become a stage of `strips`
-    tame: bool = False  # integer weights that `quick_byte_dot` gets right
+    stride: Pair
+    dilation: Pair
+    groups: int
+    weight_zeros: bool
+
+    @classmethod
+    def of(cls, conv: Conv, operands: Sequence[TensorType], result: TensorType) -> "Problem":
+        shapes = as_image(operands[1].shape), as_image(result.shape)
+        return cls(*shapes, operands[0].nbytes, conv.stride, conv.dilation, conv.groups, any(conv.weight_zero))
 
 
-def leaves_cache(isa: ISA, size: int) -> bool:
+class Estimate(NamedTuple):
+    cycles: float
+    schedule: Schedule
+
+
+def leaves_cache(core: Core, size: int) -> bool:
     """Whether an image of `size` bytes is pushed out of the private cache before the next layer has read it."""
-    return size > isa.cache_bytes * 0.4
-
-
-def _parts(extent: int, step: int) -> list[tuple[int, int]]:
-    """The sizes of the tiles that cover `extent`, each with how many there are of it."""
-    return [(size, count) for size, count in ((step, extent // step), (extent % step, 1)) if size and count]
-
-
-def _step_cycles(isa: ISA, dot: DotStep, rows: int, vectors: int) -> float:
-    multiplies, loads = rows * vectors / dot.per_cycle, (rows + vectors) / isa.loads_per_cycle
-    weights = vectors * isa.lanes * 4 / _CACHE_BYTES_PER_CYCLE
-    # The three never overlap perfectly, which is what favours a large, square tile.
-    # Each row is also one more stream for the prefetcher and the cache's ways to keep up with.
-    return max(multiplies, loads, weights, _LATENCY) + 0.1 * (loads + weights) + 0.3 + 0.1 * max(rows - 8, 0)
-
-
-def _register_tiles(isa: ISA, dot: DotStep, extra_vectors: int = 0) -> Iterator[Pair]:
-    for vectors in range(1, _MOST_VECTORS + 1):
-        held = vectors + extra_vectors
-        for rows in range(1, _MOST_ROWS + 1):
-            if rows * held + held + 1 + dot.scratch_registers <= isa.registers:
-                yield rows, vectors
+    return size > core.cache_bytes * 0.4
 
 
 @functools.cache
-def best_tile(isa: ISA, dot: DotStep, line: int, filters: int, steps: int, extra: int = 0) -> tuple[float, int, int]:
-    """The cycles for a `line` by `filters` product, and the rows and columns of the tile that achieves them."""
-    options = []
-    for rows, vectors in _register_tiles(isa, dot, extra):
-        if rows <= line and vectors <= ceil_div(filters, isa.lanes):
-            shapes = list(itertools.product(_parts(line, rows), _parts(ceil_div(filters, isa.lanes), vectors)))
-            cycles = sum(
-                m * n * (steps * _step_cycles(isa, dot, r, v + extra) + r * v + _TILE_OVERHEAD)
-                for (r, m), (v, n) in shapes
-            )
-            # Each further shape of tile is more code to compile and to fetch, so it must gain something.
-            options.append((cycles * (1 + 0.004 * len(shapes)), rows, vectors * isa.lanes))
-    return min(options)
+def best_algorithm(core: Core, problem: Problem, steps: tuple[MultiplyStep, ...]) -> Schedule:
+    """The one whose best tile is fastest. Tiles are taken to stay within a row, as they can in any layout."""
+    options = [(step, schedule) for step in steps for schedule in _algorithms(core, problem, step)]
+    line = problem.result[3] if problem.result[2:] != (1, 1) else problem.result[0]
+    return min(options, key=lambda option: tiled(core, problem, *option, line).cycles)[1]
 
 
-def _with_weights(isa: ISA, cycles: float, weight_bytes: int) -> float:
-    """Weights come from memory on every pass, mostly but not wholly behind the arithmetic."""
-    return math.hypot(cycles**2, (weight_bytes / isa.memory_bytes_per_cycle) ** 2) ** 0.5
-
-
-def _gemm(isa: ISA, problem: Problem) -> tuple[float, Schedule]:
-    dot, filters = isa.dot(problem.dtype, 4 if problem.tame else None), problem.weights[0]
-    whole_rows = reads_whole_rows(problem.weights, problem.groups, problem.dilation, dot.depth)
-    runs, length = Gemm(1, 1, whole_rows=whole_rows).runs(problem.weights)
-    steps = runs * ceil_div(length, dot.depth)
-    cycles, rows, cols = best_tile(isa, dot, problem.line, filters // problem.groups, steps, problem.weight_zeros)
-    cycles *= problem.groups * math.prod(problem.result) / filters / problem.line
-    weight_bytes = math.prod(problem.weights) * (4 if problem.dtype == "f32" else 1)
-    weights_outer = weight_bytes > min(isa.cache_bytes // 2, max(problem.input_bytes, isa.cache_bytes // 8))
-    sum_lanes = isa.lanes if problem.weight_zeros else None
-    by_rows = problem.by_rows and not weights_outer
-    schedule = Gemm(rows, cols, dot.depth, whole_rows, weights_outer, sum_lanes, by_rows)
-    return _with_weights(isa, cycles, weight_bytes), schedule
-
-
-def _winograd(isa: ISA, problem: Problem, patch: Pair) -> tuple[float, Schedule]:
-    filters, channels, *kernel = problem.weights
-    down, across = (winograd.transforms(*axis) for axis in zip(patch, kernel, problem.stride))
-    positions = len(down.input) * len(across.input)
-    patches = problem.result[0] * math.prod(map(ceil_div, problem.result[2:], patch))
-    weight_bytes = 4 * filters * channels * len(down.filter) * len(across.filter)
-    vectors = ceil_div(filters, isa.lanes)
-    options = []
-    for rows, width in _register_tiles(isa, isa.float_dot):
-        tiles = ceil_div(patches, rows)
-        step = sum(n * _step_cycles(isa, isa.float_dot, rows, v) for v, n in _parts(vectors, width))
-        cycles = positions * tiles * (channels * step + rows * vectors + _TILE_OVERHEAD * ceil_div(vectors, width))
-        # A block's two scratch buffers should stay in the cache, but each block reads all the weights again.
-        room = isa.cache_bytes * 0.6 / (4 * positions * rows * (channels + width * isa.lanes))
-        blocks = ceil_div(tiles, max(int(room), ceil_div(24 if weight_bytes > isa.cache_bytes / 2 else 1, rows)))
-        if 1 < blocks < 8:
-            blocks += blocks % 2
-        cycles += 0.2 * (blocks - 1) * weight_bytes / _CACHE_BYTES_PER_CYCLE
-        if rows <= patches and width <= vectors:
-            options.append((cycles, rows, width * isa.lanes, rows * ceil_div(tiles, blocks)))
-    cycles, rows, cols, block = min(options)
-    transforms = patches * positions * (ceil_div(channels, isa.lanes) + vectors) * 8 / isa.float_dot.per_cycle
-    return _with_weights(isa, cycles, weight_bytes) + transforms, Winograd(patch, rows, cols, block, problem.stride)
+def _algorithms(core: Core, problem: Problem, step: MultiplyStep) -> Iterator[Schedule]:
+    weight_bytes = math.prod(problem.weights) * DTYPES[step.weights].itemsize
+    yield Gemm(
+        step.name,
+        depth=step.k,
+        whole_rows=reads_whole_rows(problem.weights, problem.groups, problem.dilation, step.k),
+        planar=step.k == 1 and problem.weights[1] * problem.groups <= _PLANAR_CHANNELS,
+        weights_outer=weight_bytes > min(core.cache_bytes // 2, max(problem.input_bytes, core.cache_bytes // 8)),
+        sum_lanes=step.n if problem.weight_zeros else None,
+    )
+    if step.sums in FLOATS:
+        yield from (Winograd(step.name, patch, stride=problem.stride) for patch in _patches(problem))
 
 
 def _patches(problem: Problem) -> Iterator[Pair]:
-    if problem.dtype != "f32" or problem.groups > 1 or problem.dilation != (1, 1) or problem.weights[1] < 8:
+    if problem.groups > 1 or problem.dilation != (1, 1) or problem.weights[1] < 8:
         return
     axes = list(zip(problem.weights[2:], problem.stride))
     if max(problem.weights[2:]) == 1 or not all((k, s) in [(1, 1), (2, 1), (3, 1), (5, 1), (3, 2)] for k, s in axes):
@@ -132,14 +82,102 @@ def _patches(problem: Problem) -> Iterator[Pair]:
     yield from itertools.product(*sizes)
 
 
-def depthwise_schedule(isa: ISA, problem: Problem) -> Depthwise:
-    width = problem.result[3]
-    most = max(1, min(_MOST_ROWS, isa.registers - problem.weights[3] - 3))
-    even = [pixels for pixels in range(most, min(6, most) - 1, -1) if width % pixels == 0]
-    return Depthwise(even[0] if even else ceil_div(width, ceil_div(width, most)), isa.lanes)
+@functools.cache
+def tiled(core: Core, problem: Problem, step: MultiplyStep, schedule: Schedule, line: int) -> Estimate:
+    """`schedule` with its best tile. `line` pixels lie evenly spaced in every operand, and a tile stays within them."""
+    match schedule:
+        case Gemm():
+            return _gemm(core, problem, step, schedule, line)
+        case Winograd():
+            return _winograd(core, problem, step, schedule)
+    assert isinstance(schedule, Depthwise)
+    return _depthwise(core, problem, step, schedule)
+
+
+def _parts(extent: int, step: int) -> list[tuple[int, int]]:
+    """The sizes of the tiles that cover `extent`, each with how many there are of it."""
+    return [(size, count) for size, count in ((step, extent // step), (extent % step, 1)) if size and count]
+
+
+def _step_cycles(core: Core, step: MultiplyStep, rows: int, vectors: int) -> float:
+    multiplies, loads = rows * vectors / core.per_cycle[step.name], (rows + vectors) / core.loads_per_cycle
+    weights = vectors * step.n * 4 / _CACHE_BYTES_PER_CYCLE
+    # The three never overlap perfectly, which is what favours a large, square tile.
+    # Each row is also one more stream for the prefetcher and the cache's ways to keep up with.
+    return max(multiplies, loads, weights, _LATENCY) + 0.1 * (loads + weights) + 0.3 + 0.1 * max(rows - 8, 0)
+
+
+def register_tiles(core: Core, step: MultiplyStep, extra_vectors: int = 0) -> Iterator[Pair]:
+    """The rows and vectors of each tile that fits in the registers."""
+    for vectors in range(1, _MOST_VECTORS + 1):
+        held = vectors + extra_vectors
+        for rows in range(1, _MOST_ROWS + 1):
+            if rows * held + held + 1 + step.spare_registers <= core.isa.registers:
+                yield rows, vectors
 
 
 @functools.cache
-def conv_schedule(isa: ISA, problem: Problem) -> Schedule:
-    options = [_gemm(isa, problem), *(_winograd(isa, problem, patch) for patch in _patches(problem))]
-    return min(options, key=lambda option: option[0])[1]
+def best_tile(
+    core: Core, step: MultiplyStep, line: int, filters: int, steps: int, extra: int = 0
+) -> tuple[float, int, int]:
+    """The cycles for a `line` by `filters` product, and the rows and columns of the tile that achieves them."""
+    options = []
+    for rows, vectors in register_tiles(core, step, extra):
+        if rows <= line and vectors <= ceil_div(filters, step.n):
+            shapes = list(itertools.product(_parts(line, rows), _parts(ceil_div(filters, step.n), vectors)))
+            cycles = sum(
+                m * n * (steps * _step_cycles(core, step, r, v + extra) + r * v + _TILE_OVERHEAD)
+                for (r, m), (v, n) in shapes
+            )
+            # Each further shape of tile is more code to compile and to fetch, so it must gain something.
+            options.append((cycles * (1 + 0.004 * len(shapes)), rows, vectors * step.n))
+    return min(options)
+
+
+def _with_weights(core: Core, cycles: float, weight_bytes: int) -> float:
+    """Weights come from memory on every pass, mostly but not wholly behind the arithmetic."""
+    return math.hypot(cycles**2, (weight_bytes / core.memory_bytes_per_cycle) ** 2) ** 0.5
+
+
+def _gemm(core: Core, problem: Problem, step: MultiplyStep, schedule: Gemm, line: int) -> Estimate:
+    filters, (runs, length) = problem.weights[0], schedule.runs(problem.weights)
+    steps = runs * ceil_div(length, step.k)
+    cycles, rows, cols = best_tile(core, step, line, filters // problem.groups, steps, problem.weight_zeros)
+    cycles *= problem.groups * math.prod(problem.result) / filters / line
+    weight_bytes = math.prod(problem.weights) * DTYPES[step.weights].itemsize
+    return Estimate(_with_weights(core, cycles, weight_bytes), schedule.replace(rows=rows, cols=cols))
+
+
+def _winograd(core: Core, problem: Problem, step: MultiplyStep, schedule: Winograd) -> Estimate:
+    filters, channels = problem.weights[:2]
+    (down, across), itemsize = schedule.transforms(problem.weights), DTYPES[step.weights].itemsize
+    positions = len(down.input) * len(across.input)
+    patches = problem.result[0] * math.prod(map(ceil_div, problem.result[2:], schedule.patch))
+    weight_bytes = itemsize * filters * channels * len(down.filter) * len(across.filter)
+    vectors = ceil_div(filters, step.n)
+    options = []
+    for rows, width in register_tiles(core, step):
+        tiles = ceil_div(patches, rows)
+        each = sum(n * _step_cycles(core, step, rows, v) for v, n in _parts(vectors, width))
+        cycles = positions * tiles * (channels * each + rows * vectors + _TILE_OVERHEAD * ceil_div(vectors, width))
+        # A block's two scratch buffers should stay in the cache, but each block reads all the weights again.
+        room = core.cache_bytes * 0.6 / (itemsize * positions * rows * (channels + width * step.n))
+        blocks = ceil_div(tiles, max(int(room), ceil_div(24 if weight_bytes > core.cache_bytes / 2 else 1, rows)))
+        if 1 < blocks < 8:
+            blocks += blocks % 2
+        cycles += 0.2 * (blocks - 1) * weight_bytes / _CACHE_BYTES_PER_CYCLE
+        if rows <= patches and width <= vectors:
+            options.append((cycles, rows, width * step.n, rows * ceil_div(tiles, blocks)))
+    cycles, rows, cols, block = min(options)
+    transforms = patches * positions * (ceil_div(channels, step.n) + vectors) * 8 / core.per_cycle[step.name]
+    cycles = _with_weights(core, cycles, weight_bytes) + transforms
+    return Estimate(cycles, schedule.replace(rows=rows, cols=cols, block=block))
+
+
+def _depthwise(core: Core, problem: Problem, step: MultiplyStep, schedule: Depthwise) -> Estimate:
+    width = problem.result[3]
+    most = max(1, min(_MOST_ROWS, core.isa.registers - problem.weights[3] - 3))
+    even = [pixels for pixels in range(most, min(6, most) - 1, -1) if width % pixels == 0]
+    pixels = even[0] if even else ceil_div(width, ceil_div(width, most))
+    cycles = math.prod(problem.result) * math.prod(problem.weights[2:]) / step.n / core.per_cycle[step.name]
+    return Estimate(cycles, schedule.replace(pixels=pixels, lanes=step.n))

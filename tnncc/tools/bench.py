@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tnncc.ir.types import BYTES, Array
-from tnncc.targets.isa import ISAS
+from tnncc.targets.catalog import TYPICAL
 from tnncc.tools.peak import measure_peaks
 
 _WARM_UP_RUNS = 2
@@ -43,7 +43,7 @@ def benchmark(model: Any, seconds: float, layers: bool = False) -> dict[str, Any
     }
     if layers:
         step_times = _milliseconds(time_steps, seconds)
-        peaks = measure_peaks(ISAS[model.isa], model.threads)
+        peaks = measure_peaks(TYPICAL[model.isa], model.threads)
         report |= {"peak_gflops": peaks, "layers": _steps(variant.steps, step_times, peaks)}
     return report
 

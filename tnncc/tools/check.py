@@ -10,13 +10,13 @@ from tnncc.formats.samples import Sample
 from tnncc.ir.graph import Graph
 from tnncc.ir.interpreter import interpret, trace
 from tnncc.ir.types import Array
-from tnncc.packaging.package import write_package
 from tnncc.packaging.toolchain import find_toolchain
 from tnncc.passes import pipeline
 from tnncc.passes.assign_layouts import assign_layouts
 from tnncc.passes.manager import Context, Pass, PassManager
-from tnncc.targets.isa import ISA, Machine
-from tnncc.tools.measures import relative_error
+from tnncc.passes.plan_memory import plan_memory
+from tnncc.quantization.measures import relative_error
+from tnncc.targets.isa import Core, Machine
 from tnncc.tools.run import run_package
 from tnncc.tools.ties import follow_ties, rankings
 
@@ -52,7 +52,7 @@ def first_difference(
         if found is None or wanted is None or (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
             continue
         if (error := relative_error(found, wanted)) > tolerance:
-            return {"layers": node.layers or (node.name,), "value": node.name, "error": error}
+            return {"layers": node.layer_names, "value": node.name, "error": error}
     return None
 
 
@@ -63,12 +63,12 @@ def all_values(graph: Graph, sample: Sample) -> dict[str, Array]:
 class CompiledCheck:
     """The reference is the graph as it was read, so the passes are checked along with the kernels."""
 
-    def __init__(self, graph: Graph, machine: Machine, isa: ISA, tolerance: float) -> None:
-        self.graph, self.machine, self.isa, self.tolerance = graph, machine, isa, tolerance
+    def __init__(self, graph: Graph, machine: Machine, core: Core, tolerance: float) -> None:
+        self.graph, self.machine, self.core, self.tolerance = graph, machine, core, tolerance
 
     def run(self, samples: Sequence[Sample], expected: Sequence[Sample]) -> dict[str, Any]:
         """The build is the one that `compile` makes. Only if that is wrong are others made, to look inside."""
-        actual = self._run(driver.lowered(driver.simplified(self.graph), self.isa), samples)
+        actual = self._run(driver.lowered(driver.simplified(self.graph), self.core), samples)
         report, worst = compare(actual, expected, self.tolerance)
         if worst is not None:
             with progress.stage("Looking for the first layer that differs"):
@@ -77,22 +77,22 @@ class CompiledCheck:
                     or self._in_a_pass(samples[worst], expected[worst])
                     or self._in_a_kernel(samples[worst])
                 )
-        return {"isa": self.isa.name, **report}
+        return {"isa": self.core.isa.name, **report}
 
     def _run(self, lowered: Graph, samples: Sequence[Sample]) -> list[Sample]:
         with tempfile.TemporaryDirectory(prefix="tnncc-") as folder:
-            package = write_package([(lowered, self.isa)], find_toolchain(self.machine), Path(folder, "model"))
+            package = driver.build_package([(lowered, self.core)], find_toolchain(self.machine), Path(folder, "model"))
             return list(run_package(package, samples))
 
     def _apply(self, passes: Sequence[Pass], graph: Graph) -> Graph:
-        return PassManager(Context(self.isa)).run(graph.copy(), passes)
+        return PassManager(Context(self.core)).run(graph.copy(), passes)
 
     def _in_near_ties(self, samples: Sequence[Sample], actual: Sequence[Sample]) -> dict[str, Any] | None:
         if not (names := rankings(self.graph)):
             return None
         tapped = self.graph.copy()
         tapped.outputs |= {node.name: node for node in tapped if node.name in names}
-        ranked = self._run(driver.lowered(driver.simplified(tapped), self.isa), samples)
+        ranked = self._run(driver.lowered(driver.simplified(tapped), self.core), samples)
         return compare_with_ties(self.graph, samples, actual, ranked, self.tolerance)
 
     def _in_a_pass(self, sample: Sample, expected: Sample) -> dict[str, Any] | None:
@@ -106,11 +106,10 @@ class CompiledCheck:
         return None
 
     def _in_a_kernel(self, sample: Sample) -> dict[str, Any]:
-        """Values are tapped only after fusion and scheduling, so that the kernels stay those of the real build."""
-        split = pipeline.LOWER.index(assign_layouts)
-        fused = self._apply([*pipeline.SIMPLIFY, *pipeline.LOWER[:split]], self.graph)
+        """Values are tapped only after lowering, so that the kernels stay those of the real build."""
+        fused = self._apply([*pipeline.SIMPLIFY, *pipeline.LOWER], self.graph)
         tapped = driver.tapped(fused, [node.name for node in fused.computed()])
-        (actual,) = self._run(self._apply(pipeline.LOWER[split:], tapped), [sample])
+        (actual,) = self._run(self._apply([assign_layouts, plan_memory], tapped), [sample])
         first = first_difference(fused, actual, all_values(fused, sample), self.tolerance)
         cause = "a kernel" if first else "the memory layout, as every layer is right when its result is kept"
         return {"cause": cause, "first_difference": first}

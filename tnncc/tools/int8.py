@@ -16,8 +16,8 @@ from tnncc.ir.interpreter import trace
 from tnncc.ir.op import Movement
 from tnncc.ir.ops.quantized import in_steps, quant_of
 from tnncc.ir.types import Array, Quant
-from tnncc.tools.measures import decibels, output_sqnr
-from tnncc.tools.sensitivity import WeightRounding, float_twins, output_noises, real, roundings
+from tnncc.quantization.measures import decibels, output_sqnr
+from tnncc.quantization.sensitivity import WeightRounding, float_twins, output_noises, real, roundings
 
 HISTOGRAM_STEPS = np.arange(-256, 513)  # a byte's range, signed or not, with room on both sides for what is clipped
 
@@ -80,7 +80,7 @@ class Comparison:
 def _layers(node: Value) -> Sequence[str]:
     """A conversion goes by the name of what it converts."""
     source = node.operands[0] if isinstance(node.op, ops.Quantize) else node
-    return source.layers or (source.name,)
+    return source.layer_names
 
 
 def compare_int8(graph: Graph, int8: Graph, samples: Sequence[Sample]) -> tuple[dict[str, Any], dict[str, Usage]]:

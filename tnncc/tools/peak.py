@@ -1,5 +1,6 @@
 """Measures the most arithmetic that this CPU can do: one register tile, on operands that never leave the cache."""
 
+import functools
 import importlib.util
 import tempfile
 import time
@@ -9,12 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from tnncc.codegen.code import Function, total
-from tnncc.codegen.module import Module
-from tnncc.codegen.vectors import spell
+from tnncc.codegen.code import INDEX, Function, Library
+from tnncc.codegen.module import assemble
+from tnncc.codegen.tensor import Pointer
+from tnncc.codegen.tile import Tile
+from tnncc.codegen.vectors import Vectors
+from tnncc.generated import Module
+from tnncc.ir.index import variable
+from tnncc.ir.types import BYTES
 from tnncc.packaging.extension import build_extension
 from tnncc.packaging.toolchain import find_toolchain
-from tnncc.targets.isa import ISA, DotStep, host_machine
+from tnncc.targets.catalog import host_machine
+from tnncc.targets.cost import best_tile
+from tnncc.targets.isa import ISA, Core, MultiplyStep
 
 _STEPS = 32  # their operands fit in the first-level cache
 _REPEATS = 2000  # under a millisecond, so that most rounds are not interrupted
@@ -22,55 +30,50 @@ _ROUNDS = 200
 _BUFFER_BYTES = 1 << 16
 
 _ENTRY = """
-def repeat_{kind}(size_t memory, Py_ssize_t repeats):
+def repeat(int step, size_t memory, Py_ssize_t repeats):
     with nogil:
-        tile_{kind}(<char*>memory, repeats)
-"""
+        run_tile(step, <uint8_t*>memory, repeats)"""
 
 
-def measure_peaks(isa: ISA, threads: int) -> dict[str, float]:
-    """Billions of operations a second for "float" and for "int8", with a multiply-add counted as two."""
-    dots = {"float": isa.float_dot, "int8": isa.byte_dot}
-    headers = [f"{name}.pxi" for name in ("common", *isa.headers)]
-    parts = ["# cython: language_level=3", *(f'include "{header}"' for header in headers)]
-    for kind, dot in dots.items():
-        parts += [_tile(isa, dot).text(f"tile_{kind}"), _ENTRY.format(kind=kind)]
-    extension = _load(Module("\n".join(parts), headers, 0, 0, []), isa)
-    peaks = {}
-    for kind, dot in dots.items():
-        rows, vectors = _tile_shape(isa, dot)
-        operations = 2 * _REPEATS * _STEPS * rows * vectors * isa.lanes * dot.depth * threads
-        peaks[kind] = operations / _nanoseconds(getattr(extension, f"repeat_{kind}"), threads)
+def measure_peaks(core: Core, threads: int) -> dict[str, float]:
+    """Billions of operations a second for "float" and for "int8", each by its fastest step."""
+    rates = step_rates(core, threads)
+    peaks = {"float": 0.0, "int8": 0.0}
+    for step, rate in rates.items():
+        kind = "int8" if step.inputs in BYTES else "float"
+        peaks[kind] = max(peaks[kind], 2 * step.m * step.n * step.k * rate * threads)
     return peaks
 
 
-def _tile_shape(isa: ISA, dot: DotStep) -> tuple[int, int]:
-    vectors = isa.registers // 8
-    return (isa.registers - vectors - 1 - dot.scratch_registers) // vectors, vectors
+def step_rates(core: Core, threads: int) -> dict[MultiplyStep, float]:
+    """How many of each step a thread finishes in a nanosecond."""
+    library, counts = Library(core), []
+    root = Function(library, "run_tile")
+    arguments = [root.parameter(*each) for each in (("int", "step"), ("uint8_t*", "memory"), (INDEX, "repeats"))]
+    for index, step in enumerate(core.isa.steps):
+        _, rows, cols = best_tile(core, step, 1 << 12, 1 << 12, 1 << 12)
+        counts.append(_REPEATS * _STEPS * rows // step.m * cols // step.n)
+        with root.block(f"if step == {index}"):
+            root.line(root.call(_tile(library, step, rows, cols), *arguments[1:]))
+    repeat = _load(assemble(library, root.finished("run_tile"), _ENTRY), core.isa).repeat
+    times = (_nanoseconds(functools.partial(repeat, index), threads) for index in range(len(counts)))
+    return {step: count / time for step, count, time in zip(core.isa.steps, counts, times)}
 
 
-def _tile(isa: ISA, dot: DotStep) -> Function:
-    code, (rows, vectors) = Function(), _tile_shape(isa, dot)
-    code.parameter("char*", "memory")
-    code.parameter("Py_ssize_t", "repeats")
-    element = {"f32": "float", "u8": "uint8_t", "i8": "int8_t"}[dot.inputs]
-    weight, vector = ("float", isa.float_type) if dot.inputs == "f32" else ("int8_t", isa.int_type)
-    code.let(f"{vector}*", "sums", f"<{vector}*>(memory + {_BUFFER_BYTES // 2})")
-    sums = [code.let(vector, f"acc{index}", f"sums[{index}]") for index in range(rows * vectors)]
-    with code.loop("repeat", "repeats"):
-        code.let(f"const {element}*", "x", f"<{element}*>(memory + {_BUFFER_BYTES // 4})")
-        code.let(f"const {weight}*", "w", f"<{weight}*>memory")
-        with code.loop("step", _STEPS):
-            for j in range(vectors):
-                code.let(dot.weight_type, f"w{j}", spell(dot.load_weights, total("w", j * isa.lanes * dot.depth)))
-            for i in range(rows):
-                code.let(dot.input_type, "a", spell(dot.load_input, total("x", i * dot.depth)))
-                for j, acc in enumerate(sums[i * vectors : (i + 1) * vectors]):
-                    code.line(f"{acc} = {spell(dot.accumulate, acc, 'a', f'w{j}')}")
-            code.line(f"x += {rows * dot.depth}")
-            code.line(f"w += {vectors * isa.lanes * dot.depth}")
-    for index, acc in enumerate(sums):
-        code.line(f"sums[{index}] = {acc}")
+def _tile(library: Library, step: MultiplyStep, rows: int, cols: int) -> Function:
+    code = Function(library, step.name)
+    memory, v = code.pointer_parameter("memory", Pointer("", "u8", writable=True)), Vectors(code, step.sums)
+    columns = range(0, cols, step.n)
+    tile = Tile(code, step, rows, [v("splat", 0)] * len(columns))
+    with code.loop("repeat", variable(code.parameter(INDEX, "repeats"))):
+        w = code.pointer("w", memory.cast(step.weights))
+        x = code.pointer("x", (memory + _BUFFER_BYTES // 2).cast(step.inputs))
+        with code.loop("k", _STEPS):
+            tile.multiply(x, _STEPS * step.k, tile.packed(w, columns))
+            code.advance(x, step.k)
+            code.advance(w, cols * step.k)
+    for sums in tile.sums:  # so that none is dead; they are all zero, as is the memory
+        v.store(memory.cast(step.sums) + tile.sums.index(sums) * cols, sums, cols)
     return code
 
 

@@ -15,7 +15,7 @@ from tnncc.ir.graph import Preprocessing
 from tnncc.ir.types import Array, TensorType, dtype_of
 from tnncc.packaging.loading import load_package
 from tnncc.runtime.package import read_manifest
-from tnncc.targets.isa import host_machine
+from tnncc.targets.catalog import host_machine
 from tnncc.tools.emulator import run_emulated
 
 SAVED_FORMATS = (".npz", ".npy", ".txt")

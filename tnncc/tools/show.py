@@ -59,7 +59,7 @@ def _op_name(node: Value) -> str:
 def _describe(node: Value) -> dict[str, Any]:
     return {
         "name": node.name,
-        "layers": node.layers or (node.name,),
+        "layers": node.layer_names,
         "op": _op_name(node),
         "reads": [x.name for x in node.operands if not x.is_constant],
         "dtype": node.type.dtype,
@@ -92,7 +92,7 @@ def to_dot(graph: Graph) -> str:
         lines.append(f"  {ids[node]} [label={_label(node.name)}, shape=ellipse, fillcolor=white]")
     for node in graph.computed():
         weights = [str(x.type) for x in node.operands if x.is_constant and x.type.size > 1][:1]
-        label = _label(_op_name(node), ", ".join(node.layers or (node.name,)), *weights)
+        label = _label(_op_name(node), ", ".join(node.layer_names), *weights)
         lines.append(f"  {ids[node]} [label={label}, fillcolor={_colour(node)}]")
         lines += [
             f"  {ids[x]} -> {ids[node]} [label={_label(f' {x.type}')}]" for x in node.operands if not x.is_constant

@@ -11,7 +11,7 @@ from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Graph, Node
 from tnncc.ir.interpreter import trace
 from tnncc.ir.types import Array
-from tnncc.tools.measures import relative_error
+from tnncc.quantization.measures import relative_error
 
 Ranking = Node[ops.ArgReduce]
 
@@ -45,7 +45,7 @@ def follow_ties(
                 return None
             moved[node] += int(np.count_nonzero(picks != ours))
         results.append(outputs)
-    return results, [{"layers": node.layers or (node.name,), "rows": rows} for node, rows in moved.items() if rows]
+    return results, [{"layers": node.layer_names, "rows": rows} for node, rows in moved.items() if rows]
 
 
 def _run_with(graph: Graph, sample: Sample, picks: Mapping[Ranking, Array]) -> tuple[Sample, Sample]:

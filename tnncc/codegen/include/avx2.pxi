@@ -3,8 +3,8 @@
 cdef extern from "immintrin.h" nogil:
     """
     #define first(n) _mm256_cmpgt_epi32(_mm256_set1_epi32(n), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
-    #define load_first(p, n) _mm256_maskload_ps(p, first(n))
-    #define load_ints(p, n) ((n) == 8 ? _mm256_loadu_si256((const __m256i *)(p)) : _mm256_maskload_epi32(p, first(n)))
+    #define load_f32(p, n) _mm256_maskload_ps(p, first(n))
+    #define load_i32(p, n) ((n) == 8 ? _mm256_loadu_si256((const __m256i *)(p)) : _mm256_maskload_epi32(p, first(n)))
     #define load_bytes(p, n) ((n) == 8 ? _mm_loadl_epi64((const __m128i *)(p)) \\
                                        : ({ int64_t b_ = 0; memcpy(&b_, p, n); _mm_cvtsi64_si128(b_); }))
     #define load_u8(p, n) _mm256_cvtepu8_epi32(load_bytes(p, n))
@@ -19,7 +19,7 @@ cdef extern from "immintrin.h" nogil:
     static inline __m256 smaller(__m256 a, __m256 b) { return _mm256_or_ps(_mm256_min_ps(b, a), _mm256_cmp_ps(b, b, _CMP_UNORD_Q)); }
 
     /* Plain stores of 4, 2 and 1 lanes: a masked store takes a dozen cycles on AMD. */
-    static inline void store_first(float *p, __m256 v, int n) {
+    static inline void store_f32(float *p, __m256 v, int n) {
         __m128 rest = _mm256_castps256_ps128(v);
         if (n & 4) { _mm_storeu_ps(p, rest); rest = _mm256_extractf128_ps(v, 1); p += 4; }
         if (n & 2) { memcpy(p, &rest, 8); rest = _mm_movehl_ps(rest, rest); p += 2; }
@@ -31,7 +31,7 @@ cdef extern from "immintrin.h" nogil:
 
     #define splat_pair(p) _mm256_shuffle_epi8(_mm256_set1_epi16(peek(int16_t, p)), _mm256_set1_epi32(0x80018000))
     #define load_pairs(p) _mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)(p)))
-    static inline __m256i dot_pairs(__m256i sum, __m256i inputs, __m256i weights) {
+    static inline __m256i vpmaddwd(__m256i sum, __m256i inputs, __m256i weights) {
         __m256i products;
         __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sum), "=&x"(products) : "x"(inputs), "x"(weights));
         return sum;
@@ -40,7 +40,7 @@ cdef extern from "immintrin.h" nogil:
     /* vpmaddubsw saturates each pair of products at 16 bits, so this is only for weights that cannot reach that. */
     #define splat_quad(p) _mm256_set1_epi32(peek(int32_t, p))
     #define load_quads(p) _mm256_loadu_si256((const __m256i *)(p))
-    static inline __m256i dot_quads(__m256i sum, __m256i inputs, __m256i weights) {
+    static inline __m256i vpmaddubsw(__m256i sum, __m256i inputs, __m256i weights) {
         __m256i products;
         __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
                 : "+x"(sum), "=&x"(products) : "x"(inputs), "x"(weights), "x"(_mm256_set1_epi16(1)));
@@ -82,6 +82,7 @@ cdef extern from "immintrin.h" nogil:
     __m256i _mm256_cvtps_epi32(__m256)
     __m256i _mm256_set1_epi32(int)
     __m256i _mm256_add_epi32(__m256i, __m256i)
+    __m256i _mm256_sub_epi32(__m256i, __m256i)
     __m256i _mm256_mullo_epi32(__m256i, __m256i)
 
     __m256 load_once(const float*)
@@ -89,8 +90,8 @@ cdef extern from "immintrin.h" nogil:
     __m256i load_pairs(const int8_t*)
     __m256i splat_quad(const uint8_t*)
     __m256i load_quads(const int8_t*)
-    __m256i dot_pairs(__m256i, __m256i, __m256i)
-    __m256i dot_quads(__m256i, __m256i, __m256i)
+    __m256i vpmaddwd(__m256i, __m256i, __m256i)
+    __m256i vpmaddubsw(__m256i, __m256i, __m256i)
 
 ctypedef __m256 floats
 ctypedef __m256i ints

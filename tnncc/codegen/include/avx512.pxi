@@ -3,9 +3,9 @@
 cdef extern from "immintrin.h" nogil:
     """
     #define first(n) ((__mmask16)((1u << (n)) - 1))
-    #define load_first(p, n) _mm512_maskz_loadu_ps(first(n), p)
-    #define store_first(p, v, n) _mm512_mask_storeu_ps(p, first(n), v)
-    #define load_ints(p, n) ((n) == 16 ? _mm512_loadu_si512(p) : _mm512_maskz_loadu_epi32(first(n), p))
+    #define load_f32(p, n) _mm512_maskz_loadu_ps(first(n), p)
+    #define store_f32(p, v, n) _mm512_mask_storeu_ps(p, first(n), v)
+    #define load_i32(p, n) ((n) == 16 ? _mm512_loadu_si512(p) : _mm512_maskz_loadu_epi32(first(n), p))
     #define load_bytes(p, n) ((n) == 16 ? _mm_loadu_si128((const __m128i *)(p)) : _mm_maskz_loadu_epi8(first(n), p))
     #define load_u8(p, n) _mm512_cvtepu8_epi32(load_bytes(p, n))
     #define load_i8(p, n) _mm512_cvtepi8_epi32(load_bytes(p, n))
@@ -22,7 +22,7 @@ cdef extern from "immintrin.h" nogil:
     #define load_once(p) ({ __m512 w_ = _mm512_loadu_ps(p); __asm__("" : "+v"(w_)); w_; })
     #define load_quads(p) _mm512_loadu_si512(p)
 
-    static inline __m512i dot_vnni(__m512i sum, __m512i inputs, __m512i weights) {
+    static inline __m512i vpdpbusd(__m512i sum, __m512i inputs, __m512i weights) {
     #ifdef __AVX512VNNI__
         /* gcc 12 spills accumulators around _mm512_dpbusd_epi32, which costs two thirds of the speed. */
         __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(inputs), "v"(weights));
@@ -37,14 +37,14 @@ cdef extern from "immintrin.h" nogil:
 
     #define splat_pair(p) _mm512_shuffle_epi8(_mm512_set1_epi16(peek(int16_t, p)), _mm512_set1_epi32(0x80018000))
     #define load_pairs(p) _mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)(p)))
-    static inline __m512i dot_pairs(__m512i sum, __m512i inputs, __m512i weights) {
+    static inline __m512i vpmaddwd(__m512i sum, __m512i inputs, __m512i weights) {
         __m512i products;
         __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(inputs), "v"(weights));
         return sum;
     }
 
     /* vpmaddubsw saturates each pair of products at 16 bits, so this is only for weights that cannot reach that. */
-    static inline __m512i dot_quads(__m512i sum, __m512i inputs, __m512i weights) {
+    static inline __m512i vpmaddubsw(__m512i sum, __m512i inputs, __m512i weights) {
         __m512i products;
         __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
                 : "+v"(sum), "=&v"(products) : "v"(inputs), "v"(weights), "v"(_mm512_set1_epi16(1)));
@@ -91,6 +91,7 @@ cdef extern from "immintrin.h" nogil:
     __m512i _mm512_cvtps_epi32(__m512)
     __m512i _mm512_set1_epi32(int)
     __m512i _mm512_add_epi32(__m512i, __m512i)
+    __m512i _mm512_sub_epi32(__m512i, __m512i)
     __m512i _mm512_mullo_epi32(__m512i, __m512i)
 
     __m512 load_once(const float*)
@@ -98,9 +99,9 @@ cdef extern from "immintrin.h" nogil:
     __m512i load_quads(const int8_t*)
     __m512i splat_pair(const uint8_t*)
     __m512i load_pairs(const int8_t*)
-    __m512i dot_vnni(__m512i, __m512i, __m512i)
-    __m512i dot_pairs(__m512i, __m512i, __m512i)
-    __m512i dot_quads(__m512i, __m512i, __m512i)
+    __m512i vpdpbusd(__m512i, __m512i, __m512i)
+    __m512i vpmaddwd(__m512i, __m512i, __m512i)
+    __m512i vpmaddubsw(__m512i, __m512i, __m512i)
 
 ctypedef __m512 floats
 ctypedef __m512i ints

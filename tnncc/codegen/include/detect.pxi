@@ -36,7 +36,7 @@ cdef inline bint overlaps(const float* a, const float* b, float threshold) noexc
 
 
 cdef void detect(
-    float* rows, const float* boxes, const float* scores, char* scratch,
+    float* rows, const float* boxes, const float* scores, uint8_t* scratch,
     Py_ssize_t images, Py_ssize_t priors, Py_ssize_t classes, Py_ssize_t box_classes, Py_ssize_t background,
     Py_ssize_t candidates, Py_ssize_t keep, float score_threshold, float overlap_threshold, float eta,
 ) noexcept nogil:

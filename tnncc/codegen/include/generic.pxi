@@ -11,22 +11,23 @@ cdef extern from * nogil:
     #define mul(a, b) ((a) * (b))
     #define divide(a, b) ((a) / (b))
     #define int_add add
+    #define int_sub sub
     #define int_mul mul
     #define load(p) peek(floats, p)
-    #define store(p, v) store_first(p, v, 4)
+    #define store(p, v) store_f32(p, v, 4)
     #define to_float(v) __builtin_convertvector(v, floats)
     #define to_int(v) __builtin_convertvector(each_round(v), ints)
     #define if_less(a, b, x, y) blend((a) < (b), x, y)
     #define if_equal(a, b, x, y) blend((a) == (b), x, y)
     #define lanes_of(T, p, n) ((T){(p)[0], (n) > 1 ? (p)[1] : 0, (n) > 2 ? (p)[2] : 0, (n) > 3 ? (p)[3] : 0})
-    #define load_first(p, n) lanes_of(floats, p, n)
-    #define load_ints(p, n) ({ ints v_ = {0}; memcpy(&v_, p, 4 * (n)); v_; })
+    #define load_f32(p, n) lanes_of(floats, p, n)
+    #define load_i32(p, n) ({ ints v_ = {0}; memcpy(&v_, p, 4 * (n)); v_; })
     #define load_u8(p, n) lanes_of(ints, p, n)
     #define load_i8 load_u8
 
     static inline floats splat(float x) { return (floats){x, x, x, x}; }
     static inline ints int_splat(int32_t x) { return (ints){x, x, x, x}; }
-    static inline void store_first(float *p, floats v, int n) { memcpy(p, &v, 4 * n); }
+    static inline void store_f32(float *p, floats v, int n) { memcpy(p, &v, 4 * n); }
     static inline floats blend(ints mask, floats x, floats y) { return (floats)((mask & (ints)x) | (~mask & (ints)y)); }
     static inline floats each_min(floats a, floats b) { return blend(a < b, a, b); }
     static inline floats each_max(floats a, floats b) { return blend(a > b, a, b); }
@@ -92,6 +93,7 @@ cdef extern from * nogil:
     ints to_int(floats)
     ints int_splat(int)
     ints int_add(ints, ints)
+    ints int_sub(ints, ints)
     ints int_mul(ints, ints)
 
     shorts splat_pair(const int8_t*)

@@ -3,7 +3,7 @@
 cdef extern from "arm_neon.h" nogil:
     """
     #define load_some(T, p, bytes) ({ T v_ = {0}; memcpy(&v_, p, bytes); v_; })
-    #define load_ints(p, n) load_some(int32x4_t, p, 4 * (n))
+    #define load_i32(p, n) load_some(int32x4_t, p, 4 * (n))
     #define load_word(p, n) ({ uint32_t w_ = 0; memcpy(&w_, p, n); vdup_n_u32(w_); })
     #define load_u8(p, n) vreinterpretq_s32_u32(vmovl_u16(vget_low_u16(vmovl_u8(vreinterpret_u8_u32(load_word(p, n))))))
     #define load_i8(p, n) vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_u32(load_word(p, n)))))
@@ -13,11 +13,11 @@ cdef extern from "arm_neon.h" nogil:
     #define max_bytes(a, b) vreinterpretq_s32_s8(vmaxq_s8(vreinterpretq_s8_s32(a), vreinterpretq_s8_s32(b)))
     #define splat_pair(p) vreinterpret_s8_s16(vdup_n_s16(peek(int16_t, p)))
 
-    static inline float32x4_t load_first(const float *p, int n) {
+    static inline float32x4_t load_f32(const float *p, int n) {
         return (float32x4_t){p[0], n > 1 ? p[1] : 0, n > 2 ? p[2] : 0, 0};
     }
 
-    static inline void store_first(float *p, float32x4_t v, int n) {
+    static inline void store_f32(float *p, float32x4_t v, int n) {
         if (n & 2) vst1_f32(p, vget_low_f32(v));
         if (n & 1) p[n - 1] = v[n - 1];
     }
@@ -66,6 +66,7 @@ cdef extern from "arm_neon.h" nogil:
     int32x4_t vcvtnq_s32_f32(float32x4_t)
     int32x4_t vdupq_n_s32(int)
     int32x4_t vaddq_s32(int32x4_t, int32x4_t)
+    int32x4_t vsubq_s32(int32x4_t, int32x4_t)
     int32x4_t vmulq_s32(int32x4_t, int32x4_t)
     int8x8_t vld1_s8(const int8_t*)
     int16x8_t vmull_s8(int8x8_t, int8x8_t)

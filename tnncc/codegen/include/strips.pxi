@@ -3,8 +3,8 @@
 from libc.string cimport memmove
 
 cdef struct Strip:
-    char* memory
-    char* origin  # where the image's first pixel would be, were all of its rows held
+    uint8_t* memory
+    uint8_t* origin  # where the image's first pixel would be, were all of its rows held
     Py_ssize_t row_bytes, left_bytes, height
     int fill  # each byte of padding
     Py_ssize_t image, top, bottom  # what is held; rows outside the image are padding
@@ -12,7 +12,7 @@ cdef struct Strip:
 
 
 cdef Strip open_strip(
-    char* memory, Py_ssize_t rows, Py_ssize_t row_bytes, Py_ssize_t left_bytes, Py_ssize_t right_bytes,
+    uint8_t* memory, Py_ssize_t rows, Py_ssize_t row_bytes, Py_ssize_t left_bytes, Py_ssize_t right_bytes,
     Py_ssize_t height, int fill,
 ) noexcept nogil:
     cdef Py_ssize_t row

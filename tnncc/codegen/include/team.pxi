@@ -75,7 +75,7 @@ cdef struct Thread:
     Job job
     int index
     uint32_t due  # what `arrived` reaches when the team has finished this thread's last step
-    char* scratch
+    uint8_t* scratch
 
 
 cdef void wait_for(Counter* counter, uint32_t goal) noexcept nogil:
@@ -123,7 +123,7 @@ cdef void finish_step(Thread* thread, int step) noexcept nogil:
 cdef void take_part(void* state) noexcept nogil:
     cdef Thread* thread = <Thread*>state
     cdef uint64_t mode = float_mode()
-    thread.scratch = thread.job.arena + ARENA_BYTES + thread.index * SCRATCH_BYTES
+    thread.scratch = <uint8_t*>thread.job.arena + ARENA_BYTES + thread.index * SCRATCH_BYTES
     set_float_mode(FAST_FLOAT_MODE)
     forward(thread)
     set_float_mode(mode)

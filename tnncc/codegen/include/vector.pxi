@@ -4,7 +4,7 @@
 cdef extern from * nogil:
     """
     #define lane(v, i) ((v)[i])
-    #define store_ints(p, v, n) ({ __auto_type s_ = v; memcpy(p, &s_, 4 * (n)); })
+    #define store_i32(p, v, n) ({ __auto_type s_ = v; memcpy(p, &s_, 4 * (n)); })
 
     /* Picks lanes from two vectors, numbered as one. */
     #if defined(__clang__)
@@ -16,12 +16,12 @@ cdef extern from * nogil:
     """
     float lane(floats v, int i)
     floats shuffle(floats a, floats b, ...)
-    void store_ints(int32_t* p, ints v, int n)
+    void store_i32(int32_t* p, ints v, int n)
     ints max_bytes(ints a, ints b)  # of the signedness that the dot product takes
 
-    floats load_first(const float* p, int n)
-    void store_first(float* p, floats v, int n)
-    ints load_ints(const int32_t* p, int n)
+    floats load_f32(const float* p, int n)
+    void store_f32(float* p, floats v, int n)
+    ints load_i32(const int32_t* p, int n)
     ints load_u8(const uint8_t* p, int n)
     ints load_i8(const int8_t* p, int n)
     void store_u8(uint8_t* p, ints a, int n)

@@ -9,7 +9,8 @@ from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
 from tnncc.ir.op import require
-from tnncc.ir.types import Array, Shape, TensorType, along, dense_strides
+from tnncc.ir.strides import dense_strides
+from tnncc.ir.types import Array, Shape, TensorType, along
 
 
 def check_indices(indices: Value, extent: int) -> None:

@@ -11,7 +11,8 @@ from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
 from tnncc.ir.op import require
-from tnncc.ir.types import along, dense_strides
+from tnncc.ir.strides import dense_strides
+from tnncc.ir.types import along
 
 
 class Sampling(NamedTuple):

@@ -7,7 +7,8 @@ import numpy as np
 from tnncc.formats.tnn.proto import Layer, Params, Proto
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.interpreter import evaluate, random_inputs
+from tnncc.ir.interpreter import random_inputs
+from tnncc.ir.op import evaluate
 from tnncc.ir.types import Array
 
 _ENOUGH_POSITIONS = 16  # to tell a channel's mean from its noise

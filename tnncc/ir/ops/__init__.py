@@ -15,7 +15,7 @@ from tnncc.ir.ops.activation import (
     Softplus,
 )
 from tnncc.ir.ops.conv import Conv, ConvTranspose, Dense, MatMul, PackedConv, matmul
-from tnncc.ir.ops.detection import Detect, decode_boxes
+from tnncc.ir.ops.detection import Detect, DetectAnchors, decode_boxes
 from tnncc.ir.ops.elementwise import (
     Abs,
     Acos,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
@@ -9,11 +10,13 @@ from tnncc import limits
 from tnncc.ir.builder import Builder
 from tnncc.ir.expression import Expression
 from tnncc.ir.graph import Value
+from tnncc.ir.needs import ROW_MAJOR, Need, Needs
 from tnncc.ir.op import Op, require, require_float
 from tnncc.ir.ops import shape as shapes
 from tnncc.ir.ops.elementwise import Add, broadcast_shape
 from tnncc.ir.ops.fused import WithEpilogue
-from tnncc.ir.ops.window import Window, pad_widths
+from tnncc.ir.ops.window import Window, Windowed, pad_widths
+from tnncc.ir.record import Record
 from tnncc.ir.schedule import Schedule
 from tnncc.ir.types import BYTES, NO_PADS, Array, Pads, Pair, Shape, TensorType, along
 
@@ -23,7 +26,7 @@ def as_image(shape: Sequence[int]) -> Shape:
     return (*shape, 1, 1)[:4]
 
 
-class Conv(WithEpilogue, name="conv"):
+class Conv(WithEpilogue, Windowed, name="conv"):
     """conv(x, weights, bias), with x as NCHW and weights as [out, in / groups, height, width].
 
     On bytes, with an int32 bias, it sums (x - input_zero) * (weights - weight_zero) exactly and converts the sum
@@ -46,6 +49,21 @@ class Conv(WithEpilogue, name="conv"):
 
     def is_depthwise(self, weights: Shape) -> bool:
         return self.groups == weights[0] > 1 and weights[1] == 1
+
+    def row_window(self, operands: Sequence[TensorType]) -> Window | None:
+        return self.window(operands[1].shape) if self.schedule and self.schedule.works_by_rows else None
+
+    def by_row(self) -> Self:
+        return self.replace(schedule=self.schedule and self.schedule.by_row())
+
+    def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
+        if not self.schedule:
+            return super().needs(operands, result)
+        weights, (top, left, bottom, right) = as_image(operands[1].shape), self.pads
+        rows, columns = self.schedule.overshoot(as_image(result.shape))
+        halo = (top, left, bottom + rows * self.stride[0], right + columns * self.stride[1])
+        image = self.schedule.input_need(weights, operands[0].itemsize)._replace(halo=halo, fill=self.input_zero)
+        return self.needs_with([image, ROW_MAJOR, ROW_MAJOR], operands, self.schedule.scratch(weights))
 
     def infer_raw(self, x: TensorType, weights: TensorType, bias: TensorType) -> TensorType:
         rank = 2 if isinstance(self, Dense) else 4
@@ -118,7 +136,7 @@ class Dense(Conv, name="dense"):
     """A fully connected layer, x @ weights.T + bias. Passes and kernels treat it as the convolution it is."""
 
 
-class PackedConv(Op, name="packed_conv"):
+class PackedConv(Windowed, name="packed_conv"):
     """`conv` with its weights in the order that its schedule's kernel reads them.
 
     An integer kernel multiplies the input's bytes as they are, so the bias has `Conv.input_zero_term` in it.
@@ -128,35 +146,44 @@ class PackedConv(Op, name="packed_conv"):
     conv: Conv
     weights: Shape  # before packing
 
-    def _unpacked(self, x: TensorType) -> TensorType:
-        return TensorType(self.weights, "f32" if x.dtype == "f32" else "i8")
+    def _unpacked(self, operands: Sequence[TensorType]) -> list[TensorType]:
+        x, _, *others = operands
+        return [x, TensorType(self.weights, "i8" if x.dtype in BYTES else x.dtype), *others]
 
     @property
     def schedule(self) -> Schedule:
         require(self.conv.schedule, "a packed convolution needs a schedule")
         return self.conv.schedule  # type: ignore[return-value]
 
-    def halo(self, result: Shape) -> Pads:
-        """How far beyond its input's edges the kernel reads."""
-        top, left, bottom, right = self.conv.pads
-        rows, columns = self.schedule.overshoot(as_image(result))
-        return (top, left, bottom + rows * self.conv.stride[0], right + columns * self.conv.stride[1])
+    @property
+    def algorithms(self) -> list[tuple[str, Record | None]]:
+        return [(self.conv.mnemonic, self.schedule)]
+
+    def row_window(self, operands: Sequence[TensorType]) -> Window | None:
+        return self.conv.row_window(self._unpacked(operands))
+
+    def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
+        return self.conv.needs(self._unpacked(operands), result)
 
     def infer(self, x: TensorType, packed: TensorType, bias: TensorType, *extra: TensorType) -> TensorType:
-        result = self.conv.result_type([x, self._unpacked(x), bias, *extra])
+        result = self.conv.result_type(self._unpacked([x, packed, bias, *extra]))
         expected = self.schedule.packed_shape(as_image(self.weights), self.conv.groups)
         require(packed.shape == expected, f"the schedule reads weights of {list(expected)}, not {packed}")
         return result
 
-    def reference(self, x: Array, packed: Array, bias: Array, *extra: Array) -> Array:
+    def unpack(self, packed: Array, bias: Array) -> tuple[Array, Array]:
+        """The weights and the bias as `conv` takes them."""
         weights = self.schedule.unpack(packed, as_image(self.weights), self.conv.groups)
-        if x.dtype.kind != "f":
+        if bias.dtype.kind == "i":
             weights = weights + along(self.conv.weight_zero, 0, 4) if packed.dtype.kind == "f" else weights
-            bias = bias - self.conv.input_zero_term(weights)
-        return self.conv.reference(x, weights.reshape(self.weights), bias, *extra)
+            weights, bias = weights.astype(np.int8), bias - self.conv.input_zero_term(weights)
+        return weights.reshape(self.weights), bias
+
+    def reference(self, x: Array, packed: Array, bias: Array, *extra: Array) -> Array:
+        return self.conv.reference(x, *self.unpack(packed, bias), *extra)
 
     def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
-        return self.conv.operations([operands[0], self._unpacked(operands[0])], result)
+        return self.conv.operations(self._unpacked(operands), result)
 
 
 class ConvTranspose(Op, name="conv_transpose"):
@@ -247,6 +274,10 @@ class MatMul(Op, name="matmul"):
 
     def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
         return 2 * result.size * operands[0].shape[-1]
+
+    def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
+        """Vectors run along the rows of the right operand. The left one is read an element at a time."""
+        return Needs([Need(), Need(operands[1].rank - 1)], Need(result.rank - 1))
 
 
 def matmul(b: Builder, left: Value, right: Value) -> Value:

@@ -1,11 +1,13 @@
 """The last layers of an SSD detector."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
+from tnncc.ir.needs import ROW_MAJOR, Needs
 from tnncc.ir.op import Op, require, require_float
 from tnncc.ir.ops.elementwise import Abs, Add, Cast, Exp, Less, Mul, Sub, Where
 from tnncc.ir.ops.reduce import ArgReduce, Reduce
@@ -52,6 +54,13 @@ class Detect(Op, name="detect"):
         require(fits, f"boxes {boxes} do not fit scores {scores}")
         require(self.keep > 0, f"cannot keep {self.keep} boxes")
         return TensorType((1, 1, self.keep * scores.shape[0], 7))
+
+    def most_candidates(self, priors: int) -> int:
+        return min(self.candidates, priors) if self.candidates >= 0 else priors
+
+    def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
+        ranked = self.most_candidates(operands[1].shape[1]) + self.keep
+        return Needs([ROW_MAJOR] * 2, ROW_MAJOR, scratch=12 * ranked)  # each a score, a label and a prior
 
     def suppress(self, boxes: Array, scores: Array) -> list[int]:
         """The boxes of one class that remain, best first."""

@@ -9,6 +9,7 @@ import numpy as np
 from tnncc.errors import ShapeError
 from tnncc.ir import lanes
 from tnncc.ir.lanes import Lanes
+from tnncc.ir.needs import ELEMENT_BY_ELEMENT, Needs
 from tnncc.ir.op import Op, require
 from tnncc.ir.types import BYTES, DTYPES, Array, DType, Shape, TensorType
 
@@ -48,6 +49,9 @@ class Elementwise(Op):
         if dtype not in self.accepts or any(x.dtype != dtype or x.is_quantized for x in operands):
             raise ShapeError(f"{self.mnemonic} cannot take {' and '.join(map(str, operands))}")
         return TensorType(broadcast_shape(*operands), self.gives or dtype)
+
+    def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
+        return Needs([ELEMENT_BY_ELEMENT] * len(operands))
 
     def vectorises(self, operands: Sequence[TensorType]) -> bool:
         """Whether `formula` is right for these types. Integer arithmetic has scalar kernels."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from tnncc.ir.expression import Expression
+from tnncc.ir.needs import CHANNELS_LAST, ELEMENT_BY_ELEMENT, Need, Needs
 from tnncc.ir.op import Op, require
 from tnncc.ir.types import Array, TensorType
 
@@ -21,6 +22,9 @@ class Map(Op, name="map"):
 
     def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
         return result.size * self.body.size
+
+    def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
+        return Needs([ELEMENT_BY_ELEMENT] * len(operands))
 
 
 class WithEpilogue(Op):
@@ -44,6 +48,12 @@ class WithEpilogue(Op):
         result = self.epilogue.infer([raw, *extra]) if self.epilogue else raw
         require(result.shape == raw.shape, f"the epilogue turns {raw} into {result}")
         return result
+
+    def needs_with(self, own: Sequence[Need], operands: Sequence[TensorType], scratch: int = 0) -> Needs:
+        """Given those of its own operands. Vectors run along the channels of the result, and so of the others."""
+        channel_axes = [x.rank - operands[0].rank + 1 for x in operands[self.own_operands :]]
+        others = [Need(axis if axis >= 0 else None, in_place=True) for axis in channel_axes]
+        return Needs([*own, *others], CHANNELS_LAST, scratch)
 
     def reference(self, *operands: Array) -> Array:
         raw = self.reference_raw(*operands[: self.own_operands])

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from tnncc.ir.expression import Expression
+from tnncc.ir.needs import CHANNELS_LAST, Needs
 from tnncc.ir.op import require
 from tnncc.ir.ops.fused import WithEpilogue
-from tnncc.ir.ops.window import Window, pad_widths
+from tnncc.ir.ops.window import Window, Windowed, pad_widths
 from tnncc.ir.types import BYTES, NO_PADS, Array, Pads, Pair, TensorType
 
 
-class Pool(WithEpilogue):
+class Pool(WithEpilogue, Windowed):
     """`overhang` is the further padding that ceil mode adds at the end. A window with no input in it gives 0."""
 
     kernel: Pair
@@ -27,6 +28,12 @@ class Pool(WithEpilogue):
         top, left, bottom, right = self.pads
         pads = (top, left, bottom + self.overhang[0], right + self.overhang[1])
         return Window(self.kernel, self.stride, self.dilation, pads)
+
+    def row_window(self, operands: Sequence[TensorType]) -> Window:
+        return self.window
+
+    def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
+        return self.needs_with([CHANNELS_LAST], operands)
 
     def _result_shape(self, x: TensorType) -> list[int]:
         require(x.dtype in ("f32", *BYTES), f"{self.mnemonic} cannot take {x}")

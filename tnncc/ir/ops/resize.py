@@ -1,6 +1,7 @@
 """Resizing. Every mode and coordinate rule comes down to a table of taps for each axis."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from tnncc import limits
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
+from tnncc.ir.needs import ROW_MAJOR, Need, Needs
 from tnncc.ir.op import Op, require, require_axes, require_float
 from tnncc.ir.ops.elementwise import Where
 from tnncc.ir.types import Array, Shape, TensorType, along
@@ -46,6 +48,9 @@ class Resample(Op, name="resample"):
                 taps = [tap * along(column, axis, x.ndim) for tap, column in zip(taps, weights[i].T)]
             x = sum(taps[1:], taps[0])
         return x
+
+    def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
+        return Needs([Need(like_result=True), *[ROW_MAJOR] * (len(operands) - 1)])
 
 
 def resample(b: Builder, x: Value, tables: dict[int, Taps]) -> Value:

@@ -8,7 +8,9 @@ import numpy as np
 
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
+from tnncc.ir.needs import Need, Needs
 from tnncc.ir.op import Assembly, Movement, View, require, require_axes
+from tnncc.ir.strides import broadcast_strides
 from tnncc.ir.types import DTYPES, NO_PADS, Array, Layout, Pads, Pair, Quant, Shape, TensorType
 
 
@@ -44,6 +46,9 @@ class Reshape(View, name="reshape"):
                 strides[axis] = step
                 step *= self.shape[axis]
         return Layout(layout.buffer, tuple(strides), layout.offset)
+
+    def source(self, shape: Shape, layout: Layout) -> Layout | None:
+        return Reshape(shape).view(self.shape, layout)
 
 
 class Transpose(View, name="transpose"):
@@ -88,14 +93,17 @@ class Slice(View, name="slice"):
     def reference(self, x: Array) -> Array:
         return x[tuple(map(self._indices, range(x.ndim)))]
 
-    def keeps_image(self, shape: Shape) -> bool:
+    def keeps_halo(self, shape: Shape) -> bool:
         """Whether it takes whole images, as a split of the channels does."""
         return len(shape) == 4 and self.size[2:] == shape[2:] and self.step[2:] == (1, 1)
 
     def view(self, shape: Shape, layout: Layout) -> Layout:
         strides = tuple(stride * step for stride, step in zip(layout.strides, self.step))
         offset = layout.offset + sum(stride * start for stride, start in zip(layout.strides, self.start))
-        return Layout(layout.buffer, strides, offset, layout.halo if self.keeps_image(shape) else NO_PADS)
+        return Layout(layout.buffer, strides, offset, layout.halo if self.keeps_halo(shape) else NO_PADS)
+
+    def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
+        return Needs([Need(like_result=True)])
 
 
 class Broadcast(View, name="broadcast"):
@@ -110,8 +118,7 @@ class Broadcast(View, name="broadcast"):
         return np.broadcast_to(x, self.shape)
 
     def view(self, shape: Shape, layout: Layout) -> Layout:
-        strides = [0 if extent == 1 else stride for extent, stride in zip(shape, layout.strides)]
-        return Layout(layout.buffer, (0,) * (len(self.shape) - len(shape)) + tuple(strides), layout.offset)
+        return Layout(layout.buffer, broadcast_strides(shape, layout.strides, len(self.shape)), layout.offset)
 
 
 class Copy(Movement, name="copy"):
@@ -125,6 +132,9 @@ class Copy(Movement, name="copy"):
 
     def reference(self, x: Array) -> Array:
         return x
+
+    def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
+        return Needs([Need()], Need(order=self.order))
 
 
 class Concat(Assembly, name="concat"):
@@ -159,6 +169,10 @@ class Concat(Assembly, name="concat"):
         starts = np.cumsum([0] + [x.shape[self.axis] for x in operands[:-1]])
         halo = result.halo if self.axis < 2 else NO_PADS
         return [result.replace(offset=result.offset + start * result.strides[self.axis], halo=halo) for start in starts]
+
+    @property
+    def shares_halo(self) -> bool:
+        return self.axis == 1
 
 
 class Interleave(Assembly, name="interleave"):

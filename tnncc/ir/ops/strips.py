@@ -1,26 +1,42 @@
 """A chain of layers that runs a few rows at a time, so that the images between them never leave the cache."""
 
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+from tnncc.ir.index import round_up
+from tnncc.ir.needs import Needs
 from tnncc.ir.op import Op, require
-from tnncc.ir.ops.conv import PackedConv
-from tnncc.ir.ops.pool import Pool
-from tnncc.ir.ops.window import Window
-from tnncc.ir.schedule import Depthwise, Gemm
-from tnncc.ir.types import Array, TensorType
+from tnncc.ir.ops.window import Window, Windowed
+from tnncc.ir.record import Record
+from tnncc.ir.types import ALIGNMENT, Array, TensorType
 
 T = TypeVar("T")
 
 
-def row_window(op: Op) -> Window | None:
-    """The op's window, if its kernel can compute any range of rows by itself."""
-    if isinstance(op, Pool):
-        return op.window
-    if not isinstance(op, PackedConv):
-        return None
-    by_rows = isinstance(op.schedule, Depthwise) or (isinstance(op.schedule, Gemm) and op.schedule.by_rows)
-    return op.conv.window(op.weights) if by_rows else None
+class Stage(NamedTuple):
+    op: Op
+    operands: list[TensorType]
+    result: TensorType
+    window: Window
+
+    @property
+    def needs(self) -> Needs:
+        return self.op.needs(self.operands, self.result)
+
+
+class Strip(NamedTuple):
+    """The rows of an image between two stages that a thread holds in its scratch, with their reader's padding."""
+
+    image: TensorType
+    rows: int  # the most that are needed at once
+    left: int
+    right: int
+    fill: int
+    start: int  # in the scratch, in bytes
+
+    @property
+    def pitch(self) -> int:
+        return (self.left + self.image.shape[3] + self.right) * self.image.shape[1]
 
 
 class Strips(Op, name="strips"):
@@ -40,36 +56,49 @@ class Strips(Op, name="strips"):
             yield stage, operands[start : start + count]
             start += count
 
-    def images(self, operands: Sequence[TensorType]) -> list[TensorType]:
-        """The input, and the result of each stage."""
-        images = [operands[0]]
-        for stage, others in self.split(operands):
-            images.append(stage.result_type([images[-1], *others]))
-        return images
+    def unfold(self, operands: Sequence[TensorType]) -> list[Stage]:
+        stages, image = [], operands[0]
+        for op, others in self.split(operands):
+            own = [image, *others]
+            image = op.result_type(own)
+            window = op.row_window(own) if isinstance(op, Windowed) else None
+            require(window and len(self.stages) > 1, "strips needs two or more stages that can work row by row")
+            assert window
+            stages.append(Stage(op, own, image, window))
+        return stages
 
-    def first_stage(self, operands: Sequence[TensorType]) -> tuple[Op, TensorType]:
-        """The one that reads the input, and its result."""
-        return self.stages[0], self.images(operands)[1]
-
-    @property
-    def windows(self) -> list[Window]:
-        windows = [window for stage in self.stages if (window := row_window(stage))]
-        require(len(windows) == len(self.stages) > 1, "strips needs two or more stages that can work row by row")
-        return windows
-
-    def rows_held(self) -> list[int]:
+    def rows_held(self, stages: Sequence[Stage]) -> list[int]:
         """The most rows of each image between two stages that are needed at once."""
         held = [self.rows]
-        for window in reversed(self.windows[1:]):
-            held.append((held[-1] - 1) * window.stride[0] + window.span[0])
+        for stage in reversed(stages[1:]):
+            held.append((held[-1] - 1) * stage.window.stride[0] + stage.window.span[0])
         return held[:0:-1]
 
+    def strips(self, stages: Sequence[Stage]) -> tuple[list[Strip], int]:
+        """What lies between the stages, and the bytes of scratch that it all takes."""
+        strips, size = [], 0
+        for reader, rows in zip(stages[1:], self.rows_held(stages)):
+            image, need = reader.operands[0], reader.needs.operands[0]
+            strips.append(Strip(image, rows, need.halo[1], need.halo[3], need.fill[0], size))
+            size += round_up(rows * strips[-1].pitch * image.itemsize + need.overread, ALIGNMENT)
+        return strips, size
+
     def infer(self, x: TensorType, *others: TensorType) -> TensorType:
-        fits = len(self.others) == len(self.windows) and min(self.others) >= 0 and sum(self.others) == len(others)
+        fits = len(self.others) == len(self.stages) > 0 and min(self.others) >= 0 and sum(self.others) == len(others)
         require(fits, f"stages with {list(self.others)} other operands cannot take {len(others)}")
-        result = self.images([x, *others])[-1]
+        result = self.unfold([x, *others])[-1].result
         require(result.rank == 4 and 0 < self.rows <= result.shape[2], f"{result} has no strips of {self.rows} rows")
         return result
+
+    def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
+        stages = self.unfold(operands)
+        # Nothing is overwritten in place, as two threads may both read the rows where their shares meet.
+        others = [need._replace(in_place=False) for stage in stages for need in stage.needs.operands[1:]]
+        return Needs([stages[0].needs.operands[0], *others], stages[-1].needs.result, self.strips(stages)[1])
+
+    @property
+    def algorithms(self) -> list[tuple[str, Record | None]]:
+        return [algorithm for stage in self.stages for algorithm in stage.algorithms]
 
     def reference(self, *operands: Array) -> Array:
         image = operands[0]
@@ -78,6 +107,4 @@ class Strips(Op, name="strips"):
         return image
 
     def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
-        images = self.images(operands)
-        parts = zip(self.split(operands), images, images[1:])
-        return sum(stage.operations([x, *others], y) for (stage, others), x, y in parts)
+        return sum(stage.op.operations(stage.operands, stage.result) for stage in self.unfold(operands))

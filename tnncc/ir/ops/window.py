@@ -1,10 +1,10 @@
 """The geometry of a window that slides over an image, shared by convolution and pooling."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from tnncc import limits
-from tnncc.ir.op import require
+from tnncc.ir.op import Op, require
 from tnncc.ir.types import Array, Pads, TensorType
 
 
@@ -43,6 +43,18 @@ class Window(NamedTuple):
             for j in range(self.kernel[1]):
                 top, left = i * self.dilation[0], j * self.dilation[1]
                 yield i, j, padded[..., top : top + rows : self.stride[0], left : left + columns : self.stride[1]]
+
+
+class Windowed(Op):
+    """An op that slides a window over its first operand."""
+
+    def row_window(self, operands: Sequence[TensorType]) -> Window | None:
+        """The window, if its kernel can compute any range of rows by itself."""
+        raise NotImplementedError
+
+    def by_row(self) -> Self:
+        """The nearest op whose kernel can do that, or else this one."""
+        return self
 
 
 def pad_widths(pads: Sequence[int]) -> list[tuple[int, int]]:

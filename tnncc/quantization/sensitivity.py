@@ -6,18 +6,18 @@ independent, so their noises add up to about that of the whole int8 graph.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from tnncc import progress
-from tnncc.formats.samples import Sample
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.interpreter import evaluate, trace
+from tnncc.ir.interpreter import Sample, trace
+from tnncc.ir.op import evaluate
 from tnncc.ir.ops.quantized import quant_of
 from tnncc.ir.types import Array, TensorType
-from tnncc.tools.measures import output_energy
+from tnncc.quantization.measures import output_energy
 
 T = TypeVar("T")
 
@@ -49,7 +49,6 @@ class Rounding:
 
     node: Value
     int8_node: Value
-    of_weights: ClassVar[bool] = False
 
     def applied(self, values: Mapping[Value, Array]) -> Array:
         return real(ops.Quantize(quant_of(self.int8_node.type)).reference(values[self.node]), self.int8_node.type)
@@ -57,8 +56,6 @@ class Rounding:
 
 class WeightRounding(Rounding):
     """Of the float convolution's weights and bias, to those of `int8_node`. Its input's rounding is taken out."""
-
-    of_weights = True
 
     def applied(self, values: Mapping[Value, Array]) -> Array:
         (x, *floats), (stored, *integers) = self.node.operands, self.int8_node.operands[:3]
@@ -72,15 +69,14 @@ class WeightRounding(Rounding):
 
 def roundings(graph: Graph, int8: Graph) -> list[Rounding]:
     twins = float_twins(graph, int8)
-    convs = {(node.layers or (node.name,))[0]: node for node in graph if isinstance(node.op, ops.Conv)}
+    convs = {node.layer_names[0]: node for node in graph if isinstance(node.op, ops.Conv)}
     found: list[Rounding] = []
     for node in int8.computed():
         if isinstance(node.op, ops.QConv):
             shapes = [x.shape for x in node.operands[:3]]
-            candidates = (convs[layer] for layer in node.layers or (node.name,) if layer in convs)
-            found += [WeightRounding(conv, node) for conv in candidates if [x.shape for x in conv.operands] == shapes][
-                :1
-            ]
+            candidates = (convs[layer] for layer in node.layer_names if layer in convs)
+            if twin := next((conv for conv in candidates if [x.shape for x in conv.operands] == shapes), None):
+                found.append(WeightRounding(twin, node))
         only_moves = not isinstance(node.op, ops.Quantize | ops.QConv) and all(x in twins for x in node.operands)
         if node.type.is_quantized and node in twins and not only_moves:
             found.append(Rounding(twins[node], node))

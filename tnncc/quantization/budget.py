@@ -4,22 +4,21 @@ Each rounding's own noise says which convolutions to try. Only a measurement of 
 samples that calibration never saw, says whether that was enough.
 """
 
+import functools
 import heapq
 import logging
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from tnncc import driver, progress
+from tnncc import progress
 from tnncc.errors import Error
-from tnncc.formats.samples import Sample, Samples
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.interpreter import interpret
-from tnncc.passes.manager import PassManager
+from tnncc.ir.interpreter import Sample, interpret
+from tnncc.quantization.measures import decibels, output_sqnr
 from tnncc.quantization.scheme import Scheme
 from tnncc.quantization.selection import select
-from tnncc.tools.measures import decibels, output_sqnr
-from tnncc.tools.sensitivity import Rounding, WeightRounding, output_noises, roundings
+from tnncc.quantization.sensitivity import Rounding, WeightRounding, output_noises, roundings
 
 _log = logging.getLogger(__name__)
 
@@ -105,32 +104,41 @@ class _Trial:
     sqnr: float  # of the worst output
 
 
-class _Bench:
-    """Quantizes on one part of the samples, and measures on the other."""
+@dataclass
+class Bench:
+    """What the search asks of the compiler: to quantize on one part of the samples, and to run the other."""
 
-    def __init__(self, graph: Graph, samples: Samples, scheme: Scheme) -> None:
-        if len(samples) < _HOLD_OUT_EVERY:
-            raise Error(f"--min-sqnr holds some samples out, so it needs {_HOLD_OUT_EVERY} files or arrays at least")
-        calibration, held_out = samples.split(max(_HOLD_OUT_EVERY, len(samples) // _MOST_HELD_OUT))
-        self.graph, self.scheme, self.held_out = graph, scheme, list(held_out)
-        self.observer, self.manager = driver.compiled_observer(calibration), PassManager()
-        self.expected = self._outputs(graph)
+    graph: Graph
+    scheme: Scheme
+    held_out: Sequence[Sample]
+    quantize: Callable[[Scheme], Graph]
+    build: Callable[[Graph], Callable[[Sample], Sample]]
+
+    def __post_init__(self) -> None:
+        self.expected = self._outputs(self.graph)
 
     def attempt(self, floats: Floats) -> _Trial:
-        int8 = driver.quantized(self.graph, _keeping(self.scheme, floats), self.observer, self.manager)
+        int8 = self.quantize(_keeping(self.scheme, floats))
         return _Trial(floats, int8, min(output_sqnr(self._outputs(int8), self.expected).values()))
 
     def _outputs(self, graph: Graph) -> list[Sample]:
         is_small = _operations(graph.computed()) * len(self.held_out) < _BUILD_OPERATIONS
-        run = (lambda sample: interpret(graph, sample)) if is_small else driver.native_model(graph).run
+        run = functools.partial(interpret, graph) if is_small else self.build(graph)
         return [run(sample) for sample in progress.track(self.held_out, "Measuring", len(self.held_out))]
 
 
-def quantize_within_budget(graph: Graph, samples: Samples, scheme: Scheme, min_sqnr: float) -> Graph:
+def hold_out_every(samples: int) -> int:
+    """One in how many samples is kept from calibration."""
+    if samples < _HOLD_OUT_EVERY:
+        raise Error(f"--min-sqnr holds some samples out, so it needs {_HOLD_OUT_EVERY} files or arrays at least")
+    return max(_HOLD_OUT_EVERY, samples // _MOST_HELD_OUT)
+
+
+def quantize_within_budget(bench: Bench, min_sqnr: float) -> Graph:
     """An int8 copy of a simplified graph, each of whose outputs has `min_sqnr` decibels. The choice is logged."""
     if not abs(min_sqnr) < 300:
         raise Error(f"--min-sqnr takes decibels, such as 25, not {min_sqnr}")
-    bench = _Bench(graph, samples, scheme)
+    graph, scheme = bench.graph, bench.scheme
     first = bench.attempt(frozenset())
     measured = f"{first.sqnr:.1f} dB on {len(bench.held_out)} held-out samples"
     if first.sqnr >= min_sqnr:
@@ -150,7 +158,7 @@ def quantize_within_budget(graph: Graph, samples: Samples, scheme: Scheme, min_s
     return best.graph
 
 
-def _search(bench: _Bench, planner: _Planner, trial: _Trial, min_sqnr: float) -> list[_Trial]:
+def _search(bench: Bench, planner: _Planner, trial: _Trial, min_sqnr: float) -> list[_Trial]:
     """Each measurement corrects the prediction that the next choice is made with."""
     trials, convs = {trial.floats: trial}, frozenset(planner.everything.convs)
     retries, margin = 0, _CLOSE_ENOUGH / 4
@@ -181,7 +189,5 @@ def _reasons(planner: _Planner, best: _Trial) -> Sequence[str]:
     for conv in sorted(best.floats, key=lambda conv: conv.position):
         added = planner.noise(best.floats - {conv}) - planner.noise(best.floats)
         reason = f"{added / noise:.1%} of the noise ({decibels(added):.1f} dB alone)"
-        lines.append(
-            f"  {(conv.layers or (conv.name,))[0]!r}: {reason} for {_operations([conv]) / work:.1%} of the work"
-        )
+        lines.append(f"  {conv.layer_names[0]!r}: {reason} for {_operations([conv]) / work:.1%} of the work")
     return lines

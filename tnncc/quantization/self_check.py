@@ -4,18 +4,17 @@ import logging
 import shlex
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from tnncc import progress
 from tnncc.errors import TnnccWarning
-from tnncc.formats.samples import Sample, Samples
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.interpreter import interpret
-from tnncc.tools.measures import output_sqnr
-from tnncc.tools.sensitivity import output_noises, roundings
+from tnncc.ir.interpreter import Sample, interpret
+from tnncc.quantization.measures import output_sqnr
+from tnncc.quantization.sensitivity import WeightRounding, output_noises, roundings
 
 _log = logging.getLogger(__name__)
 
@@ -26,7 +25,7 @@ _LAYERS_NAMED = 3
 _MOST_COLOURS = 4  # a blank picture has one number for each channel
 
 
-def warn_if_blank(samples: Samples) -> None:
+def warn_if_blank(samples: Iterable[Sample]) -> None:
     """The comparison with float cannot notice this fault, as it runs on the same samples."""
     seen: dict[str, set[float]] = {}
     for sample in samples:
@@ -35,17 +34,17 @@ def warn_if_blank(samples: Samples) -> None:
             if len(seen[name]) > _MOST_COLOURS:
                 return
     warnings.warn(
-        f"{samples.label}: every sample is blank, so int8 will be wrong on real inputs. "
+        "every calibration sample is blank, so int8 will be wrong on real inputs. "
         "Calibrate on inputs like those that the model will see",
         TnnccWarning,
         stacklevel=2,
     )
 
 
-def check_against_float(graph: Graph, int8: Graph, samples: Samples) -> None:
+def check_against_float(graph: Graph, int8: Graph, pick_samples: Callable[[int], Sequence[Sample]]) -> None:
     """Log the SQNR of the worst output, and warn if it is so low that the model is of no use."""
     work = sum(node.op.operations(node.operand_types, node.type) for node in graph.computed())
-    few = samples.evenly(int(np.clip(_OPERATIONS / max(work, 1), _FEWEST_SAMPLES, _MOST_SAMPLES)))
+    few = pick_samples(int(np.clip(_OPERATIONS / max(work, 1), _FEWEST_SAMPLES, _MOST_SAMPLES)))
     with progress.stage("Comparing int8 with float"):
         sqnr = output_sqnr((interpret(int8, x) for x in few), (interpret(graph, x) for x in few))
     # Indices and masks have no power to speak of, so they count only if there is nothing else.
@@ -63,8 +62,8 @@ def _worst_layers(graph: Graph, int8: Graph, samples: Sequence[Sample]) -> list[
     """The convolutions to keep in float: those whose weights, or whose input's rounding, cost the most."""
     blame: Counter[str] = Counter()
     for source, noise in output_noises(graph, roundings(graph, int8), samples).items():
-        for conv in [source.node] if source.of_weights else _next_convs(source.node):
-            blame[conv.layers[0] if conv.layers else conv.name] += noise  # type: ignore[assignment]
+        for conv in [source.node] if isinstance(source, WeightRounding) else _next_convs(source.node):
+            blame[conv.layer_names[0]] += noise  # type: ignore[assignment]
     most = max(blame.values(), default=0)
     return [layer for layer, noise in blame.most_common(_LAYERS_NAMED) if noise > most / 100]
 

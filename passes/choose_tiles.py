@@ -1,0 +1,48 @@
+from collections.abc import Sequence
+
+from tnncc.ir import ops
+from tnncc.ir.graph import Graph, Node
+from tnncc.ir.memory import constant_order
+from tnncc.ir.ops.conv import as_image
+from tnncc.ir.strides import broadcast_strides, dense_strides, merged_axes
+from tnncc.ir.types import Shape, TensorType
+from tnncc.passes.manager import Context, graph_pass
+from tnncc.targets import cost
+from tnncc.targets.isa import Core
+
+
+@graph_pass("choose-tiles")
+def choose_tiles(graph: Graph, context: Context) -> None:
+    """Give each convolution the register tile that the cost model finds fastest, now that its strides are known."""
+    for node in graph:
+        if isinstance(node.op, ops.Conv):
+            node.op = _tiled(node.op, node.operand_types, node.type, _line(node), context.core)
+        elif isinstance(node.op, ops.Strips):
+            stages = [
+                _tiled(op, operands, y, y.shape[3], context.core) if isinstance(op, ops.Conv) else op
+                for op, operands, y, _ in node.op.unfold(node.operand_types)
+            ]
+            node.op = node.op.replace(stages=stages)
+
+
+def _tiled(conv: ops.Conv, operands: Sequence[TensorType], result: TensorType, line: int, core: Core) -> ops.Conv:
+    if not conv.schedule:
+        return conv
+    step, problem = core.isa.step(conv.schedule.step), cost.Problem.of(conv, operands, result)
+    return conv.replace(schedule=cost.tiled(core, problem, step, conv.schedule, line).schedule)
+
+
+def _line(node: Node[ops.Conv]) -> int:
+    """How many pixels in a row lie evenly spaced in the input, the result and every other operand."""
+    needs, rank, result = node.needs.operands, node.type.rank, node.type.placed.strides
+    batch, channel, row, column = (*node.operands[0].type.placed.strides, 0, 0)[:4]
+    strides: list[Shape] = [(batch, channel, row * node.op.stride[0], column * node.op.stride[1]), result]
+    for x, need in zip(node.operands[3:], needs[3:]):
+        own = (
+            dense_strides(x.shape, constant_order(x.type.rank, need, result))
+            if x.is_constant
+            else x.type.placed.strides
+        )
+        strides.append(broadcast_strides(x.shape, own, rank))
+    batch, _, height, width = as_image(node.shape)
+    return merged_axes((batch, 1, height, width), [(*each, 0, 0)[:4] for each in strides])[0][-1]

@@ -1,0 +1,116 @@
+"""x86-64's instruction sets, each with a core that stands for the CPUs that have it."""
+
+from dataclasses import replace
+
+from tnncc.ir.types import DType
+from tnncc.targets.isa import (
+    FLOAT_HELPERS,
+    IEEE_EXPONENTS,
+    INT_HELPERS,
+    ISA,
+    WIDE_STORES,
+    Core,
+    MultiplyStep,
+    VectorType,
+)
+
+
+def _vectors(bits: int, own: dict[str, str]) -> dict[DType, VectorType]:
+    floats = {
+        **FLOAT_HELPERS,
+        **{name: f"_mm{bits}_{name}_ps({{*}})" for name in ("add", "sub", "mul", "div", "sqrt")},
+        "load": f"_mm{bits}_loadu_ps({{*}})",
+        "load_once": "load_once({*})",
+        "store": f"_mm{bits}_storeu_ps({{*}})",
+        "splat": f"_mm{bits}_set1_ps({{*}})",
+        "fma": f"_mm{bits}_fmadd_ps({{*}})",
+        "from_i32": f"_mm{bits}_cvtepi32_ps({{*}})",
+        "max": "larger({*})",
+        "min": "smaller({*})",
+        # These give their second operand if either is NaN.
+        "at_least": f"_mm{bits}_max_ps({{1}}, {{0}})",
+        "at_most": f"_mm{bits}_min_ps({{1}}, {{0}})",
+        "number_at_least": f"_mm{bits}_max_ps({{0}}, {{1}})",
+    }
+    names = {"splat": "set1", "add": "add", "sub": "sub", "mul": "mullo", "from_f32": "cvtps"}
+    ints = INT_HELPERS | WIDE_STORES | {ours: f"_mm{bits}_{name}_epi32({{*}})" for ours, name in names.items()}
+    return {
+        "f32": VectorType(f"__m{bits}", bits // 32, floats | own),
+        "i32": VectorType(f"__m{bits}i", bits // 32, ints),
+    }
+
+
+def _byte_step(bits: int, name: str, k: int, spare: int = 0, narrow_sum: int = 0) -> MultiplyStep:
+    """Unsigned inputs by signed weights. Its header has a function of the step's name."""
+    loads = ("splat_pair({0})", "load_pairs({0})") if k == 2 else ("splat_quad({0})", "load_quads({0})")
+    ctype = f"__m{bits}i"
+    return MultiplyStep(
+        name, 1, bits // 32, k, "u8", "i8", "i32", ctype, ctype, *loads, f"{name}({{*}})", spare, narrow_sum
+    )
+
+
+def _steps(bits: int) -> tuple[MultiplyStep, ...]:
+    ctype = f"__m{bits}"
+    spellings = f"_mm{bits}_set1_ps(({{0}})[0])", "load_once({0})", f"_mm{bits}_fmadd_ps({{1}}, {{2}}, {{0}})"
+    return (
+        MultiplyStep("fma", 1, bits // 32, 1, "f32", "f32", "f32", ctype, ctype, *spellings),
+        _byte_step(bits, "vpmaddwd", 2, spare=2),
+        _byte_step(bits, "vpmaddubsw", 4, spare=2, narrow_sum=2),
+    )
+
+
+AVX2 = ISA(
+    name="avx2",
+    machines=("x86_64",),
+    features=("avx2", "fma"),
+    flags=("-mavx2", "-mfma", "-mtune=haswell"),
+    headers=("avx2", "ieee"),
+    registers=16,
+    vectors=_vectors(
+        256,
+        {
+            **IEEE_EXPONENTS,
+            "abs": "_mm256_andnot_ps(_mm256_set1_ps(-0.0), {0})",
+            "round": "_mm256_round_ps({0}, 8)",
+            "floor": "_mm256_round_ps({0}, 9)",
+            "trunc": "_mm256_round_ps({0}, 11)",
+        },
+    ),
+    steps=_steps(256),
+)
+
+AVX512BW = ISA(
+    name="avx512bw",
+    machines=("x86_64",),
+    features=("avx2", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl"),
+    flags=("-mavx2", "-mfma", "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"),
+    headers=("avx512",),
+    registers=32,
+    vectors=_vectors(
+        512,
+        {
+            "abs": "_mm512_abs_ps({0})",
+            "round": "_mm512_roundscale_ps({0}, 8)",
+            "floor": "_mm512_roundscale_ps({0}, 9)",
+            "trunc": "_mm512_roundscale_ps({0}, 11)",
+            "ldexp": "_mm512_scalef_ps({0}, {1})",
+            "exponent": "_mm512_getexp_ps({0})",
+        },
+    ),
+    steps=_steps(512),
+)
+
+AVX512 = replace(
+    AVX512BW,
+    name="avx512",
+    features=(*AVX512BW.features, "avx512_vnni"),
+    flags=(*AVX512BW.flags, "-mavx512vnni"),
+    steps=(AVX512BW.steps[0], _byte_step(512, "vpdpbusd", 4)),
+)
+
+# Best first.
+TYPICAL = [
+    Core("avx512", AVX512, {"fma": 1.5, "vpdpbusd": 1.5}, 1.5, 1 << 20, 8),
+    Core("avx512bw", AVX512BW, {"fma": 1.5, "vpmaddwd": 0.9, "vpmaddubsw": 0.65}, 1.5, 1 << 20, 8),
+    Core("avx2", AVX2, {"fma": 2, "vpmaddwd": 1.5, "vpmaddubsw": 1}, 2, 512 << 10, 8),
+]
