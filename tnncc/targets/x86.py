@@ -79,6 +79,15 @@ AVX2 = ISA(
     steps=_steps(256),
 )
 
+AVXVNNI = replace(
+    AVX2,
+    name="avxvnni",
+    features=(*AVX2.features, "avx_vnni"),
+    flags=(*AVX2.flags, "-mavxvnni"),
+    headers=("avx2", "avxvnni", "ieee"),
+    steps=(AVX2.steps[0], _byte_step(256, "vpdpbusd", 4)),
+)
+
 AVX512BW = ISA(
     name="avx512bw",
     machines=("x86_64",),
@@ -112,5 +121,6 @@ AVX512 = replace(
 TYPICAL = [
     Core("avx512", AVX512, {"fma": 1.5, "vpdpbusd": 1.5}, 1.5, 1 << 20, 8),
     Core("avx512bw", AVX512BW, {"fma": 1.5, "vpmaddwd": 0.9, "vpmaddubsw": 0.65}, 1.5, 1 << 20, 8),
+    Core("avxvnni", AVXVNNI, {"fma": 2, "vpdpbusd": 2}, 2, 512 << 10, 8),
     Core("avx2", AVX2, {"fma": 2, "vpmaddwd": 1.5, "vpmaddubsw": 1}, 2, 512 << 10, 8),
 ]
