@@ -73,3 +73,8 @@ def test_the_float_model_may_have_names_that_tnn_changed(tmp_path, source):
     cli("quantize", "m.tnnir", "-i", "x.npy", cwd=tmp_path)
     done = cli("check", "model.quantized.tnnproto", "--float", source, "--input", "x.npy", "--json", cwd=tmp_path)
     assert json.loads(done.stdout)["int8"]["outputs"]["the_scores:0"] > 30
+
+
+def test_an_output_that_is_listed_twice_is_compared_with_onnx_runtime(tmp_path):
+    path = write_onnx(tmp_path / "m.onnx", "(float[2] x) => (float[2] a, float[2] a) { a = Neg(x) }")
+    assert json.loads(cli("check", path, "--json").stdout)["onnxruntime"]["errors"] == {"a": 0, "a.1": 0}

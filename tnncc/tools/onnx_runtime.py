@@ -77,6 +77,9 @@ def _set_outputs(graph: "onnx.GraphProto", outputs: Sequence[str], taps: Iterabl
     """What follows the outputs goes, as it may be an op that ONNX Runtime lacks too."""
     from tnncc.formats.onnx.walk import live_nodes
 
+    known = {x.name for x in (*graph.input, *graph.initializer)} | {x for node in graph.node for x in node.output}
+    for name in set(outputs) - known:  # the importer numbers an output that is listed again: `a.1`
+        graph.node.add(op_type="Identity", input=[name.rpartition(".")[0]], output=[name])
     nodes = live_nodes(graph.node, outputs)
     made = {name for node in nodes for name in node.output}
     for field in ("node", "output", "value_info"):
