@@ -3,7 +3,9 @@ from collections.abc import Sequence
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Node
 from tnncc.ir.memory import constant_order
+from tnncc.ir.op import Op
 from tnncc.ir.ops.conv import as_image
+from tnncc.ir.schedule import Gemm
 from tnncc.ir.strides import broadcast_strides, dense_strides, merged_axes
 from tnncc.ir.types import Shape, TensorType
 from tnncc.passes.manager import Context, graph_pass
@@ -18,18 +20,17 @@ def choose_tiles(graph: Graph, context: Context) -> None:
         if isinstance(node.op, ops.Conv):
             node.op = _tiled(node.op, node.operand_types, node.type, _line(node), context.core)
         elif isinstance(node.op, ops.Strips):
-            stages = [
-                _tiled(op, operands, y, y.shape[3], context.core) if isinstance(op, ops.Conv) else op
-                for op, operands, y, _ in node.op.unfold(node.operand_types)
-            ]
+            stages = [_tiled(*stage[:3], None, context.core) for stage in node.op.unfold(node.operand_types)]
             node.op = node.op.replace(stages=stages)
 
 
-def _tiled(conv: ops.Conv, operands: Sequence[TensorType], result: TensorType, line: int, core: Core) -> ops.Conv:
-    if not conv.schedule:
-        return conv
-    step, problem = core.isa.step(conv.schedule.step), cost.Problem.of(conv, operands, result)
-    return conv.replace(schedule=cost.tiled(core, problem, step, conv.schedule, line).schedule)
+def _tiled(op: Op, operands: Sequence[TensorType], result: TensorType, line: int | None, core: Core) -> Op:
+    """With no `line`, tiles keep to their rows."""
+    if not (isinstance(op, ops.Conv) and (schedule := op.schedule)):
+        return op
+    schedule = schedule.replace(by_rows=line is None) if isinstance(schedule, Gemm) else schedule
+    step, problem = core.isa.step(schedule.step), cost.Problem.of(op, operands, result)
+    return op.replace(schedule=cost.tiled(core, problem, step, schedule, line or result.shape[3]).schedule)
 
 
 def _line(node: Node[ops.Conv]) -> int:

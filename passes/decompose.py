@@ -36,7 +36,7 @@ def start_over(node: Value, rw: Rewriter) -> None:
 
 @pattern(Op)
 def expand_composite(node: Value, rw: Rewriter) -> None:
-    if node.op.is_composite:
+    if hasattr(node.op, "expand"):
         rw.replace(node, node.op.expand(rw, *node.operands))
 
 

@@ -10,21 +10,17 @@ import numpy as np
 from tnncc.errors import ShapeError
 from tnncc.ir import ops
 from tnncc.ir.graph import Node, Value
-from tnncc.ir.ops.quantized import in_steps, quant_of
+from tnncc.ir.ops.quantized import bytes_of, in_steps, quant_of
 from tnncc.ir.rewrite import Rewriter, pattern
 from tnncc.ir.types import Quant
 from tnncc.passes.manager import pattern_pass
-
-
-def _bytes_of(x: Value) -> Value | None:
-    return x.operands[0] if isinstance(x.op, ops.Dequantize) else None
 
 
 @pattern(ops.Conv)
 def integer_conv(node: Node[ops.Conv], rw: Rewriter) -> None:
     """conv(dequantize(x), w, b) -> qconv(x, ...), where w is annotated with the grid that it came from"""
     source, weights, bias, *_ = node.operands
-    x, grid = _bytes_of(source), weights.type.quant
+    x, grid = bytes_of(source), weights.type.quant
     if not (x and grid and weights.is_constant and bias.is_constant):
         return
     if not quant_of(x.type).per_tensor or not (grid.per_tensor or grid.axis == 0):
@@ -59,7 +55,7 @@ def requantize_in_conv(node: Node[ops.Quantize], rw: Rewriter) -> None:
     if isinstance(total.op, ops.Add) and total.only_user:
         for branch, other in (total.operands, total.operands[::-1]):
             inner, inner_clip = (branch, None) if clip else _peel_clip(branch)
-            residual = _bytes_of(other)
+            residual = bytes_of(other)
             if _is_real_qconv(inner) and residual and residual.shape == inner.shape:
                 conv, residuals, clip, clip_first = inner, [residual], clip or inner_clip, bool(inner_clip)
                 break
@@ -74,7 +70,7 @@ def requantize_in_conv(node: Node[ops.Quantize], rw: Rewriter) -> None:
 
 @pattern(ops.Quantize)
 def cancel_conversions(node: Node[ops.Quantize], rw: Rewriter) -> None:
-    x = _bytes_of(node.operands[0])
+    x = bytes_of(node.operands[0])
     if x and x.type.quant == node.op.to:
         rw.replace(node, x)
 
@@ -95,7 +91,7 @@ def quantize_each_part(node: Node[ops.Quantize], rw: Rewriter) -> None:
 @pattern(ops.MaxPool, ops.Relu, ops.Reshape, ops.Transpose, ops.Slice, ops.Resize)
 def keep_bytes(node: Value, rw: Rewriter) -> None:
     """f(dequantize(x)) -> dequantize(f(x)), where f only picks elements"""
-    op, x = ops.QRelu() if isinstance(node.op, ops.Relu) else node.op, _bytes_of(node.operands[0])
+    op, x = ops.QRelu() if isinstance(node.op, ops.Relu) else node.op, bytes_of(node.operands[0])
     if x is None or getattr(op, "epilogue", None):
         return
     if isinstance(op, ops.MaxPool) and min(op.cells(x.shape[2:], axis).min() for axis in range(2)) == 0:
@@ -109,7 +105,7 @@ def keep_bytes(node: Value, rw: Rewriter) -> None:
 
 @pattern(ops.AveragePool)
 def average_bytes(node: Node[ops.AveragePool], rw: Rewriter) -> None:
-    x = _bytes_of(node.operands[0])
+    x = bytes_of(node.operands[0])
     if x and quant_of(x.type).axis == 1 and not node.op.epilogue:
         rw.replace(node, rw(node.op, x))
 

@@ -2,7 +2,6 @@
 
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.op import Op
 from tnncc.ir.ops.strips import Strips
 from tnncc.ir.ops.window import Windowed
 from tnncc.ir.rewrite import Rewriter, apply_patterns, pattern
@@ -14,28 +13,24 @@ _MOST_REPEATED = 1 / 12  # of an image's rows, which two threads may both comput
 _NARROWEST = 20  # pixels; in a narrower image, tiles that stay within a row waste more than a chain saves
 
 
-def _as_stage(node: Value) -> Op | None:
-    """The node's op in the form that works row by row, if it has one."""
-    op = node.op.by_row() if isinstance(node.op, Windowed) and node.type.rank == 4 else None
-    return op if op and op.row_window(node.operand_types) else None
+def _works_by_rows(node: Value) -> bool:
+    return isinstance(node.op, Windowed) and node.type.rank == 4 and bool(node.op.row_window(node.operand_types))
 
 
 def _extend(node: Value, rw: Rewriter, core: Core) -> None:
     x, *others = node.operands
-    stages, counts = (
-        (x.op.stages, x.op.others) if isinstance(x.op, Strips) else ((_as_stage(x),), (len(x.operands) - 1,))
-    )
-    if not (last := _as_stage(node)) or None in stages:
+    if not (_works_by_rows(node) and (isinstance(x.op, Strips) or _works_by_rows(x))):
         return
     if not x.only_user or x in others:
         return rw.decline("the image is needed whole")
     if not cost.leaves_cache(core, x.type.nbytes):
         return rw.decline("the image stays in the cache anyway")
-    if min(x.shape[2:]) < _NARROWEST and (last != node.op or _as_stage(x) not in (None, x.op)):
+    if x.shape[3] < _NARROWEST:
         return rw.decline("the image is too narrow")
     if (need := node.needs.operands[0]).fill[1:] and any(need.halo):
         return rw.decline("each channel has a padding value of its own")
-    chain, operands = Strips((*stages, last), (*counts, len(others))), [*x.operands, *others]
+    stages, counts = (x.op.stages, x.op.others) if isinstance(x.op, Strips) else ((x.op,), (len(x.operands) - 1,))
+    chain, operands = Strips((*stages, node.op), (*counts, len(others))), [*x.operands, *others]
     unfolded = chain.unfold([operand.type for operand in operands])
     images = [stage.result for stage in unfolded[:-1]]
     for image, held in zip(images, chain.rows_held(unfolded)):

@@ -1,11 +1,12 @@
-"""Scalar kernels, for what vectors of float32 cannot hold: integer arithmetic, indices and half precision."""
+"""Scalar kernels, for what vectors of float32 cannot hold: integer arithmetic, indices, boxes and half precision."""
 
 from collections.abc import Sequence
 
-from tnncc.codegen.code import INDEX
+from tnncc.codegen.code import INDEX, Loop
 from tnncc.codegen.kernel import Kernel, generates
 from tnncc.codegen.loops import aligned, loops_over, shared_tiles
 from tnncc.codegen.tensor import C_TYPES, Tensor
+from tnncc.codegen.vectors import literal
 from tnncc.ir import ops
 from tnncc.ir.index import minimum, variable
 from tnncc.ir.op import Op
@@ -94,3 +95,14 @@ def _insert_in_order(code: Kernel, op: ops.ArgReduce, y: Tensor, x: Tensor) -> N
             code.line(f"{place} -= 1")
         with code.block(f"if {place} < {y.shape[0]}"):
             code.line(f"{y.at(place)[0]} = {k}")
+
+
+@generates(ops.Detect)
+def detect(code: Kernel, op: ops.Detect, y: Tensor, boxes: Tensor, scores: Tensor) -> None:
+    """The work is in `detect.pxi`."""
+    code.library.headers.add("detect")
+    pointers = (y.pointer, boxes.pointer, scores.pointer, code.scratch())
+    sizes = (*scores.shape, boxes.shape[2], max(op.background, -1), op.most_candidates(scores.shape[1]), op.keep)
+    thresholds = map(literal, (op.score_threshold, op.overlap_threshold, op.eta))
+    for _ in code.shared([Loop("once", 1)]):
+        code.line(f"detect({', '.join(map(str, [*pointers, *sizes, *thresholds]))})")

@@ -51,10 +51,6 @@ class Op(Record):
         """For the profiler: each op that it computes, with its schedule if it has one."""
         return [(self.mnemonic, None)]
 
-    @property
-    def is_composite(self) -> bool:
-        return hasattr(self, "expand")
-
 
 class Input(Op, name="input"):
     """A graph's argument."""

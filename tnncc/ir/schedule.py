@@ -74,12 +74,8 @@ class Schedule(Record):
 
     @property
     def works_by_rows(self) -> bool:
-        """Whether its items of work go row by row, so that the kernel can be a stage of `strips`."""
+        """Whether its items of work can go row by row, so that the kernel can be a stage of `strips`."""
         return False
-
-    def by_row(self) -> "Schedule":
-        """The nearest schedule that works by rows, or else this one."""
-        return self
 
 
 class Gemm(Schedule, name="gemm"):
@@ -97,14 +93,11 @@ class Gemm(Schedule, name="gemm"):
     planar: bool = False  # the input's channels may lie apart, as each is loaded by itself anyway
     weights_outer: bool = False  # one panel meets every pixel before the next does; otherwise the reverse
     sum_lanes: int | None = None  # this many filters of ones end each panel, to repay the weights' zero points
-    by_rows: bool = False  # no tile spans two rows
+    by_rows: bool = False  # no tile spans two rows, as a stage of `strips` needs
 
     @property
     def works_by_rows(self) -> bool:
-        return self.by_rows
-
-    def by_row(self) -> Schedule:
-        return self if self.weights_outer else self.replace(by_rows=True)
+        return not self.weights_outer
 
     def input_need(self, weights: Shape, itemsize: int) -> Need:
         overread = -self.runs(weights)[1] % self.depth * itemsize  # a last step that is part empty

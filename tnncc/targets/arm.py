@@ -2,20 +2,10 @@
 
 from dataclasses import replace
 
-from tnncc.targets.isa import (
-    FLOAT_HELPERS,
-    IEEE_EXPONENTS,
-    INT_HELPERS,
-    ISA,
-    WIDE_STORES,
-    Core,
-    MultiplyStep,
-    VectorType,
-)
+from tnncc.targets.isa import FLOAT_HELPERS, INT_HELPERS, ISA, WIDE_STORES, Core, MultiplyStep, VectorType
 
 _FLOATS = {
     **FLOAT_HELPERS,
-    **IEEE_EXPONENTS,
     **{name: f"v{name}q_f32({{*}})" for name in ("add", "sub", "mul", "div", "min", "max", "sqrt", "abs")},
     "at_least": "vmaxq_f32({*})",
     "at_most": "vminq_f32({*})",

@@ -1,16 +1,13 @@
 """Four lanes in the C compiler's own vector types, for any CPU."""
 
-from tnncc.targets.isa import FLOAT_HELPERS, IEEE_EXPONENTS, INT_HELPERS, ISA, Core, MultiplyStep, VectorType, helpers
+from tnncc.targets.isa import FLOAT_HELPERS, INT_HELPERS, ISA, Core, MultiplyStep, VectorType, helpers
 
 _FLOATS = {
     **FLOAT_HELPERS,
-    **IEEE_EXPONENTS,
     **helpers("add", "sub", "mul", "load", "store", "splat"),
     **{name: f"each_{name}({{*}})" for name in ("sqrt", "abs", "round", "floor", "trunc")},
     "div": "divide({*})",
     "fma": "add(mul({0}, {1}), {2})",
-    "max": "larger({*})",
-    "min": "smaller({*})",
     "at_least": "each_max({1}, {0})",
     "at_most": "each_min({1}, {0})",
     "number_at_least": "each_max({0}, {1})",

@@ -3,16 +3,7 @@
 from dataclasses import replace
 
 from tnncc.ir.types import DType
-from tnncc.targets.isa import (
-    FLOAT_HELPERS,
-    IEEE_EXPONENTS,
-    INT_HELPERS,
-    ISA,
-    WIDE_STORES,
-    Core,
-    MultiplyStep,
-    VectorType,
-)
+from tnncc.targets.isa import FLOAT_HELPERS, INT_HELPERS, ISA, WIDE_STORES, Core, MultiplyStep, VectorType
 
 
 def _vectors(bits: int, own: dict[str, str]) -> dict[DType, VectorType]:
@@ -25,8 +16,6 @@ def _vectors(bits: int, own: dict[str, str]) -> dict[DType, VectorType]:
         "splat": f"_mm{bits}_set1_ps({{*}})",
         "fma": f"_mm{bits}_fmadd_ps({{*}})",
         "from_i32": f"_mm{bits}_cvtepi32_ps({{*}})",
-        "max": "larger({*})",
-        "min": "smaller({*})",
         # These give their second operand if either is NaN.
         "at_least": f"_mm{bits}_max_ps({{1}}, {{0}})",
         "at_most": f"_mm{bits}_min_ps({{1}}, {{0}})",
@@ -64,12 +53,11 @@ AVX2 = ISA(
     machines=("x86_64",),
     features=("avx2", "fma"),
     flags=("-mavx2", "-mfma", "-mtune=haswell"),
-    headers=("avx2", "ieee"),
+    headers=("avx2", "x86", "ieee"),
     registers=16,
     vectors=_vectors(
         256,
         {
-            **IEEE_EXPONENTS,
             "abs": "_mm256_andnot_ps(_mm256_set1_ps(-0.0), {0})",
             "round": "_mm256_round_ps({0}, 8)",
             "floor": "_mm256_round_ps({0}, 9)",
@@ -84,7 +72,6 @@ AVXVNNI = replace(
     name="avxvnni",
     features=(*AVX2.features, "avx_vnni"),
     flags=(*AVX2.flags, "-mavxvnni"),
-    headers=("avx2", "avxvnni", "ieee"),
     steps=(AVX2.steps[0], _byte_step(256, "vpdpbusd", 4)),
 )
 
@@ -93,7 +80,7 @@ AVX512BW = ISA(
     machines=("x86_64",),
     features=("avx2", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl"),
     flags=("-mavx2", "-mfma", "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"),
-    headers=("avx512",),
+    headers=("avx512", "x86"),
     registers=32,
     vectors=_vectors(
         512,

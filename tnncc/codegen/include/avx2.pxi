@@ -2,6 +2,8 @@
 
 cdef extern from "immintrin.h" nogil:
     """
+    #define MM(name) _mm256_##name
+    #define INTS __m256i
     #define first(n) _mm256_cmpgt_epi32(_mm256_set1_epi32(n), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
     #define load_f32(p, n) _mm256_maskload_ps(p, first(n))
     #define load_i32(p, n) ((n) == 8 ? _mm256_loadu_si256((const __m256i *)(p)) : _mm256_maskload_epi32(p, first(n)))
@@ -11,8 +13,6 @@ cdef extern from "immintrin.h" nogil:
     #define load_i8(p, n) _mm256_cvtepi8_epi32(load_bytes(p, n))
     #define if_less(a, b, x, y) _mm256_blendv_ps(y, x, _mm256_cmp_ps(a, b, _CMP_LT_OQ))
     #define if_equal(a, b, x, y) _mm256_blendv_ps(y, x, _mm256_cmp_ps(a, b, _CMP_EQ_OQ))
-    #define max_bytes _mm256_max_epu8
-    #define with_sign(size, x) _mm256_or_ps(size, _mm256_and_ps(x, _mm256_set1_ps(-0.0f)))
 
     /* A failed comparison's mask of ones is a NaN too. */
     static inline __m256 larger(__m256 a, __m256 b) { return _mm256_or_ps(_mm256_max_ps(b, a), _mm256_cmp_ps(b, b, _CMP_UNORD_Q)); }
@@ -25,45 +25,21 @@ cdef extern from "immintrin.h" nogil:
         if (n & 2) { memcpy(p, &rest, 8); rest = _mm_movehl_ps(rest, rest); p += 2; }
         if (n & 1) _mm_store_ss(p, rest);
     }
-
-    /* The empty asm stops gcc from loading the same weights again for each row of a tile. */
-    #define load_once(p) ({ __m256 w_ = _mm256_loadu_ps(p); __asm__("" : "+x"(w_)); w_; })
-
-    #define splat_pair(p) _mm256_shuffle_epi8(_mm256_set1_epi16(peek(int16_t, p)), _mm256_set1_epi32(0x80018000))
     #define load_pairs(p) _mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)(p)))
-    static inline __m256i vpmaddwd(__m256i sum, __m256i inputs, __m256i weights) {
-        __m256i products;
-        __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sum), "=&x"(products) : "x"(inputs), "x"(weights));
-        return sum;
-    }
-
-    /* vpmaddubsw saturates each pair of products at 16 bits, so this is only for weights that cannot reach that. */
-    #define splat_quad(p) _mm256_set1_epi32(peek(int32_t, p))
     #define load_quads(p) _mm256_loadu_si256((const __m256i *)(p))
-    static inline __m256i vpmaddubsw(__m256i sum, __m256i inputs, __m256i weights) {
-        __m256i products;
-        __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
-                : "+x"(sum), "=&x"(products) : "x"(inputs), "x"(weights), "x"(_mm256_set1_epi16(1)));
-        return sum;
-    }
 
     /* Packing saturates, and works within each 128 bits: one permutation puts the channels back in order. */
     #define narrow(pack, ab, cd) _mm256_permutevar8x32_epi32(pack(ab, cd), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
     #define store_some(pack, p, a, b, n) ({ __m256i ab_ = _mm256_packs_epi32(a, b); \\
         __m128i bytes_ = _mm256_castsi256_si128(narrow(pack, ab_, ab_)); memcpy(p, &bytes_, n); })
+    #define store_x2(pack, p, a, b) store_some(pack, p, a, b, 16)
     #define store_x4(pack, p, a, b, c, d) \\
         _mm256_storeu_si256((__m256i *)(p), narrow(pack, _mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d)))
     #define store_u8(p, a, n) store_some(_mm256_packus_epi16, p, a, _mm256_setzero_si256(), n)
     #define store_i8(p, a, n) store_some(_mm256_packs_epi16, p, a, _mm256_setzero_si256(), n)
-    #define store_u8_x2(p, a, b) store_some(_mm256_packus_epi16, p, a, b, 16)
-    #define store_i8_x2(p, a, b) store_some(_mm256_packs_epi16, p, a, b, 16)
-    #define store_u8_x4(...) store_x4(_mm256_packus_epi16, __VA_ARGS__)
-    #define store_i8_x4(...) store_x4(_mm256_packs_epi16, __VA_ARGS__)
     """
-    ctypedef struct __m256:
-        pass
-    ctypedef struct __m256i:
-        pass
+    ctypedef struct __m256: pass
+    ctypedef struct __m256i: pass
 
     __m256 _mm256_loadu_ps(const float*)
     void _mm256_storeu_ps(float*, __m256)
@@ -84,14 +60,6 @@ cdef extern from "immintrin.h" nogil:
     __m256i _mm256_add_epi32(__m256i, __m256i)
     __m256i _mm256_sub_epi32(__m256i, __m256i)
     __m256i _mm256_mullo_epi32(__m256i, __m256i)
-
-    __m256 load_once(const float*)
-    __m256i splat_pair(const uint8_t*)
-    __m256i load_pairs(const int8_t*)
-    __m256i splat_quad(const uint8_t*)
-    __m256i load_quads(const int8_t*)
-    __m256i vpmaddwd(__m256i, __m256i, __m256i)
-    __m256i vpmaddubsw(__m256i, __m256i, __m256i)
 
 ctypedef __m256 floats
 ctypedef __m256i ints

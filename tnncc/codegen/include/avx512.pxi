@@ -2,6 +2,8 @@
 
 cdef extern from "immintrin.h" nogil:
     """
+    #define MM(name) _mm512_##name
+    #define INTS __m512i
     #define first(n) ((__mmask16)((1u << (n)) - 1))
     #define load_f32(p, n) _mm512_maskz_loadu_ps(first(n), p)
     #define store_f32(p, v, n) _mm512_mask_storeu_ps(p, first(n), v)
@@ -11,45 +13,11 @@ cdef extern from "immintrin.h" nogil:
     #define load_i8(p, n) _mm512_cvtepi8_epi32(load_bytes(p, n))
     #define if_less(a, b, x, y) _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), y, x)
     #define if_equal(a, b, x, y) _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ), y, x)
-    #define with_sign(size, x) _mm512_or_ps(size, _mm512_and_ps(x, _mm512_set1_ps(-0.0f)))
-    #define max_bytes _mm512_max_epu8
-    #define splat_quad(p) _mm512_set1_epi32(peek(int32_t, p))
 
     static inline __m512 larger(__m512 a, __m512 b) { return _mm512_mask_max_ps(b, _mm512_cmp_ps_mask(b, b, _CMP_ORD_Q), b, a); }
     static inline __m512 smaller(__m512 a, __m512 b) { return _mm512_mask_min_ps(b, _mm512_cmp_ps_mask(b, b, _CMP_ORD_Q), b, a); }
-
-    /* The empty asm stops gcc from loading the same weights again for each row of a tile. */
-    #define load_once(p) ({ __m512 w_ = _mm512_loadu_ps(p); __asm__("" : "+v"(w_)); w_; })
     #define load_quads(p) _mm512_loadu_si512(p)
-
-    static inline __m512i vpdpbusd(__m512i sum, __m512i inputs, __m512i weights) {
-    #ifdef __AVX512VNNI__
-        /* gcc 12 spills accumulators around _mm512_dpbusd_epi32, which costs two thirds of the speed. */
-        __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(inputs), "v"(weights));
-        return sum;
-    #else
-        /* The same sum, slowly, so that these kernels can be tested on a CPU without the instruction. */
-        __m512i even = _mm512_madd_epi16(inputs & _mm512_set1_epi16(255), _mm512_srai_epi16(_mm512_slli_epi16(weights, 8), 8));
-        __m512i odd = _mm512_madd_epi16(_mm512_srli_epi16(inputs, 8), _mm512_srai_epi16(weights, 8));
-        return _mm512_add_epi32(sum, _mm512_add_epi32(even, odd));
-    #endif
-    }
-
-    #define splat_pair(p) _mm512_shuffle_epi8(_mm512_set1_epi16(peek(int16_t, p)), _mm512_set1_epi32(0x80018000))
     #define load_pairs(p) _mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)(p)))
-    static inline __m512i vpmaddwd(__m512i sum, __m512i inputs, __m512i weights) {
-        __m512i products;
-        __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(inputs), "v"(weights));
-        return sum;
-    }
-
-    /* vpmaddubsw saturates each pair of products at 16 bits, so this is only for weights that cannot reach that. */
-    static inline __m512i vpmaddubsw(__m512i sum, __m512i inputs, __m512i weights) {
-        __m512i products;
-        __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
-                : "+v"(sum), "=&v"(products) : "v"(inputs), "v"(weights), "v"(_mm512_set1_epi16(1)));
-        return sum;
-    }
 
     /* Packing saturates, and works within each 128 bits: one permutation puts the channels back in order. */
     #define narrow(pack, ab, cd) _mm512_permutexvar_epi32( \\
@@ -62,15 +30,9 @@ cdef extern from "immintrin.h" nogil:
         _mm256_storeu_si256((__m256i *)(p), _mm512_castsi512_si256(narrow(pack, ab_, ab_))); })
     #define store_x4(pack, p, a, b, c, d) \\
         _mm512_storeu_si512(p, narrow(pack, _mm512_packs_epi32(a, b), _mm512_packs_epi32(c, d)))
-    #define store_u8_x2(...) store_x2(_mm512_packus_epi16, __VA_ARGS__)
-    #define store_i8_x2(...) store_x2(_mm512_packs_epi16, __VA_ARGS__)
-    #define store_u8_x4(...) store_x4(_mm512_packus_epi16, __VA_ARGS__)
-    #define store_i8_x4(...) store_x4(_mm512_packs_epi16, __VA_ARGS__)
     """
-    ctypedef struct __m512:
-        pass
-    ctypedef struct __m512i:
-        pass
+    ctypedef struct __m512: pass
+    ctypedef struct __m512i: pass
 
     __m512 _mm512_loadu_ps(const float*)
     void _mm512_storeu_ps(float*, __m512)
@@ -93,15 +55,6 @@ cdef extern from "immintrin.h" nogil:
     __m512i _mm512_add_epi32(__m512i, __m512i)
     __m512i _mm512_sub_epi32(__m512i, __m512i)
     __m512i _mm512_mullo_epi32(__m512i, __m512i)
-
-    __m512 load_once(const float*)
-    __m512i splat_quad(const uint8_t*)
-    __m512i load_quads(const int8_t*)
-    __m512i splat_pair(const uint8_t*)
-    __m512i load_pairs(const int8_t*)
-    __m512i vpdpbusd(__m512i, __m512i, __m512i)
-    __m512i vpmaddwd(__m512i, __m512i, __m512i)
-    __m512i vpmaddubsw(__m512i, __m512i, __m512i)
 
 ctypedef __m512 floats
 ctypedef __m512i ints

@@ -10,8 +10,7 @@ cdef extern from "arm_neon.h" nogil:
         return sum;
     }
     """
-    ctypedef struct int8x16_t:
-        pass
+    ctypedef struct int8x16_t: pass
 
     int8x16_t vld1q_s8(const int8_t*)
     float load_quad(const int8_t*)

@@ -68,12 +68,9 @@ cdef extern from * nogil:
         return sum + ((ints)((words)products << 16) >> 16) + (products >> 16);
     }
     """
-    ctypedef struct floats:
-        pass
-    ctypedef struct ints:
-        pass
-    ctypedef struct shorts:
-        pass
+    ctypedef struct floats: pass
+    ctypedef struct ints: pass
+    ctypedef struct shorts: pass
 
     floats load(const float*)
     void store(float*, floats)

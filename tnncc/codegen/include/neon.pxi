@@ -37,14 +37,10 @@ cdef extern from "arm_neon.h" nogil:
     #define store_u8_x4(p, a, b, c, d) vst1q_u8(p, vqmovun_high_s16(vqmovun_s16(halves(a, b)), halves(c, d)))
     #define store_i8_x4(p, a, b, c, d) vst1q_s8(p, vqmovn_high_s16(vqmovn_s16(halves(a, b)), halves(c, d)))
     """
-    ctypedef struct float32x4_t:
-        pass
-    ctypedef struct int32x4_t:
-        pass
-    ctypedef struct int16x8_t:
-        pass
-    ctypedef struct int8x8_t:
-        pass
+    ctypedef struct float32x4_t: pass
+    ctypedef struct int32x4_t: pass
+    ctypedef struct int16x8_t: pass
+    ctypedef struct int8x8_t: pass
 
     float32x4_t vld1q_f32(const float*)
     void vst1q_f32(float*, float32x4_t)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Self
 
 import numpy as np
 
@@ -52,9 +51,6 @@ class Conv(WithEpilogue, Windowed, name="conv"):
 
     def row_window(self, operands: Sequence[TensorType]) -> Window | None:
         return self.window(operands[1].shape) if self.schedule and self.schedule.works_by_rows else None
-
-    def by_row(self) -> Self:
-        return self.replace(schedule=self.schedule and self.schedule.by_row())
 
     def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
         if not self.schedule:

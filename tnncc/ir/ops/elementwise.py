@@ -148,9 +148,7 @@ class AtMost(Minimum, name="at_most"):
 class Pow(Binary, name="pow"):
     accepts = ("f32",)
     function = np.power
-
-    def formula(self, a: Lanes, b: Lanes) -> Lanes:
-        return lanes.power(a, b)
+    formula = staticmethod(lanes.power)
 
 
 class Equal(Binary, name="equal"):
@@ -253,9 +251,7 @@ class Sign(Unary, name="sign"):
 
 class Floor(Unary, name="floor"):
     function = np.floor
-
-    def formula(self, x: Lanes) -> Lanes:
-        return x.floor()
+    formula = staticmethod(Lanes.floor)
 
 
 class Ceil(Unary, name="ceil"):
@@ -267,65 +263,47 @@ class Ceil(Unary, name="ceil"):
 
 class Round(Unary, name="round"):
     function = np.rint
-
-    def formula(self, x: Lanes) -> Lanes:
-        return x.round()
+    formula = staticmethod(Lanes.round)
 
 
 class Trunc(Unary, name="trunc"):
     function = np.trunc
-
-    def formula(self, x: Lanes) -> Lanes:
-        return x.trunc()
+    formula = staticmethod(Lanes.trunc)
 
 
 class Sqrt(Unary, name="sqrt"):
     function = np.sqrt
-
-    def formula(self, x: Lanes) -> Lanes:
-        return x.sqrt()
+    formula = staticmethod(Lanes.sqrt)
 
 
 class Exp(Unary, name="exp"):
     function = np.exp
-
-    def formula(self, x: Lanes) -> Lanes:
-        return lanes.exp(x)
+    formula = staticmethod(lanes.exp)
 
 
 class Log(Unary, name="log"):
     function = np.log
-
-    def formula(self, x: Lanes) -> Lanes:
-        return lanes.log(x)
+    formula = staticmethod(lanes.log)
 
 
 class Expm1(Unary, name="expm1"):
     function = np.expm1
-
-    def formula(self, x: Lanes) -> Lanes:
-        return lanes.expm1(x)
+    formula = staticmethod(lanes.expm1)
 
 
 class Log1p(Unary, name="log1p"):
     function = np.log1p
-
-    def formula(self, x: Lanes) -> Lanes:
-        return lanes.log1p(x)
+    formula = staticmethod(lanes.log1p)
 
 
 class Erf(Unary, name="erf"):
     function = np.vectorize(math.erf, otypes=[np.float64])
-
-    def formula(self, x: Lanes) -> Lanes:
-        return lanes.erf(x)
+    formula = staticmethod(lanes.erf)
 
 
 class Sin(Unary, name="sin"):
     function = np.sin
-
-    def formula(self, x: Lanes) -> Lanes:
-        return lanes.sin(x)
+    formula = staticmethod(lanes.sin)
 
 
 class Cos(Unary, name="cos"):
@@ -358,9 +336,7 @@ class Acos(Unary, name="acos"):
 
 class Atan(Unary, name="atan"):
     function = np.arctan
-
-    def formula(self, x: Lanes) -> Lanes:
-        return lanes.atan(x)
+    formula = staticmethod(lanes.atan)
 
 
 class Sinh(Unary, name="sinh"):
@@ -379,9 +355,7 @@ class Cosh(Unary, name="cosh"):
 
 class Tanh(Unary, name="tanh"):
     function = np.tanh
-
-    def formula(self, x: Lanes) -> Lanes:
-        return lanes.tanh(x)
+    formula = staticmethod(lanes.tanh)
 
 
 class Asinh(Unary, name="asinh"):

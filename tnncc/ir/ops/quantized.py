@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 
+from tnncc.ir.graph import Value
 from tnncc.ir.lanes import Lanes, NumpyLanes
 from tnncc.ir.op import Op, View, require, require_float
 from tnncc.ir.ops.activation import Clip
@@ -90,6 +91,11 @@ class Dequantize(Op, name="dequantize"):
     def evaluate(self, types: Sequence[TensorType], arrays: Sequence[Array]) -> Array:
         quant, (x,) = quant_of(types[0]), arrays
         return (x.astype(np.float32) - quant.zeros(x.ndim)) * quant.scales(x.ndim)
+
+
+def bytes_of(x: Value) -> Value | None:
+    """The quantized value that `x` is the real form of, if it is one."""
+    return x.operands[0] if isinstance(x.op, Dequantize) else None
 
 
 class Retag(View, name="retag"):

@@ -1,7 +1,7 @@
 """The geometry of a window that slides over an image, shared by convolution and pooling."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from tnncc import limits
 from tnncc.ir.op import Op, require
@@ -51,10 +51,6 @@ class Windowed(Op):
     def row_window(self, operands: Sequence[TensorType]) -> Window | None:
         """The window, if its kernel can compute any range of rows by itself."""
         raise NotImplementedError
-
-    def by_row(self) -> Self:
-        """The nearest op whose kernel can do that, or else this one."""
-        return self
 
 
 def pad_widths(pads: Sequence[int]) -> list[tuple[int, int]]:

@@ -13,7 +13,7 @@ from tnncc.formats.tnn.writing.legalize import padded
 from tnncc.ir import ops
 from tnncc.ir.graph import Node, Value
 from tnncc.ir.op import Movement
-from tnncc.ir.ops.quantized import in_steps, quant_of
+from tnncc.ir.ops.quantized import bytes_of, in_steps, quant_of
 from tnncc.ir.rewrite import Rewriter, pattern
 from tnncc.ir.types import NO_PADS, Array, Quant
 
@@ -163,17 +163,13 @@ def _relu(d: Draft, node: Value) -> Blob:
     return d.layer(node, "QuantizedReLU")
 
 
-def _bytes_of(x: Value) -> Value | None:
-    return x.operands[0] if isinstance(x.op, ops.Dequantize) else None
-
-
 @writes(ops.Concat)
 def _concat(d: Draft, node: Node[ops.Concat]) -> Blob:
     if len(node.operands) == 1:
         return d[node.operands[0]]
     parts = list(node.operands)
     if node.type.is_quantized and not d.has_channel_scales:  # then TNN's layer rescales the parts itself
-        parts = [(isinstance(x.op, ops.Quantize) and _bytes_of(x.operands[0])) or x for x in parts]
+        parts = [(isinstance(x.op, ops.Quantize) and bytes_of(x.operands[0])) or x for x in parts]
     return d.layer(node, "QuantizedConcat" if node.type.is_quantized else "Concat", node.op.axis, inputs=parts)
 
 
@@ -181,7 +177,7 @@ def _int8_addends(total: Value) -> list[Value]:
     """The two operands of an Add that TNN's int8 kernel can do: it has no broadcast, and no batch on x86."""
     if not isinstance(total.op, ops.Add) or not total.only_user or total.type.rank != 4 or total.shape[0] > 1:
         return []
-    addends = [x for x in map(_bytes_of, total.operands) if x and x.shape == total.shape and quant_of(x.type).axis == 1]
+    addends = [x for x in map(bytes_of, total.operands) if x and x.shape == total.shape and quant_of(x.type).axis == 1]
     skipped = any(isinstance(x.op, ops.QConv) and _is_pointwise(x) and _activation(x.op) == _RELU6 for x in addends)
     return addends if len(set(addends)) == 2 and not skipped else []
 

@@ -1,0 +1,50 @@
+# What AVX2 and AVX-512 spell alike, after either one's header.
+
+cdef extern from * nogil:
+    """
+    /* In asm, since gcc spills accumulators around the intrinsics. */
+    static inline INTS vpmaddwd(INTS sum, INTS inputs, INTS weights) {
+        INTS products;
+        __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(inputs), "v"(weights));
+        return sum;
+    }
+
+    /* vpmaddubsw saturates each pair of products at 16 bits, so this is only for weights that cannot reach that. */
+    static inline INTS vpmaddubsw(INTS sum, INTS inputs, INTS weights) {
+        INTS products;
+        __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
+                : "+v"(sum), "=&v"(products) : "v"(inputs), "v"(weights), "v"(MM(set1_epi16)(1)));
+        return sum;
+    }
+
+    static inline INTS vpdpbusd(INTS sum, INTS inputs, INTS weights) {
+    #if defined(__AVX512VNNI__)
+        __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(inputs), "v"(weights));
+    #elif defined(__AVXVNNI__)  /* without the prefix, the assembler would pick AVX-512's encoding */
+        __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(inputs), "x"(weights));
+    #else  /* the same sum, slowly, so that these kernels can be tested on a CPU without the instruction */
+        sum = vpmaddwd(sum, inputs & MM(set1_epi16)(255), MM(srai_epi16)(MM(slli_epi16)(weights, 8), 8));
+        sum = vpmaddwd(sum, MM(srli_epi16)(inputs, 8), MM(srai_epi16)(weights, 8));
+    #endif
+        return sum;
+    }
+
+    /* The empty asm stops gcc from loading the same weights again for each row of a tile. */
+    #define load_once(p) ({ __auto_type w_ = MM(loadu_ps)(p); __asm__("" : "+v"(w_)); w_; })
+    #define splat_pair(p) MM(shuffle_epi8)(MM(set1_epi16)(peek(int16_t, p)), MM(set1_epi32)(0x80018000))
+    #define splat_quad(p) MM(set1_epi32)(peek(int32_t, p))
+    #define max_bytes MM(max_epu8)
+    #define with_sign(size, x) MM(or_ps)(size, MM(and_ps)(x, MM(set1_ps)(-0.0f)))
+    #define store_u8_x2(...) store_x2(MM(packus_epi16), __VA_ARGS__)
+    #define store_i8_x2(...) store_x2(MM(packs_epi16), __VA_ARGS__)
+    #define store_u8_x4(...) store_x4(MM(packus_epi16), __VA_ARGS__)
+    #define store_i8_x4(...) store_x4(MM(packs_epi16), __VA_ARGS__)
+    """
+    floats load_once(const float*)
+    ints splat_pair(const uint8_t*)
+    ints splat_quad(const uint8_t*)
+    ints load_pairs(const int8_t*)
+    ints load_quads(const int8_t*)
+    ints vpmaddwd(ints, ints, ints)
+    ints vpmaddubsw(ints, ints, ints)
+    ints vpdpbusd(ints, ints, ints)
