@@ -321,7 +321,9 @@ assert np.array_equal(first.Model()(x)[0], second.Model()(x)[0])
 print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
 """
     loaded = native_python("-c", PRELUDE + text, cwd=tmp_path).stdout.split()
-    assert {name for name in loaded if not re.search("cython|^_[a-z0-9]+_[0-9a-f]{10}$", name)} - {"numpy"} == {
+    assert {name for name in loaded if not re.search("cython|^_sysconfigdata|^_[a-z0-9]+_[0-9a-f]{10}$", name)} - {
+        "numpy"
+    } == {
         "first",
         "second",
     }

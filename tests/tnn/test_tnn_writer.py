@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from onnx_cases import MODELS, write_model
-from random_graphs import random_graph
+from tangled_graphs import random_graph
 from writer_cases import FLOAT, INT8, graph_of
 
 import tnncc

@@ -89,7 +89,7 @@ def test_check_names_the_layer_whose_kernel_is_wrong(monkeypatch):
     def without_bias(self, node):
         found = kernels(self, node)
         if "conv_12" in node.layers and isinstance(node.op, ops.PackedConv):
-            found[0].arguments[2] = self.constant(np.zeros(64, np.float32)).pointer
+            found[0].arguments[2] = ("bias", self._table(np.zeros(64, np.float32)))
         return found
 
     monkeypatch.setattr(Dispatcher, "kernels", without_bias)

@@ -37,7 +37,9 @@ class Kernel(Function):
 
     def scratch(self) -> Pointer:
         """The bytes that the op asked for. No other thread uses them, and nothing is known of their contents."""
-        return self.takes("scratch", Tensor(Pointer("thread.scratch", "u8", True), (), ()), writes=True).pointer
+        return self.takes(
+            "scratch", Tensor(Pointer("thread.scratch", "u8", True), (), (), "scratch"), writes=True
+        ).pointer
 
 
 def generates(*kinds: type) -> Callable[[Generator], Generator]:
