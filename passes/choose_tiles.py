@@ -29,8 +29,8 @@ def _tiled(op: Op, operands: Sequence[TensorType], result: TensorType, line: int
     if not (isinstance(op, ops.Conv) and (schedule := op.schedule)):
         return op
     schedule = schedule.replace(by_rows=line is None) if isinstance(schedule, Gemm) else schedule
-    step, problem = core.isa.step(schedule.step), cost.Problem.of(op, operands, result)
-    return op.replace(schedule=cost.tiled(core, problem, step, schedule, line or result.shape[3]).schedule)
+    problem = cost.Problem.of(op, operands, result)
+    return op.replace(schedule=cost.tiled(core, problem, schedule, line or result.shape[3]))
 
 
 def _line(node: Node[ops.Conv]) -> int:

@@ -8,6 +8,8 @@ from tnncc.ir.types import BYTES
 from tnncc.passes.fuse_elementwise import Body
 from tnncc.passes.manager import pattern_pass
 
+_NARROW = (*BYTES, "f16")
+
 
 def _fuse(node: Value, rw: Rewriter) -> None:
     if not (body := Body.of(node)):
@@ -24,8 +26,8 @@ def _fuse(node: Value, rw: Rewriter) -> None:
             rw.decline("the result is needed as it is")
         elif producer.shape != node.shape:
             rw.decline("the result is broadcast")
-        elif producer.type.dtype in BYTES and node.type.dtype not in BYTES:
-            rw.decline("bytes are cheaper to store than what is made of them")
+        elif producer.type.dtype in _NARROW and node.type.dtype not in _NARROW:
+            rw.decline("the result is cheaper to store than what is made of it")
         elif fused.is_too_large:
             rw.decline("the epilogue would be too large")
         else:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from tnncc.errors import Error, located
 from tnncc.ir.graph import Graph
 from tnncc.ir.rewrite import Pattern, Trace, apply_patterns
+from tnncc.ir.types import DType
 from tnncc.ir.verifier import verify
 from tnncc.quantization.scheme import Scheme
 from tnncc.quantization.statistics import Observer, Statistics
@@ -20,6 +21,7 @@ class Context:
     """Everything but the graph that a pass may depend on."""
 
     core: Core = ANY_CORE
+    precision: DType = "f32"  # of the float layers that `scheme` does not exclude, where the instruction set has it
     scheme: Scheme = field(default_factory=Scheme)
     observer: Observer | None = None  # runs the calibration samples
     statistics: Statistics | None = None  # left by `calibrate` for `lower-int8`

@@ -17,6 +17,7 @@ from tnncc.passes.fuse_reductions import fuse_reductions
 from tnncc.passes.fuse_strips import fuse_strips
 from tnncc.passes.infer_shapes import infer_shapes
 from tnncc.passes.lower_int8 import lower_int8
+from tnncc.passes.lower_precision import lower_precision
 from tnncc.passes.manager import Pass
 from tnncc.passes.merge_blob_scales import merge_blob_scales
 from tnncc.passes.pack_weights import pack_weights
@@ -35,6 +36,7 @@ LOWER = [
     decompose,
     specialize,
     sink_views,
+    lower_precision,
     fuse_activations,
     fuse_elementwise,
     fuse_residuals,

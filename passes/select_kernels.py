@@ -8,7 +8,7 @@ from tnncc.ir.schedule import Depthwise, Gemm, Schedule, reads_whole_rows
 from tnncc.ir.types import BYTES
 from tnncc.passes.manager import Context, graph_pass
 from tnncc.targets import cost
-from tnncc.targets.isa import Core, MultiplyStep
+from tnncc.targets.isa import Core, MultiplyStep, fits_16_bits
 
 _EXACT_IN_FLOAT32 = 1 << 24
 
@@ -27,13 +27,20 @@ def _depthwise(node: Node[ops.Conv], core: Core) -> Schedule | None:
     if not op.is_depthwise(weights.shape):
         return None
     if x.type.dtype not in BYTES:
-        return Depthwise(core.isa.steps_for(x.type.dtype)[0].name)
+        step = core.isa.steps_for(x.type.dtype)[0]
+        return Depthwise(step.name, lanes=step.n, weights=step.weights)
+    if (channels := core.isa.channel_step) and not any(op.weight_zero):
+        together = len(channels.products)
+        rows = np.pad(weights.data, [(0, 0)] * (weights.type.rank - 1) + [(0, -weights.shape[-1] % together)])
+        if fits_16_bits([rows[..., i::together] for i in range(together)], x.type.dtype):
+            return Depthwise(channels.name, lanes=channels.lanes, weights=weights.type.dtype)
     # Bytes are multiplied as floats, which is exact while the sums stay small.
     largest_sum = 255 * int(np.abs(op.centred(weights.data)).reshape(op.groups, -1).sum(1).max())
     largest_bias = int(np.abs(bias.data.astype(np.int64)).max())
     if 2 * largest_sum >= _EXACT_IN_FLOAT32:
         return None
-    return Depthwise(core.isa.steps_for("f32")[0].name, split_bias=largest_bias + 2 * largest_sum > _EXACT_IN_FLOAT32)
+    step = core.isa.steps_for("f32")[0]
+    return Depthwise(step.name, lanes=step.n, split_bias=largest_bias + 2 * largest_sum > _EXACT_IN_FLOAT32)
 
 
 def _dense(node: Node[ops.Conv], core: Core) -> Schedule:

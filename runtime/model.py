@@ -104,19 +104,21 @@ class Model:
     def _forward(self, variant: Variant, inputs: list[Array], clock: Array | None = None) -> list[Array]:
         """`clock`, if given, gets the time in nanoseconds at the start and after each step."""
         outputs = [np.empty(tensor.shape, tensor.dtype) for tensor in variant.outputs]
-        tensors = variant.Addresses(*map(_address, inputs + outputs))
+        addresses = list(map(_address, inputs + outputs))
         arena = self._take_arena()
-        memory = (self._package.weights.address, arena.address, ctypes.addressof(tensors))
+        memory = (self._package.weights.address, arena.address)
         clock_address = 0 if clock is None else clock.ctypes.data
         team = self._own_team()
         # A call that finds the workers busy runs alone. It gets the same result, and need not wait.
         if team and team.busy.acquire(blocking=False):
             try:
-                variant.extension.run(team.address, team.size, *memory, clock_address)
+                team.tensors[:] = addresses
+                variant.extension.run(team.address, team.size, *memory, ctypes.addressof(team.tensors), clock_address)
             finally:
                 team.busy.release()
         else:
-            variant.extension.run(0, 1, *memory, clock_address)
+            tensors = variant.Addresses(*addresses)
+            variant.extension.run(0, 1, *memory, ctypes.addressof(tensors), clock_address)
         self._arenas.append(arena)
         return outputs
 
@@ -128,7 +130,7 @@ class Model:
 
     def _own_team(self) -> Team | None:
         if self._threads > 1 and (self._team is None or self._team.process != os.getpid()):
-            self._team = Team(self._package.variants[0].extension, self._threads)
+            self._team = Team(self._package.variants[0].extension, self._threads, len(self.inputs + self.outputs))
         return self._team
 
 

@@ -62,7 +62,7 @@ def build_package(
 
     def generated(graph: Graph, core: Core) -> Variant:
         with progress.stage(f"Generating {core.name} kernels"):
-            return Variant(graph, core.isa, generate(graph, core, weights.add))
+            return Variant(graph, core, generate(graph, core, weights.add))
 
     return write_package(itertools.starmap(generated, lowered), weights, toolchain, folder, wheel)
 

@@ -61,6 +61,7 @@ class Function:
         self.summary = ""
         self.items = 0  # of work that threads share out, if it has a `shared` loop
         self._parameters: list[str] = []
+        self._last_parameters: list[str] = []
         self._variables: dict[str, str] = {}
         self._callees: dict[Definition, None] = {}
         self._lines: list[str] = []
@@ -138,6 +139,7 @@ class Function:
     def takes_share(self, items: int) -> tuple[Index, Index]:
         """Of `items` pieces of work, a thread does those from `begin` to `end`: the function's last parameters."""
         self.items = items
+        self._last_parameters += [f"{INDEX} begin", f"{INDEX} end"]
         return variable("begin"), variable("end")
 
     def shared(self, loops: Sequence[Loop], inner: Sequence[Loop] = ()) -> Iterator[list[Span]]:
@@ -169,8 +171,7 @@ class Function:
                     yield [span, *spans]
 
     def signature(self, name: str) -> str:
-        share = [f"{INDEX} begin", f"{INDEX} end"] if self.items else []
-        return f"{self.returns} {name}({', '.join([*self._parameters, *share])}) noexcept nogil"
+        return f"{self.returns} {name}({', '.join([*self._parameters, *self._last_parameters])}) noexcept nogil"
 
     def body(self) -> str:
         by_type: dict[str, list[str]] = {}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tnncc.codegen.code import Function
-from tnncc.codegen.formulas import apply, store_offset
+from tnncc.codegen.formulas import apply, computing_in, store_offset
 from tnncc.codegen.tensor import Pointer, Span, Tensor
 from tnncc.codegen.vectors import Vectors
 from tnncc.ir.expression import Expression
@@ -24,7 +24,7 @@ class Epilogue:
     """Applies an expression to runs of channels in registers, and stores them."""
 
     def __init__(self, code: Function, expression: Expression | None, y: Tensor, extras: Sequence[Tensor]) -> None:
-        self.code, self.expression, self.v = code, expression, Vectors(code, "f32")
+        self.code, self.expression = code, expression
         self.tensors = [tensor.as_image() for tensor in (y, *(extra.broadcast(y.shape) for extra in extras))]
 
     def locate(self, pointers: Sequence[Pointer], pitches: Sequence[int]) -> None:
@@ -46,10 +46,11 @@ class Epilogue:
 
     def finish(self, sums: Vectors, pixels: Sequence[Sequence[str]], channels: int) -> None:
         """Store the tile. Each of `pixels` has its channels in registers of the type of `sums`."""
-        v, chunks, extras = self.v, list(self.v.chunks(channels)), range(1, len(self.tensors))
+        v = computing_in(self.code, self.expression, [sums.dtype, *(tensor.dtype for tensor in self.tensors)])
+        chunks, extras = list(v.chunks(channels)), range(1, len(self.tensors))
         # An operand that is the same for every pixel is loaded once. The compiler cannot, as a store may alias it.
         held = {
-            (k, start): v.let(f"e{k}_{start}", self._load(k, 0, start, count))
+            (k, start): v.let(f"e{k}_{start}_{v.dtype}", self._load(v, k, 0, start, count))
             for k in extras
             for start, count in chunks
             if self._pitches[k] == 0 and len(pixels) > 1
@@ -57,10 +58,10 @@ class Epilogue:
         for i, raw in enumerate(pixels):
             values = []
             for value, (start, count) in zip(v.converted(sums, raw), chunks):
-                others = [held.get((k, start)) or self._load(k, i, start, count) for k in extras]
+                others = [held.get((k, start)) or self._load(v, k, i, start, count) for k in extras]
                 values.append(apply(v, self.expression, [value, *others]))
             v.store(self._pointers[0] + i * self._pitches[0], values, channels, store_offset(self.expression))
 
-    def _load(self, k: int, pixel: int, start: int, count: int) -> str:
+    def _load(self, v: Vectors, k: int, pixel: int, start: int, count: int) -> str:
         stride = self.tensors[k].strides[1]
-        return self.v.load(self._pointers[k] + pixel * self._pitches[k] + start * stride, count, stride)
+        return v.load(self._pointers[k] + pixel * self._pitches[k] + start * stride, count, stride)

@@ -1,7 +1,7 @@
 """Element-wise expressions as inline functions of vectors, by tracing each op's formula."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -11,8 +11,9 @@ from tnncc.ir import ops
 from tnncc.ir.expression import Apply, Argument, Expression
 from tnncc.ir.lanes import Lanes
 from tnncc.ir.op import Op
-from tnncc.ir.types import DTYPES
+from tnncc.ir.types import DTYPES, DType
 
+_HALF = np.finfo(np.float16)
 _LONGEST_EXPRESSION = 70  # characters, before a subexpression gets a line of its own
 
 
@@ -27,6 +28,21 @@ def apply(v: Vectors, expression: Expression | None, operands: Sequence[str]) ->
         _write(Vectors(function, v.dtype), expression, len(operands))
         library.memo[key] = library.define(function)
     return v.code.call(library.memo[key], *operands)
+
+
+def computing_in(code: Function, expression: Expression | None, dtypes: Iterable[DType]) -> Vectors:
+    """Half precision if all of `dtypes` are, and if the expression loses no more there than in being stored."""
+
+    def suits(op: Op, *operands: bool) -> bool:
+        return isinstance(op, ops.Elementwise) and op.suits_half and all(operands)
+
+    def fits(value: float) -> bool:
+        return value == 0 or _HALF.tiny <= abs(value) <= _HALF.max
+
+    all_half = "f16" in code.library.core.isa.vectors and set(dtypes) == {"f16"}
+    return Vectors(
+        code, "f16" if all_half and (not expression or expression.fold(lambda _: True, fits, suits)) else "f32"
+    )
 
 
 def _write(v: Vectors, expression: Expression, arguments: int) -> None:

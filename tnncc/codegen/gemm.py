@@ -1,5 +1,6 @@
 """Convolution as an implicit im2col matrix product, and the plain matrix product of two activations."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -66,9 +67,9 @@ class _GemmConv:
         columns = {start: v.load(self.bias.at(channel + start), count) for start, count in chunks}
         if self.zeros:  # a last column of ones sums each row's inputs
             columns[self.schedule.cols] = v("splat", 0)
-        tile = Tile(code, self.step, rows, list(columns.values()))
+        tile = Tile(code, self.step, rows, list(columns.values()), math.prod(self.op.weights[1:]))
         self._reduce(tile, x, w, list(columns))
-        sums = tile.sums
+        v, sums = tile.results()
         if self.zeros:
             zeros = [v.load(self.zeros.at(channel + start), count) for start, count in chunks]
             sums = [[v("sub", acc, v("mul", zero, row[-1])) for acc, zero in zip(row, zeros)] for row in sums]
@@ -91,13 +92,22 @@ class _GemmConv:
         gapless = column_stride * across == channels * channel_stride
         if self.schedule.whole_rows or (gapless and channels % depth == 0):
             channels, width = channels * width, 1
-        with code.loop("ky", height) as ky, code.loop("kx", width) as kx:
-            run = code.pointer("run", x + ky * row_stride * down + kx * column_stride * across)
-            with code.loop("k", channels, step=depth) as k:
-                tile.multiply(run + k * (channel_stride or 1), self.origins.strides[-1], tile.packed(w, columns))
-                code.advance(w, self.weights.strides[2])
-                if prefetch:
-                    prefetch_ahead(code, *prefetch)
+        pitch, stride, per_input = self.origins.strides[-1], channel_stride or 1, self.weights.strides[2] // depth
+        with code.loop("ky", height) as ky:
+            with code.loop("kx", width) as kx:
+                run = code.pointer("run", x + ky * row_stride * down + kx * column_stride * across)
+                for steps in tile.run(
+                    run,
+                    stride,
+                    pitch,
+                    channels,
+                    lambda i: tile.packed(w + i * per_input, columns),
+                    self.schedule.loaded > 1,
+                ):
+                    code.advance(w, steps * self.weights.strides[2])
+                    if prefetch:
+                        prefetch_ahead(code, prefetch[0], steps * prefetch[1])
+            tile.gather()
 
 
 @generates(MatMul)
@@ -109,10 +119,16 @@ def matmul(code: Kernel, op: MatMul, y: Tensor, left: Tensor, right: Tensor) -> 
     loops = [Loop(f"batch{i}", extent) for i, extent in enumerate(batch)]
     for *outer, column, row in code.shared([*loops, Loop("column", width, cols), Loop("row", height, rows)]):
         chunks = list(v.chunks(column.size))
-        tile = Tile(code, step, row.size, [v.constant(0)] * len(chunks))
-        with code.loop("k", depth) as k:
-            x, w = code.pointer("x_tile", left.at(*outer, row, k)), code.pointer("w", right.at(*outer, k, column))
-            tile.multiply(x, left.strides[-2], [v.load(w + start, count) for start, count in chunks])
-        target = code.pointer("y_tile", y.at(*outer, row, column))
-        for i, sums in enumerate(tile.sums):
-            v.store(target + i * y.strides[-2], sums, column.size)
+        tile = Tile(code, step, row.size, [v.constant(0)] * len(chunks), depth)
+        x, w = code.pointer("x_tile", left.at(*outer, row)), code.pointer("w", right.at(*outer, 0, column))
+        weights = functools.partial(_row_of, v, w, right.strides[-2], chunks)
+        for steps in tile.run(x, left.strides[-1], left.strides[-2], depth, weights, overreads=False):
+            code.advance(w, steps * right.strides[-2])
+        tile.gather()
+        (held, rows_of_sums), target = tile.results(), code.pointer("y_tile", y.at(*outer, row, column))
+        for i, sums in enumerate(rows_of_sums):
+            held.store(target + i * y.strides[-2], sums, column.size)
+
+
+def _row_of(v: Vectors, w: Pointer, pitch: int, chunks: list[tuple[int, int]], row: int) -> list[str]:
+    return [v.load(w + row * pitch + start, count) for start, count in chunks]

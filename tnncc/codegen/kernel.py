@@ -23,6 +23,7 @@ class Kernel(Function):
     def __init__(self, library: Library, stem: str, tables: Tables) -> None:
         super().__init__(library, stem)
         self.arguments: list[tuple[str, Tensor]] = []  # each parameter's name, and its value as the caller knows it
+        self.from_thread = ["begin", "end"]  # the fields of `Thread` that follow them
         self._tables = tables
 
     def takes(self, name: str, tensor: Tensor, writes: bool = False) -> Tensor:
@@ -35,11 +36,14 @@ class Kernel(Function):
         name = f"{name}{len(self.arguments)}"
         return self.takes(name, self._tables(data))
 
-    def scratch(self) -> Pointer:
-        """The bytes that the op asked for. No other thread uses them, and nothing is known of their contents."""
-        return self.takes(
-            "scratch", Tensor(Pointer("thread.scratch", "u8", True), (), (), "scratch"), writes=True
-        ).pointer
+    def scratch(self) -> tuple[Pointer, str]:
+        """The bytes that the op asked for, which no other thread uses, and a test of whether they are as it left them.
+
+        A thread gets its items in several calls. Only before the first is nothing known of its scratch.
+        """
+        self.from_thread[:0] = ["scratch", "resumed"]
+        self._last_parameters[:0] = ["uint8_t* scratch", "bint resumed"]
+        return Pointer("scratch", "u8", writable=True), "resumed"
 
 
 def generates(*kinds: type) -> Callable[[Generator], Generator]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tnncc.codegen import scalar
 from tnncc.codegen.code import Function
-from tnncc.codegen.formulas import apply, store_offset
+from tnncc.codegen.formulas import apply, computing_in, store_offset
 from tnncc.codegen.kernel import Kernel, generates
 from tnncc.codegen.loops import aligned, loops_over, shared_tiles, tile_offsets
 from tnncc.codegen.shuffles import gather, is_run, scatter, shuffle_count
@@ -16,7 +16,7 @@ from tnncc.codegen.vectors import Vectors
 from tnncc.ir import ops
 from tnncc.ir.expression import Apply, Argument, Expression
 from tnncc.ir.index import Index
-from tnncc.ir.types import BYTES
+from tnncc.ir.types import BYTES, FLOATS
 
 _TILE_VECTORS = 8  # the most in an unrolled tile
 
@@ -38,7 +38,10 @@ def elementwise(code: Kernel, op: ops.Elementwise, y: Tensor, *xs: Tensor) -> No
 def copy(code: Kernel, op: ops.Copy, y: Tensor, x: Tensor) -> None:
     """Scalar code is best for one that writes no two elements side by side."""
     is_scattered = 1 not in (stride for stride, extent in zip(y.strides, y.shape) if extent > 1) and any(x.strides)
-    if y.dtype in ("f32", "bool", *BYTES) and not is_scattered:
+    if (
+        y.dtype in (*BYTES, "bool", *(each for each in FLOATS if each in code.library.core.isa.vectors))
+        and not is_scattered
+    ):
         _VectorNest(code, None, y, [x]).emit()
     else:
         scalar.elementwise(code, op, y, [x])
@@ -48,7 +51,11 @@ class _VectorNest:
     """Computes `expression` of the operands, or with none copies the only one."""
 
     def __init__(self, code: Kernel, expression: Expression | None, y: Tensor, operands: Sequence[Tensor]) -> None:
-        self.code, self.expression, self.v = code, expression, Vectors(code, "f32")
+        self.code, self.expression, self.v = (
+            code,
+            expression,
+            computing_in(code, expression, (x.dtype for x in (y, *operands))),
+        )
         self.y, *self.operands = aligned(y, operands)
 
     def emit(self) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tnncc.codegen.code import Function, Loop
 from tnncc.codegen.epilogue import Epilogue, window_origins
+from tnncc.codegen.formulas import computing_in
 from tnncc.codegen.kernel import Kernel, generates
 from tnncc.codegen.tensor import Pointer, Span, Tensor
 from tnncc.codegen.vectors import Vectors
@@ -36,7 +37,7 @@ def max_pool(code: Kernel, op: MaxPool, y: Tensor, x: Tensor, *extras: Tensor) -
     if x.dtype == code.library.core.isa.byte_type and y.shape[1] % 4 == 0 and not (op.epilogue or some_empty):
         return _byte_maximum(code, op, y, x)
     epilogue = Epilogue(code, op.epilogue, y, extras)
-    v = epilogue.v
+    v = computing_in(code, None, [x.dtype])
     for place, window in _windows(code, op, y, x, _VECTORS * v.lanes):
         rows, columns = _clipped(code, op, x, place)
         best = _combined(v, "max", -math.inf, window, place[1].size, rows, columns)

@@ -78,7 +78,7 @@ class _Resampling:
             taps.append(
                 (code.pointer(f"tap{i}", source + sum(offsets)), code.let("float", f"share{i}", " * ".join(weights)))
             )
-        if self.length == 1:
+        if self.length == 1 and target.dtype == "f32":  # C has no arithmetic on halves
             return code.line(f"{target[0]} = {' + '.join(f'{tap[0]} * {weight}' for tap, weight in taps)}")
         for (run,) in code.tiles([Loop("k", self.length, v.lanes)]):
             for i, (tap, weight) in enumerate(taps):

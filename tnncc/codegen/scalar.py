@@ -101,7 +101,7 @@ def _insert_in_order(code: Kernel, op: ops.ArgReduce, y: Tensor, x: Tensor) -> N
 def detect(code: Kernel, op: ops.Detect, y: Tensor, boxes: Tensor, scores: Tensor) -> None:
     """The work is in `detect.pxi`."""
     code.library.headers.add("detect")
-    pointers = (y.pointer, boxes.pointer, scores.pointer, code.scratch())
+    pointers = (y.pointer, boxes.pointer, scores.pointer, code.scratch()[0])
     sizes = (*scores.shape, boxes.shape[2], max(op.background, -1), op.most_candidates(scores.shape[1]), op.keep)
     thresholds = map(literal, (op.score_threshold, op.overlap_threshold, op.eta))
     for _ in code.shared([Loop("once", 1)]):

@@ -12,7 +12,7 @@ def strips(code: Kernel, op: Strips, y: Tensor, x: Tensor, *others: Tensor) -> N
 
     The stages are ordinary kernels, whose items go row by row.
     """
-    stages, scratch = op.unfold([tensor.type for tensor in (x, *others)]), code.scratch()
+    stages, (scratch, resumed) = op.unfold([tensor.type for tensor in (x, *others)]), code.scratch()
     code.library.headers.add("strips")
     code.summary = f"{x.type} -> {' -> '.join(str(stage.result) for stage in stages)}, {op.rows} rows at a time"
     names, images = [], [x]
@@ -20,7 +20,9 @@ def strips(code: Kernel, op: Strips, y: Tensor, x: Tensor, *others: Tensor) -> N
         (_, channels, height, _), itemsize = strip.image.shape, strip.image.itemsize
         sizes = (elements * itemsize for elements in (strip.pitch, strip.left * channels, strip.right * channels))
         arguments = (scratch + strip.start, strip.rows, *sizes, height, strip.fill)
-        names.append(code.let("Strip", f"strip{index}", f"open_strip({', '.join(map(str, arguments))})"))
+        names.append(code.let("Strip*", f"strip{index}", f"<Strip*>{scratch} + {index}"))
+        with code.block(f"if not {resumed}"):
+            code.line(f"{names[-1]}[0] = open_strip({', '.join(map(str, arguments))})")
         origin = Pointer(f"{names[-1]}.origin", "u8").cast(strip.image.dtype)
         images.append(Tensor(origin, strip.image.shape, (0, 1, strip.pitch, channels)))
     kernels = [
@@ -38,7 +40,7 @@ def strips(code: Kernel, op: Strips, y: Tensor, x: Tensor, *others: Tensor) -> N
         rows.append((first, last))
         for name, reader, (start, stop) in reversed(list(zip(names, stages[1:], rows[1:]))):
             stride, pad, span = reader.window.stride[0], reader.window.pads[0], reader.window.span[0]
-            code.line(f"slide(&{name}, {image}, {start * stride - pad}, {(stop - 1) * stride - pad + span})")
+            code.line(f"slide({name}, {image}, {start * stride - pad}, {(stop - 1) * stride - pad + span})")
         for kernel, stage, bounds in zip(kernels, stages, rows):
             per_row = kernel.items // (batch * stage.result.shape[2])
             share = [(image * stage.result.shape[2] + row) * per_row for row in bounds]

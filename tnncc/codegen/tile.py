@@ -1,35 +1,150 @@
 """The register tile at the heart of every matrix product."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from tnncc.codegen.code import Function
+from tnncc.codegen.code import Function, Loop
 from tnncc.codegen.tensor import Pointer
 from tnncc.codegen.vectors import Vectors, spell
+from tnncc.ir.index import ceil_div
 from tnncc.ir.types import ALIGNMENT
 from tnncc.targets.isa import MultiplyStep
 
+_LONGEST_HALF_SUM = 384  # products; a longer sum is gathered in float32,
+_HALF_SUM = 256  # this many at a time
+
+Weights = Callable[
+    [int], list[str]
+]  # for the step that starts so many inputs into a turn, a load for each register of weights
+
 
 class Tile:
-    """`rows` by `len(initial)` accumulators. Each step adds the outer product of inputs and weights to them."""
+    """`rows` by `len(initial)` vectors of sums. Each step adds the outer product of inputs and weights to them."""
 
-    def __init__(self, code: Function, step: MultiplyStep, rows: int, initial: Sequence[str]) -> None:
-        self.code, self.step, self.v = code, step, Vectors(code, step.sums)
-        self.sums = [[code.declare(self.v.ctype, f"acc{i}_{j}") for j in range(len(initial))] for i in range(rows)]
-        for column, value in zip(zip(*self.sums), initial):
+    def __init__(self, code: Function, step: MultiplyStep, rows: int, initial: Sequence[str], length: int) -> None:
+        """`length` is the number of products that each sum will get in all."""
+        self.code, self.step, self.rows, self.v = code, step, rows, Vectors(code, step.sums)
+        if step.regroup:
+            initial = [
+                spell(half, *[self.v.let(f"start{j}", x)] * 2) for j, x in enumerate(initial) for half in step.regroup
+            ]
+        shape = range(ceil_div(rows, step.m)), range(len(initial))
+        self._sums = [[code.declare(self.v.ctype, f"acc{i}_{j}") for j in shape[1]] for i in shape[0]]
+        for column, value in zip(zip(*self._sums), initial):
             code.line(" = ".join([*column, value]))
+        self._totals = _Totals(self.v, self._sums) if step.sums == "f16" and length > _LONGEST_HALF_SUM else None
 
     def packed(self, weights: Pointer, columns: Sequence[int]) -> list[str]:
         """Loads of a step's packed weights, for the vectors that start at these filters."""
-        return [spell(self.step.load_weights, weights + column * self.step.k) for column in columns]
+        starts = (column + part for column in columns for part in range(0, self.step.lanes, self.step.n))
+        return [spell(self.step.load_weights, weights + start * self.step.k) for start in starts]
 
-    def multiply(self, inputs: Pointer, pitch: int, weights: Sequence[str]) -> None:
-        """One step. The rows' inputs lie `pitch` apart, and `weights` are loads, one for each column."""
+    def run(
+        self, x: Pointer, stride: int, pitch: int, length: int, weights: Weights, overreads: bool = True
+    ) -> Iterator[int]:
+        """Multiply by `length` inputs that lie `stride` apart, in rows `pitch` apart.
+
+        Yields the number of steps at the end of each turn of the loop, for the caller to move its pointers.
+        """
+        step = self.step
+        turn = step.k * (step.by_lane if stride == 1 and (overreads or length % step.by_lane == 0) else 1)
+        splits = self._totals and length > _LONGEST_HALF_SUM
+        for (block,) in self.code.tiles([Loop("k_block", length, _HALF_SUM if splits else length)]):
+            padded = ceil_div(block.size, step.k) * step.k
+            for (k,) in self.code.tiles([Loop("k", padded, turn)]):
+                first = block.start + k.start
+                self._turn(x + first * stride, pitch, [weights(i) for i in range(0, k.size, step.k)])
+                yield k.size // step.k
+            if self._totals and splits:
+                self._totals.add()
+        self._gathered = bool(splits)
+
+    def gather(self) -> None:
+        """Move long half-precision sums into their float32 totals. Call it after each run, or each few short ones."""
+        if self._totals and not self._gathered:
+            self._totals.add()
+
+    def results(self) -> tuple[Vectors, list[list[str]]]:
+        """The registers' type, and each row's sums."""
+        if self._totals:
+            return self._totals.results()
+        if not self.step.regroup:
+            return self.v, self._sums
+        rows = [
+            [spell(half, *pair) for pair in zip(sums[::2], sums[1::2])]
+            for sums in self._sums
+            for half in self.step.regroup
+        ]
+        return self.v, rows[: self.rows]
+
+    def _turn(self, x: Pointer, pitch: int, steps: Sequence[Sequence[str]]) -> None:
+        step = self.step
+        # An odd last row is taken twice.
+        rows = [[x + min(i + r, self.rows - 1) * pitch for r in range(step.m)] for i in range(0, self.rows, step.m)]
+        loads = [spell(step.load_lanes if len(steps) > 1 else step.load_inputs, *each) for each in rows]
+        if step.holds_inputs:
+            self._by_columns(loads, steps)
+        elif step.halves:
+            self._in_phases(loads, self._weights(steps[0]))
+        else:
+            self._by_rows(loads, self._weights(steps[0]))
+
+    def _weights(self, loads: Sequence[str]) -> list[str]:
+        return [self.code.let(self.step.weight_ctype, f"w{j}", load) for j, load in enumerate(loads)]
+
+    def _by_rows(self, loads: Sequence[str], weights: Sequence[str]) -> None:
+        for sums, load in zip(self._sums, loads):
+            x = self.code.let(self.step.input_ctype, "a", load)
+            for acc, w in zip(sums, weights):
+                self.code.line(f"{acc} = {spell(self.step.accumulate, acc, x, w)}")
+
+    def _by_columns(self, loads: Sequence[str], steps: Sequence[Sequence[str]]) -> None:
+        """Loads go together and are used in their order, so that a core that cannot reorder has each in time."""
+        inputs = [self.code.let(self.step.input_ctype, f"a{i}", load) for i, load in enumerate(loads)]
+        for lane, weight_loads in enumerate(steps):
+            weights = self._weights(weight_loads) if self.step.m == 1 else None
+            for j, column in enumerate(zip(*self._sums)):
+                w = weights[j] if weights else self._weights(weight_loads[j : j + 1])[0]
+                for acc, x in zip(column, inputs):
+                    self.code.line(f"{acc} = {spell(self.step.accumulate, acc, x, w, lane)}")
+
+    def _in_phases(self, loads: Sequence[str], weights: Sequence[str]) -> None:
+        """Each of a step's instructions is done for several sums before the next, which needs its result."""
         code, step = self.code, self.step
-        columns = [code.let(step.weight_ctype, f"w{j}", load) for j, load in enumerate(weights)]
-        for i, sums in enumerate(self.sums):
-            x = code.let(step.input_ctype, "a", spell(step.load_inputs, inputs + i * pitch))
-            for acc, w in zip(sums, columns):
-                code.line(f"{acc} = {spell(step.accumulate, acc, x, w)}")
+        together = step.rows_together(len(weights))
+        for first in range(0, len(loads), together):
+            inputs = [
+                code.let(step.input_ctype, f"a{i}", load) for i, load in enumerate(loads[first : first + together])
+            ]
+            work = [(acc, x, w) for sums, x in zip(self._sums[first:], inputs) for acc, w in zip(sums, weights)]
+            for half in step.halves:
+                for index, (_, x, w) in enumerate(work):
+                    code.let(step.product_ctype, f"p{index}", spell(half, f"p{index}", x, w))
+            for index, (acc, _, _) in enumerate(work):
+                code.line(f"{acc} = {spell(step.accumulate, acc, f'p{index}')}")
+
+
+class _Totals:
+    """Float32 totals, in memory, of half-precision accumulators."""
+
+    def __init__(self, halves: Vectors, sums: list[list[str]]) -> None:
+        self.halves, self.sums, self.v = halves, sums, Vectors(halves.code, "f32")
+        code, self.width = halves.code, len(self.v.converted(halves, sums[0]))
+        # Through a pointer that the C compiler cannot follow, or it would keep them in registers and spill others.
+        array = code.array(self.v.ctype, f"totals{len(sums) * self.width}", len(sums) * self.width)
+        self.name = code.let(f"{self.v.ctype}*", "totals", f"<{self.v.ctype}*>hidden({array})")
+        for index in range(len(sums) * self.width):
+            code.line(f"{self.name}[{index}] = {self.v.constant(0)}")
+
+    def add(self) -> None:
+        for i, row in enumerate(self.sums):
+            for j, value in enumerate(self.v.converted(self.halves, row)):
+                self.v.update(f"{self.name}[{i * self.width + j}]", "add", value)
+            self.v.code.line(" = ".join([*row, self.halves.constant(0)]))
+
+    def results(self) -> tuple[Vectors, list[list[str]]]:
+        return self.v, [
+            [f"{self.name}[{i * self.width + j}]" for j in range(self.width)] for i in range(len(self.sums))
+        ]
 
 
 def prefetch_ahead(code: Function, pointer: Pointer, size: int) -> None:

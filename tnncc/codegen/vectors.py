@@ -9,9 +9,6 @@ from tnncc.codegen.code import Function
 from tnncc.codegen.tensor import Pointer
 from tnncc.ir.types import DType
 
-# For each type in memory, the registers that it is loaded into and the name that its spellings go by.
-_HELD_AS: dict[DType, tuple[DType, DType]] = {"i8": ("i32", "i8"), "u8": ("i32", "u8"), "bool": ("i32", "u8")}
-
 
 def spell(template: str, *operands: object) -> str:
     return template.replace("{*}", ", ".join(f"{{{i}}}" for i in range(len(operands)))).format(*operands)
@@ -54,19 +51,23 @@ class Vectors:
         return ((offset, min(self.lanes, count - offset)) for offset in range(0, count, self.lanes))
 
     def converted(self, source: "Vectors", values: Sequence[str]) -> list[str]:
-        """Values in other registers, in these. Floats become integers by rounding to even."""
-        return list(values) if source.dtype == self.dtype else [self(f"from_{source.dtype}", x) for x in values]
+        """Values in other registers, in these, which may take several for each. Floats round to even integers."""
+        if source.dtype == self.dtype:
+            return list(values)
+        if (parts := source.lanes // self.lanes) == 1:
+            return [self(f"from_{source.dtype}", value) for value in values]
+        return [self(f"from_{source.dtype}", value, part) for value in values for part in range(parts)]
 
     def load(self, pointer: Pointer, count: int, stride: int = 1) -> str:
         """`count` consecutive elements or, with a stride of 0, one element in every lane."""
         assert stride in (0, 1) or count == 1, "the layout pass left a strided operand"
         if stride == 0 or count == 1:
-            return self("splat", pointer[0])
+            own = f"splat_{pointer.dtype}"  # for a type that C cannot convert
+            return self(own, pointer) if own in self._spellings else self("splat", pointer[0])
         holder, name = self._holder(pointer)
         is_whole = count == self.lanes and name == holder.dtype and "load" in holder._spellings
-        return self.converted(
-            holder, [holder("load", pointer) if is_whole else holder(f"load_{name}", pointer, count)]
-        )[0]
+        value = holder("load", pointer) if is_whole else holder(f"load_{name}", pointer, count)
+        return self.converted(holder, [value])[0]
 
     def load_once(self, pointer: Pointer, count: int) -> str:
         """A load of something that is used several times, which the C compiler must not repeat for each use."""
@@ -92,5 +93,6 @@ class Vectors:
             start += (together or 1) * holder.lanes
 
     def _holder(self, pointer: Pointer) -> tuple["Vectors", DType]:
-        registers, name = _HELD_AS.get(pointer.dtype, (pointer.dtype, pointer.dtype))
-        return self if registers == self.dtype else Vectors(self.code, registers), name
+        """The registers that memory of this type is loaded into, and the name that its spellings go by."""
+        name: DType = "u8" if pointer.dtype == "bool" else pointer.dtype
+        return self if f"load_{name}" in self._spellings else Vectors(self.code, "i32"), name

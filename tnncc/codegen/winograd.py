@@ -12,6 +12,7 @@ from tnncc.codegen.vectors import Vectors
 from tnncc.ir.index import Index, ceil_div, minimum, variable
 from tnncc.ir.ops.conv import PackedConv
 from tnncc.ir.schedule import Winograd
+from tnncc.ir.types import ALIGNMENT, DTYPES
 
 
 @generates(Winograd)
@@ -23,10 +24,13 @@ def winograd(
     A thread keeps a block's transformed input in its scratch for as long as its items stay in that block. So small
     layers split by patches and large ones by filters, with no barrier between the three stages.
     """
-    stages = _Stages(code, op, Epilogue(code, op.conv.epilogue, y, extras))
+    scratch, resumed = code.scratch()
+    stages = _Stages(code, op, scratch + ALIGNMENT, Epilogue(code, op.conv.epilogue, y, extras))
     block, patches = stages.schedule.block, y.shape[0] * stages.grid[0] * stages.grid[1]
     code.summary += f", kernel {list(op.weights[2:])}, in patches of {list(stages.schedule.patch)}"
-    held = code.let(INDEX, "transformed", -1)
+    held = code.pointer("transformed", scratch.cast("i32"))[0]  # the block's first patch
+    with code.block(f"if not {resumed}"):
+        code.line(f"{held} = -1")
     loops = [Loop("block", ceil_div(patches, block)), Loop("filter", op.weights[0], stages.schedule.cols)]
     for index, panel in code.shared(loops):
         first = code.index("first", index.start * block)
@@ -39,14 +43,15 @@ def winograd(
 
 
 class _Stages:
-    def __init__(self, code: Kernel, op: PackedConv, epilogue: Epilogue) -> None:
+    def __init__(self, code: Kernel, op: PackedConv, scratch: Pointer, epilogue: Epilogue) -> None:
         assert isinstance(op.schedule, Winograd)
         self.code, self.op, self.schedule, self.epilogue = code, op, op.schedule, epilogue
-        self.step, self.layout = code.library.core.isa.step(op.schedule.step), op.schedule.scratch_layout(op.weights)
+        self.step = code.library.core.isa.step(op.schedule.step)
+        self.layout = op.schedule.scratch_layout(op.weights, DTYPES[self.step.inputs].itemsize)
         self.down, self.across = op.schedule.transforms(op.weights)
         self.result = epilogue.tensors[0].shape
         self.grid = [ceil_div(size, patch) for size, patch in zip(self.result[2:], op.schedule.patch)]
-        self.inputs = code.pointer("inputs", code.scratch().cast(self.step.inputs))
+        self.inputs = code.pointer("inputs", scratch.cast(self.step.inputs))
         self.products = code.pointer("products", self.inputs + self.layout.positions * self.layout.input_stride)
 
     def _locate(self, patch: Index) -> tuple[Index, Index, Index]:
@@ -101,7 +106,7 @@ class _Stages:
     def _multiply_function(self, w: Pointer, filters: int) -> Function:
         code = Function(self.code.library, "winograd_multiply")
         code.summary = "Multiplies at one position, and meanwhile fetches the next one's weights."
-        inputs, w, products = map(
+        inputs, weights, products = map(
             code.pointer_parameter, ("inputs", "weights", "products"), (self.inputs, w, self.products)
         )
         v, rows, cols, channels = (
@@ -111,14 +116,17 @@ class _Stages:
             self.op.weights[1],
         )
         columns = range(0, filters, v.lanes)
-        ahead = code.pointer("ahead", (w + channels * cols).cast("u8"))
+        ahead = code.pointer("ahead", (weights + channels * cols).cast("u8"))
         with code.loop("tile", variable(code.parameter(INDEX, "tiles"))):
-            tile = Tile(code, self.step, rows, [v.constant(0)] * len(columns))
-            with code.loop("k", channels) as k:
-                tile.multiply(inputs + k, self.layout.pitch, tile.packed(w + k * cols, columns))
-                prefetch_ahead(code, ahead, ceil_div(w.itemsize * cols, self.schedule.block // rows))
-            for i, sums in enumerate(tile.sums):
-                v.store(products + i * cols, sums, len(columns) * v.lanes)
+            tile = Tile(code, self.step, rows, [v.constant(0)] * len(columns), channels)
+            w = code.pointer("w", weights)
+            for steps in tile.run(inputs, 1, self.layout.pitch, channels, lambda i: tile.packed(w + i * cols, columns)):
+                code.advance(w, steps * cols)
+                prefetch_ahead(code, ahead, steps * ceil_div(w.itemsize * cols, self.schedule.block // rows))
+            tile.gather()
+            held, results = tile.results()
+            for i, sums in enumerate(results):
+                held.store(products + i * cols, sums, len(columns) * v.lanes)
             code.advance(inputs, rows * self.layout.pitch)
             code.advance(products, rows * cols)
         return code

@@ -14,7 +14,7 @@ from tnncc.ir.index import ceil_div, round_up
 from tnncc.ir.needs import CHANNELS_LAST, Need
 from tnncc.ir.op import require
 from tnncc.ir.record import Record
-from tnncc.ir.types import ALIGNMENT, Array, DType, Pair, Shape
+from tnncc.ir.types import ALIGNMENT, BYTES, Array, DType, Pair, Shape
 
 LARGEST_PAIR = 128  # of two weights' sum: 255 times this fits in 16 bits
 
@@ -68,7 +68,7 @@ class Schedule(Record):
     def input_need(self, weights: Shape, itemsize: int) -> Need:
         return CHANNELS_LAST
 
-    def scratch(self, weights: Shape) -> int:
+    def scratch(self, weights: Shape, itemsize: int) -> int:
         """In bytes, for each thread."""
         return 0
 
@@ -89,6 +89,8 @@ class Gemm(Schedule, name="gemm"):
     rows: int = 1
     cols: int = 1
     depth: int = 1
+    halved: int | None = None  # each vector of this many filters has the first half of a step, and then the second
+    loaded: int = 1  # inputs that one load takes, if that is more than a step's
     whole_rows: bool = False
     planar: bool = False  # the input's channels may lie apart, as each is loaded by itself anyway
     weights_outer: bool = False  # one panel meets every pixel before the next does; otherwise the reverse
@@ -100,7 +102,7 @@ class Gemm(Schedule, name="gemm"):
         return not self.weights_outer
 
     def input_need(self, weights: Shape, itemsize: int) -> Need:
-        overread = -self.runs(weights)[1] % self.depth * itemsize  # a last step that is part empty
+        overread = -self.runs(weights)[1] % max(self.depth, self.loaded) * itemsize  # by a run's last load
         return Need(None if self.planar else 1, gapless=self.whole_rows, overread=overread)
 
     def runs(self, weights: Shape) -> Pair:
@@ -124,11 +126,17 @@ class Gemm(Schedule, name="gemm"):
         if self.sum_lanes:
             panels = np.pad(panels, [(0, 0), (0, 0), (0, self.sum_lanes), (0, 0), (0, 0)], constant_values=1)
         steps = _padded(panels, 4, self.depth).reshape(*panels.shape[:3], -1, self.depth)
-        return np.ascontiguousarray(steps.swapaxes(2, 3))
+        return self._regrouped(steps.swapaxes(2, 3), (self.halved, 2))
+
+    def _regrouped(self, packed: Array, grid: tuple[int | None, int | None]) -> Array:
+        """With `halved`, each vector is a grid of half steps, which this transposes."""
+        cells = packed.reshape(-1, *grid, self.depth // 2).swapaxes(1, 2) if self.halved else packed  # type: ignore[arg-type]
+        return np.ascontiguousarray(cells).reshape(packed.shape)
 
     def unpack(self, packed: Array, weights: Shape, groups: int) -> Array:
         filters, channels, height, width = weights
         runs, length = self.runs(weights)
+        packed = self._regrouped(packed, (2, self.halved))
         rows = packed.swapaxes(2, 3)[:, :, : self.cols].reshape(groups, packed.shape[1] * self.cols, runs, -1)
         return rows[:, : filters // groups, :, :length].reshape(filters, height, width, channels).transpose(0, 3, 1, 2)
 
@@ -136,11 +144,12 @@ class Gemm(Schedule, name="gemm"):
 class Depthwise(Schedule, name="depthwise"):
     """A tile of `pixels` results for `lanes` channels, which loads each input once for each kernel row.
 
-    Packed as [channel blocks, height, width, lanes], in float32 for bytes too: their sums are exact there.
+    Packed as [channel blocks, height, width, lanes], as `weights`. Sums of bytes are exact in float32.
     """
 
     pixels: int = 1
     lanes: int = 1
+    weights: DType = "f32"
     split_bias: bool = False  # an int32 bias is too large to start a float32 sum exactly, so it is added last
 
     @property
@@ -148,7 +157,10 @@ class Depthwise(Schedule, name="depthwise"):
         return True
 
     def packed_type(self, weights: DType) -> DType:
-        return "f32"
+        return self.weights
+
+    def input_need(self, weights: Shape, itemsize: int) -> Need:
+        return Need(1, overread=-weights[0] % self.lanes if self.weights in BYTES else 0)
 
     def packed_shape(self, weights: Shape, groups: int) -> Shape:
         return (ceil_div(weights[0], self.lanes), *weights[2:], self.lanes)
@@ -199,7 +211,7 @@ class Winograd(Schedule, name="winograd"):
 
     def pack(self, weights: Array, groups: int) -> Array:
         matrix = self._filter_matrix(weights.shape)
-        packed = np.empty(self.packed_shape(weights.shape, groups), np.float32)
+        packed = np.empty(self.packed_shape(weights.shape, groups), weights.dtype)
         for panel, filters in zip(packed, np.split(_padded(weights, 0, self.cols), len(packed))):
             panel[...] = (matrix @ filters.transpose(2, 3, 1, 0).reshape(matrix.shape[1], -1)).reshape(panel.shape)
         return packed
@@ -213,13 +225,14 @@ class Winograd(Schedule, name="winograd"):
     def overshoot(self, result: Shape) -> Pair:
         return (-result[2] % self.patch[0], -result[3] % self.patch[1])
 
-    def scratch_layout(self, weights: Shape) -> WinogradScratch:
+    def scratch_layout(self, weights: Shape, itemsize: int) -> WinogradScratch:
         """In elements. Positions lie an odd number of cache lines apart, so that they do not share one cache set."""
-        line = ALIGNMENT // 4
+        line = ALIGNMENT // itemsize
         pitch = round_up(weights[1], line)
         strides = ((ceil_div(self.block * row, line) | 1) * line for row in (pitch, self.cols))
         return WinogradScratch(math.prod(len(axis.input) for axis in self.transforms(weights)), pitch, *strides)
 
-    def scratch(self, weights: Shape) -> int:
-        layout = self.scratch_layout(weights)
-        return 4 * layout.positions * (layout.input_stride + layout.product_stride)
+    def scratch(self, weights: Shape, itemsize: int) -> int:
+        layout = self.scratch_layout(weights, itemsize)
+        held = ALIGNMENT  # a line that says which block is there
+        return held + itemsize * layout.positions * (layout.input_stride + layout.product_stride)

@@ -18,7 +18,7 @@ from tnncc.files import write_files
 from tnncc.generated import Module
 from tnncc.packaging.toolchain import Toolchain, python_headers
 from tnncc.runtime.cpu import usable_cpus
-from tnncc.targets.isa import ISA
+from tnncc.targets.isa import Core
 
 _CACHE_BYTES = 512 << 20
 _LINK_FLAGS = ["-shared", "-Wl,--as-needed", "-Wl,-z,max-page-size=65536"]  # some arm64 kernels have 64 KiB pages
@@ -35,30 +35,30 @@ class Extension(NamedTuple):
         return self.files[f"{self.name}.abi3.so"]
 
 
-def build_extension(module: Module, isa: ISA, toolchain: Toolchain, stop: threading.Event | None = None) -> Extension:
+def build_extension(module: Module, core: Core, toolchain: Toolchain, stop: threading.Event | None = None) -> Extension:
     """Another thread may set `stop` to end the build early, with an error."""
     headers, units = module.headers, [unit.encode() for unit in module.units]
-    tools = [toolchain, toolchain.flags(isa), _LINK_FLAGS, metadata.version("cython"), sys.version]
+    tools = [toolchain, toolchain.flags(core), _LINK_FLAGS, metadata.version("cython"), sys.version]
     key = hashlib.sha256(b"\0".join([repr(tools).encode(), *units, *headers.values()])).hexdigest()
     # The loader never reads a path twice, so a rebuilt model must not have the name of the one before.
-    name = f"_{isa.name}_{key[:10]}"
+    name = f"_{core.isa.name}_{key[:10]}"
     library = _cached(key)
     if library is None:
         sources = {f"{name}_{index}.pyx" if index else f"{name}.pyx": unit for index, unit in enumerate(units)}
-        library = _compile(sources, headers, isa, toolchain, stop or threading.Event())
+        library = _compile(sources, headers, core, toolchain, stop or threading.Event())
         _remember(key, library)
     return Extension(name, {f"{name}.pyx": module.source.encode(), **headers, f"{name}.abi3.so": library})
 
 
 def _compile(
-    units: dict[str, bytes], headers: dict[str, bytes], isa: ISA, toolchain: Toolchain, stop: threading.Event
+    units: dict[str, bytes], headers: dict[str, bytes], core: Core, toolchain: Toolchain, stop: threading.Event
 ) -> bytes:
     shims = {f"shims/{path}": text.encode() for path, text in toolchain.header_shims().items()}
     names = [Path(path).stem for path in units]
     spec = {
         "units": names,
         "jobs": min(len(units), usable_cpus()),
-        "compile": [*toolchain.command, *toolchain.flags(isa)],
+        "compile": [*toolchain.command, *toolchain.flags(core)],
         "link": [*toolchain.command, *_LINK_FLAGS],
         "include": [str(python_headers()), "shims"],
     }
@@ -72,7 +72,7 @@ def _compile(
             if status and (causes := [cause for cause in _OUT_OF_ROOM if cause in log]):
                 raise OSError(causes[0])
             if status:
-                raise BuildError("\n".join([f"building the {isa.name} kernels failed:", *log.splitlines()[:40]]))
+                raise BuildError("\n".join([f"building the {core.isa.name} kernels failed:", *log.splitlines()[:40]]))
             return Path(folder, f"{names[0]}.abi3.so").read_bytes()
     except OSError as error:
         raise BuildError(f"cannot build in the temporary folder (TMPDIR): {error.strerror or error}") from None

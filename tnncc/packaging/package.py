@@ -26,7 +26,7 @@ from tnncc.packaging.wheel import wheel_name, write_wheel
 from tnncc.runtime.cpu import usable_cpus
 from tnncc.runtime.memory import weights_checksum
 from tnncc.runtime.package import FORMAT_VERSION
-from tnncc.targets.isa import ISA
+from tnncc.targets.isa import Core
 
 _INIT = '''\
 """A neural network compiled by tnncc. It needs only numpy.
@@ -56,7 +56,7 @@ Model.__doc__ = (Model.__doc__ or "") + "\\n" + Model._package.describe()
 
 class Variant(NamedTuple):
     graph: Graph
-    isa: ISA
+    core: Core
     module: Module
 
 
@@ -130,8 +130,8 @@ def _build(
     """Each variant's manifest entry and extension. One is generated while those before it are compiled."""
     pool, stop, jobs = ThreadPoolExecutor(usable_cpus()), threading.Event(), []
     try:
-        for graph, isa, module in variants:
-            jobs.append((_variant(graph, isa, module), pool.submit(build_extension, module, isa, toolchain, stop)))
+        for graph, core, module in variants:
+            jobs.append((_variant(graph, core, module), pool.submit(build_extension, module, core, toolchain, stop)))
         built = [(entry, job.result()) for entry, job in progress.track(jobs, "Compiling kernels", len(jobs))]
     finally:
         stop.set()
@@ -139,13 +139,14 @@ def _build(
     return built, graph.preprocessing or Preprocessing()
 
 
-def _variant(graph: Graph, isa: ISA, module: Module) -> dict[str, Any]:
+def _variant(graph: Graph, core: Core, module: Module) -> dict[str, Any]:
     def tensor(name: str, node: Value) -> dict[str, Any]:
         return {"name": name, "shape": node.shape, "dtype": DTYPES[node.type.dtype].name}
 
     return {
-        "isa": isa.name,
-        "features": isa.features,
+        "isa": core.isa.name,
+        "cpu": core.name,
+        "features": core.isa.features,
         "inputs": [tensor(node.name, node) for node in graph.inputs],
         "outputs": [tensor(name, node) for name, node in graph.outputs.items()],
         "arena_bytes": module.arena_bytes,

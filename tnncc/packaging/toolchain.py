@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tnncc.errors import BuildError, TnnccWarning
 from tnncc.targets.catalog import host_machine
-from tnncc.targets.isa import ISA, Machine
+from tnncc.targets.isa import Core, Machine
 
 _FLAGS = [
     *("-O2", "-g0", "-fPIC", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno", "-fvisibility=hidden", "-w"),
@@ -27,9 +27,10 @@ _GCC_FLAGS = [
     *("-fno-ipa-cp", "-fno-ipa-sra", "-fno-ipa-icf"),
     # `inline` is always obeyed.
     *("--param=max-inline-insns-single=2000", "--param=inline-unit-growth=2000", "--param=large-function-growth=2000"),
-    "-fno-schedule-insns",  # on arm64 it hoists a tile's loads until the accumulators spill
-    "-fno-predictive-commoning",  # as does keeping the inputs that overlapping windows share
+    "-fno-predictive-commoning",  # keeping the inputs that overlapping windows share spills accumulators
 ]
+# Scheduling can spill them too, so it is only for the cores that need it. All of those are like the Cortex-A53.
+_IN_ORDER = ["-mtune=cortex-a53", "-fschedule-insns", "-fsched-pressure", "-moverride=tune=no_ldp_stp_qregs"]
 # A compiler's own default may be newer, as on RHEL 10, and would reach code that must run on any CPU.
 _BASELINES = {"x86_64": "-march=x86-64", "aarch64": "-march=armv8-a"}
 
@@ -40,8 +41,11 @@ class Toolchain:
     command: tuple[str, ...]
     version: str
 
-    def flags(self, isa: ISA) -> list[str]:
-        return [*_FLAGS, *([] if "clang" in self.version else _GCC_FLAGS), _BASELINES[self.machine], *isa.flags]
+    def flags(self, core: Core) -> list[str]:
+        tuning = (
+            [] if "clang" in self.version else [*_GCC_FLAGS, *(_IN_ORDER if core.in_order else ["-fno-schedule-insns"])]
+        )
+        return [*_FLAGS, *tuning, _BASELINES[self.machine], *core.isa.flags]
 
     def header_shims(self) -> dict[str, str]:
         """Debian's pyconfig.h only points to one for the compiler's architecture, which a cross compiler lacks.

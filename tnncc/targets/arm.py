@@ -1,41 +1,103 @@
-"""Arm's instruction sets, each with a core that stands for the CPUs that have it."""
+"""64-bit Arm's instruction sets and cores. The cores' figures are from Arm's optimisation guides."""
 
 from dataclasses import replace
 
-from tnncc.targets.isa import FLOAT_HELPERS, INT_HELPERS, ISA, WIDE_STORES, Core, MultiplyStep, VectorType
+from tnncc.targets import isa
+from tnncc.targets.isa import ISA, ChannelStep, Core, MultiplyStep, VectorType
 
-_FLOATS = {
-    **FLOAT_HELPERS,
-    **{name: f"v{name}q_f32({{*}})" for name in ("add", "sub", "mul", "div", "min", "max", "sqrt", "abs")},
-    "at_least": "vmaxq_f32({*})",
-    "at_most": "vminq_f32({*})",
+
+def _floats(bits: int) -> dict[str, str]:
+    names = {name: name for name in ("add", "sub", "mul", "min", "max")} | {"at_least": "max", "at_most": "min"}
+    arithmetic = {ours: f"v{name}q_f{bits}({{*}})" for ours, name in names.items()}
+    return arithmetic | {"splat": f"vdupq_n_f{bits}({{0}})", "fma": f"vfmaq_f{bits}({{2}}, {{0}}, {{1}})"}
+
+
+_SINGLES = {
+    **isa.FLOAT_HELPERS,
+    **_floats(32),
+    **{name: f"v{name}q_f32({{*}})" for name in ("div", "sqrt", "abs")},
     "number_at_least": "vmaxnmq_f32({*})",
     "load": "vld1q_f32({0})",
     "store": "vst1q_f32({0}, {1})",
-    "splat": "vdupq_n_f32({0})",
-    "fma": "vfmaq_f32({2}, {0}, {1})",
     "round": "vrndnq_f32({0})",
     "floor": "vrndmq_f32({0})",
     "trunc": "vrndq_f32({0})",
     "from_i32": "vcvtq_f32_s32({0})",
 }
+_SINGLES_BESIDE_HALVES = {
+    "load_f16": "load_widened({*})",
+    "store_f16": "store_narrowed({*})",
+    "splat_f16": "splat_widened({0})",
+    "from_f16": "widened({*})",
+}
+_HALVES = {
+    **_floats(16),
+    "load_f16": "load_halves({*})",
+    "store_f16": "store_halves({*})",
+    "splat_f16": "splat_half({0})",
+    "if_less": "if_half_less({*})",
+    "shuffle": "shuffle_halves({*})",
+}
 _INTS = {
-    **INT_HELPERS,
-    **WIDE_STORES,
+    **isa.INT_HELPERS,
+    **isa.WIDE_STORES,
     **{name: f"v{name}q_s32({{*}})" for name in ("add", "sub", "mul")},
     "splat": "vdupq_n_s32({0})",
     "from_f32": "vcvtnq_s32_f32({0})",
 }
 
-_FMA = MultiplyStep(
-    "fma", 1, 4, 1, "f32", "f32", "f32", "float", "float32x4_t", "({0})[0]", "vld1q_f32({0})", "fma_lane({*})", 2
+_FMLA = MultiplyStep(
+    *("fma", 1, 4, 1, "f32", "f32", "f32", "float32x4_t", "float32x4_t"),
+    load_inputs="load_lane({0})",
+    load_weights="vld1q_f32({0})",
+    accumulate="fmla({0}, {1}, {2}, {3})",
+    by_lane=4,
+    load_lanes="vld1q_f32({0})",
+)
+_FMLA_HALF = MultiplyStep(
+    *("fma16", 1, 8, 1, "f16", "f16", "f16", "float16x8_t", "float16x8_t"),
+    load_inputs="load_half_lane({0})",
+    load_weights="load_halves({0}, 8)",
+    accumulate="fmla_half({0}, {1}, {2}, {3})",
+    spare_registers=1,  # its inputs must be in the first sixteen
+    by_lane=8,
+    load_lanes="load_halves({0}, 8)",
 )
 _SMULL = MultiplyStep(
     *("smull", 1, 4, 2, "i8", "i8", "i32", "int8x8_t", "int8x8_t"),
-    *("splat_pair({0})", "vld1_s8({0})", "vpadalq_s16({0}, vmull_s8({1}, {2}))", 4),
+    load_inputs="splat_pair({0})",
+    load_weights="vld1_s8({0})",
+    accumulate="vpadalq_s16({0}, vmull_s8({1}, {2}))",
+    spare_registers=4,
+)
+_SMLAL = MultiplyStep(
+    *("smlal", 1, 4, 4, "i8", "i8", "i32", "int16x8x2_t", "int8x16_t"),
+    load_inputs="splat_pairs({0})",
+    load_weights="vld1q_s8({0})",
+    halves=("smull({1}, {2})", "smlal2({0}, {1}, {2})"),
+    product_ctype="int16x8_t",
+    accumulate="sadalp({0}, {1})",
+    narrow_sum=2,
 )
 _SDOT = MultiplyStep(
-    "sdot", 1, 4, 4, "i8", "i8", "i32", "float", "int8x16_t", "load_quad({0})", "vld1q_s8({0})", "dot_lane({*})", 2
+    *("sdot", 1, 4, 4, "i8", "i8", "i32", "int8x16_t", "int8x16_t"),
+    load_inputs="load_quad({0})",
+    load_weights="vld1q_s8({0})",
+    accumulate="sdot({0}, {1}, {2}, {3})",
+    by_lane=4,
+    load_lanes="vld1q_s8({0})",
+)
+_SMMLA = MultiplyStep(
+    *("smmla", 2, 2, 8, "i8", "i8", "i32", "int8x16_t", "int8x16_t"),
+    load_inputs="load_two_rows({0}, {1})",
+    load_weights="vld1q_s8({0})",
+    accumulate="smmla({0}, {1}, {2})",
+    regroup=("low_halves({0}, {1})", "high_halves({0}, {1})"),
+)
+_CHANNEL_PAIRS = ChannelStep(
+    *("smlal_channels", 8, "int8x8_t", "vld1_s8({0})", "int16x8_t"),
+    products=("vmull_s8({1}, {2})", "vmlal_s8({0}, {1}, {2})"),
+    accumulate=("vaddw_s16({0}, vget_low_s16({1}))", "vaddw_high_s16({0}, {1})"),
 )
 
 NEON = ISA(
@@ -45,21 +107,44 @@ NEON = ISA(
     flags=("-march=armv8-a",),
     headers=("neon", "ieee"),
     registers=32,
-    vectors={"f32": VectorType("float32x4_t", 4, _FLOATS), "i32": VectorType("int32x4_t", 4, _INTS)},
-    steps=(_FMA, _SMULL),
+    vectors={"f32": VectorType("float32x4_t", 4, _SINGLES), "i32": VectorType("int32x4_t", 4, _INTS)},
+    steps=(_FMLA, _SMULL, _SMLAL),
+    channel_step=_CHANNEL_PAIRS,
 )
-
 DOTPROD = replace(
     NEON,
     name="dotprod",
-    features=("asimd", "asimddp"),
-    flags=("-march=armv8.2-a+dotprod",),
-    headers=("neon", "dotprod", "ieee"),
-    steps=(_FMA, _SDOT),
+    features=("asimd", "asimddp", "asimdhp"),
+    flags=("-march=armv8.2-a+fp16+dotprod",),
+    headers=("neon", "dotprod", "half", "ieee"),
+    vectors={
+        **NEON.vectors,
+        "f32": VectorType("float32x4_t", 4, _SINGLES | _SINGLES_BESIDE_HALVES),
+        "f16": VectorType("float16x8_t", 8, _HALVES),
+    },
+    steps=(_FMLA, _FMLA_HALF, _SDOT),
+)
+I8MM = replace(
+    DOTPROD,
+    name="i8mm",
+    features=(*DOTPROD.features, "i8mm"),
+    flags=("-march=armv8.2-a+fp16+dotprod+i8mm",),
+    steps=(*DOTPROD.steps, _SMMLA),
 )
 
-# Best first.
+_A53 = Core("cortex-a53", NEON, {"fma": 1, "smull": 0.4, "smlal": 1 / 3}, 0.5, 128 << 10, 1.5, in_order=True)
+_A55 = Core("cortex-a55", DOTPROD, {"fma": 1, "fma16": 1, "sdot": 1}, 1, 128 << 10, 2.5, in_order=True)
+_A72 = Core("cortex-a72", NEON, {"fma": 1, "smull": 0.8, "smlal": 0.5}, 1, 256 << 10, 2.5)
+_A76 = Core("cortex-a76", DOTPROD, {"fma": 2, "fma16": 2, "sdot": 2}, 2, 512 << 10, 4)
+_V2 = Core("neoverse-v2", I8MM, {"fma": 4, "fma16": 4, "sdot": 4, "smmla": 4}, 3, 1 << 20, 8)
+
+# By the "CPU part" in /proc/cpuinfo.
+PARTS = {0xD03: _A53, 0xD05: _A55, 0xD08: _A72, 0xD0B: _A76, 0xD0C: replace(_A76, name="neoverse-n1"), 0xD4F: _V2}
+
+# Best first. Big and small cores share their code, and what is ordered for a small one costs a big one little.
 TYPICAL = [
-    Core("dotprod", DOTPROD, {"fma": 2, "sdot": 2}, 2, 256 << 10, 4),
-    Core("neon", NEON, {"fma": 2, "smull": 1}, 1, 256 << 10, 2.5),
+    replace(_V2, name="i8mm", cache_bytes=512 << 10),
+    replace(_A76, name="dotprod", cache_bytes=256 << 10, in_order=True),
+    replace(_A72, name="neon", in_order=True),
 ]
+BOARDS = {"pi3": _A53, "pi4": _A72, "pi5": _A76, "rk3588": TYPICAL[1]}

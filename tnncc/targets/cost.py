@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tnncc.ir import winograd
-from tnncc.ir.index import ceil_div
+from tnncc.ir.index import ceil_div, round_up
 from tnncc.ir.ops.conv import Conv, as_image
 from tnncc.ir.schedule import Depthwise, Gemm, Schedule, Winograd, reads_whole_rows
-from tnncc.ir.types import DTYPES, FLOATS, Pair, Shape, TensorType
+from tnncc.ir.types import BYTES, DTYPES, Pair, Shape, TensorType
 from tnncc.targets.isa import Core, MultiplyStep
 
 _LATENCY = 4  # of a multiply-add: a step can go no faster, however few accumulators it has
@@ -19,6 +19,7 @@ _MOST_ROWS = 14
 _MOST_VECTORS = 6
 _TILE_OVERHEAD = 20
 _CACHE_BYTES_PER_CYCLE = 32
+_MOST_POINTS = {"f32": winograd.MOST_POINTS, "f16": 6}  # of a Winograd transform, whose error grows with them
 _PLANAR_CHANNELS = 4  # a kernel that loads inputs one by one reads this many planes as well as it reads pixels
 
 
@@ -53,45 +54,53 @@ def leaves_cache(core: Core, size: int) -> bool:
 @functools.cache
 def best_algorithm(core: Core, problem: Problem, steps: tuple[MultiplyStep, ...]) -> Schedule:
     """The one whose best tile is fastest. Tiles are taken to stay within a row, as they can in any layout."""
-    options = [(step, schedule) for step in steps for schedule in _algorithms(core, problem, step)]
+    options = [schedule for step in steps for schedule in _algorithms(core, problem, step)]
     line = problem.result[3] if problem.result[2:] != (1, 1) else problem.result[0]
-    return min(options, key=lambda option: tiled(core, problem, *option, line).cycles)[1]
+    return min(options, key=lambda schedule: _estimate(core, problem, schedule, line).cycles)
 
 
 def _algorithms(core: Core, problem: Problem, step: MultiplyStep) -> Iterator[Schedule]:
     weight_bytes = math.prod(problem.weights) * DTYPES[step.weights].itemsize
+    planar = step.k == 1 and problem.weights[1] * problem.groups <= _PLANAR_CHANNELS
     yield Gemm(
         step.name,
         depth=step.k,
+        halved=step.lanes if step.halves else None,
+        loaded=1 if planar or step.by_lane == 1 else step.k * step.by_lane,
         whole_rows=reads_whole_rows(problem.weights, problem.groups, problem.dilation, step.k),
-        planar=step.k == 1 and problem.weights[1] * problem.groups <= _PLANAR_CHANNELS,
+        planar=planar,
         weights_outer=weight_bytes > min(core.cache_bytes // 2, max(problem.input_bytes, core.cache_bytes // 8)),
-        sum_lanes=step.n if problem.weight_zeros else None,
+        sum_lanes=step.lanes if problem.weight_zeros else None,
     )
-    if step.sums in FLOATS:
-        yield from (Winograd(step.name, patch, stride=problem.stride) for patch in _patches(problem))
+    if step.sums in _MOST_POINTS:
+        yield from (
+            Winograd(step.name, patch, stride=problem.stride) for patch in _patches(problem, _MOST_POINTS[step.sums])
+        )
 
 
-def _patches(problem: Problem) -> Iterator[Pair]:
+def _patches(problem: Problem, points: int) -> Iterator[Pair]:
     if problem.groups > 1 or problem.dilation != (1, 1) or problem.weights[1] < 8:
         return
     axes = list(zip(problem.weights[2:], problem.stride))
     if max(problem.weights[2:]) == 1 or not all((k, s) in [(1, 1), (2, 1), (3, 1), (5, 1), (3, 2)] for k, s in axes):
         return
-    sizes = [[1] if k == 1 else range(2, min(5, winograd.MOST_POINTS + 1 - ceil_div(k, s)) + 1) for k, s in axes]
+    sizes = [[1] if k == 1 else range(2, min(5, points + 1 - ceil_div(k, s)) + 1) for k, s in axes]
     yield from itertools.product(*sizes)
 
 
-@functools.cache
-def tiled(core: Core, problem: Problem, step: MultiplyStep, schedule: Schedule, line: int) -> Estimate:
+def tiled(core: Core, problem: Problem, schedule: Schedule, line: int) -> Schedule:
     """`schedule` with its best tile. `line` pixels lie evenly spaced in every operand, and a tile stays within them."""
-    match schedule:
-        case Gemm():
-            return _gemm(core, problem, step, schedule, line)
-        case Winograd():
-            return _winograd(core, problem, step, schedule)
-    assert isinstance(schedule, Depthwise)
-    return _depthwise(core, problem, step, schedule)
+    if isinstance(schedule, Depthwise):
+        return schedule.replace(pixels=_depthwise_pixels(core, problem, schedule))
+    return _estimate(core, problem, schedule, line).schedule
+
+
+@functools.cache
+def _estimate(core: Core, problem: Problem, schedule: Schedule, line: int) -> Estimate:
+    if isinstance(schedule, Winograd):
+        return _winograd(core, problem, core.isa.step(schedule.step), schedule)
+    assert isinstance(schedule, Gemm)
+    return _gemm(core, problem, core.isa.step(schedule.step), schedule, line)
 
 
 def _parts(extent: int, step: int) -> list[tuple[int, int]]:
@@ -100,8 +109,11 @@ def _parts(extent: int, step: int) -> list[tuple[int, int]]:
 
 
 def _step_cycles(core: Core, step: MultiplyStep, rows: int, vectors: int) -> float:
-    multiplies, loads = rows * vectors / core.per_cycle[step.name], (rows + vectors) / core.loads_per_cycle
-    weights = vectors * step.n * 4 / _CACHE_BYTES_PER_CYCLE
+    multiplies = round_up(rows, step.m) * vectors / core.per_cycle[step.name]
+    loads = (rows / step.by_lane + vectors * step.m) / core.loads_per_cycle
+    weights = vectors * step.lanes * step.k * DTYPES[step.weights].itemsize / _CACHE_BYTES_PER_CYCLE
+    if core.in_order:  # loads take their turn, and a few hold up the multiplies after them as long as many do
+        return max(multiplies, 2 * _LATENCY) + max(loads, _LATENCY)
     # The three never overlap perfectly, which is what favours a large, square tile.
     # Each row is also one more stream for the prefetcher and the cache's ways to keep up with.
     return max(multiplies, loads, weights, _LATENCY) + 0.1 * (loads + weights) + 0.3 + 0.1 * max(rows - 8, 0)
@@ -110,9 +122,8 @@ def _step_cycles(core: Core, step: MultiplyStep, rows: int, vectors: int) -> flo
 def register_tiles(core: Core, step: MultiplyStep, extra_vectors: int = 0) -> Iterator[Pair]:
     """The rows and vectors of each tile that fits in the registers."""
     for vectors in range(1, _MOST_VECTORS + 1):
-        held = vectors + extra_vectors
         for rows in range(1, _MOST_ROWS + 1):
-            if rows * held + held + 1 + step.spare_registers <= core.isa.registers:
+            if step.registers(rows, vectors + extra_vectors) <= core.isa.registers:
                 yield rows, vectors
 
 
@@ -123,14 +134,14 @@ def best_tile(
     """The cycles for a `line` by `filters` product, and the rows and columns of the tile that achieves them."""
     options = []
     for rows, vectors in register_tiles(core, step, extra):
-        if rows <= line and vectors <= ceil_div(filters, step.n):
-            shapes = list(itertools.product(_parts(line, rows), _parts(ceil_div(filters, step.n), vectors)))
+        if rows <= line and vectors <= ceil_div(filters, step.lanes):
+            shapes = list(itertools.product(_parts(line, rows), _parts(ceil_div(filters, step.lanes), vectors)))
             cycles = sum(
                 m * n * (steps * _step_cycles(core, step, r, v + extra) + r * v + _TILE_OVERHEAD)
                 for (r, m), (v, n) in shapes
             )
             # Each further shape of tile is more code to compile and to fetch, so it must gain something.
-            options.append((cycles * (1 + 0.004 * len(shapes)), rows, vectors * step.n))
+            options.append((cycles * (1 + 0.004 * len(shapes)), rows, vectors * step.lanes))
     return min(options)
 
 
@@ -154,30 +165,35 @@ def _winograd(core: Core, problem: Problem, step: MultiplyStep, schedule: Winogr
     positions = len(down.input) * len(across.input)
     patches = problem.result[0] * math.prod(map(ceil_div, problem.result[2:], schedule.patch))
     weight_bytes = itemsize * filters * channels * len(down.filter) * len(across.filter)
-    vectors = ceil_div(filters, step.n)
+    vectors = ceil_div(filters, step.lanes)
     options = []
     for rows, width in register_tiles(core, step):
         tiles = ceil_div(patches, rows)
         each = sum(n * _step_cycles(core, step, rows, v) for v, n in _parts(vectors, width))
         cycles = positions * tiles * (channels * each + rows * vectors + _TILE_OVERHEAD * ceil_div(vectors, width))
         # A block's two scratch buffers should stay in the cache, but each block reads all the weights again.
-        room = core.cache_bytes * 0.6 / (itemsize * positions * rows * (channels + width * step.n))
+        room = core.cache_bytes * 0.6 / (itemsize * positions * rows * (channels + width * step.lanes))
         blocks = ceil_div(tiles, max(int(room), ceil_div(24 if weight_bytes > core.cache_bytes / 2 else 1, rows)))
         if 1 < blocks < 8:
             blocks += blocks % 2
         cycles += 0.2 * (blocks - 1) * weight_bytes / _CACHE_BYTES_PER_CYCLE
         if rows <= patches and width <= vectors:
-            options.append((cycles, rows, width * step.n, rows * ceil_div(tiles, blocks)))
+            options.append((cycles, rows, width * step.lanes, rows * ceil_div(tiles, blocks)))
     cycles, rows, cols, block = min(options)
-    transforms = patches * positions * (ceil_div(channels, step.n) + vectors) * 8 / core.per_cycle[step.name]
+    transforms = patches * positions * (ceil_div(channels, step.lanes) + vectors) * 8 / core.per_cycle[step.name]
     cycles = _with_weights(core, cycles, weight_bytes) + transforms
     return Estimate(cycles, schedule.replace(rows=rows, cols=cols, block=block))
 
 
-def _depthwise(core: Core, problem: Problem, step: MultiplyStep, schedule: Depthwise) -> Estimate:
-    width = problem.result[3]
-    most = max(1, min(_MOST_ROWS, core.isa.registers - problem.weights[3] - 3))
+def _depthwise_pixels(core: Core, problem: Problem, schedule: Depthwise) -> int:
+    width, kernel = problem.result[3], problem.weights[3]
+    inputs = min(problem.stride[1] * (kernel if problem.dilation[1] > 1 else 1), kernel)  # more for each further pixel
+    if schedule.weights in BYTES:  # each pixel has two registers of sums and one of products
+        room = (core.isa.registers - 2 * kernel) // (3 + inputs)
+    elif core.in_order:  # all of a row's inputs are loaded first
+        room = (core.isa.registers - 2 * kernel) // (1 + inputs)
+    else:
+        room = core.isa.registers - kernel - 3
+    most = max(1, min(_MOST_ROWS, room))
     even = [pixels for pixels in range(most, min(6, most) - 1, -1) if width % pixels == 0]
-    pixels = even[0] if even else ceil_div(width, ceil_div(width, most))
-    cycles = math.prod(problem.result) * math.prod(problem.weights[2:]) / step.n / core.per_cycle[step.name]
-    return Estimate(cycles, schedule.replace(pixels=pixels, lanes=step.n))
+    return even[0] if even else ceil_div(width, ceil_div(width, most))

@@ -4,16 +4,19 @@ A spelling is a Cython expression with `{0}`, `{1}`... for its operands, or `{*}
 in the `.pxi` files that the instruction set lists. docs/kernels.md says what each spelling means.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from tnncc.errors import UnsupportedError
+from tnncc.ir.index import ceil_div, round_up
 from tnncc.ir.types import BYTES, DTYPES, Array, DType
 
 Machine = Literal["x86_64", "aarch64"]
+
+_PRODUCTS_IN_FLIGHT = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,22 +41,71 @@ class MultiplyStep:
     sums: DType
     input_ctype: str
     weight_ctype: str
-    load_inputs: str  # `k` in a row, for all of the sums
+    load_inputs: str  # `k` in a row, from each of `m` pointers
     load_weights: str  # `k` for each of `n` filters
-    accumulate: str  # of sums, inputs and weights
+    accumulate: str  # of sums, inputs, weights and a lane; or with `halves`, of sums and products
     spare_registers: int = 0  # that it needs besides its operands
-    narrow_sum: int = 0  # this many neighbouring products are added in 16 bits, so not all weights can take the step
+    narrow_sum: int = 0  # this many products are added in 16 bits, so not all weights can take the step
+    by_lane: int = 1  # a register can hold the inputs of this many steps,
+    load_lanes: str = ""  # which this loads
+    halves: tuple[str, ...] = ()  # of products, inputs and weights: an instruction for each half of the `k`
+    product_ctype: str = ""
+    regroup: tuple[str, ...] = ()  # of two registers: turns `m` by `n` blocks of sums into rows, and back
+
+    @property
+    def lanes(self) -> int:
+        return self.m * self.n
+
+    @property
+    def holds_inputs(self) -> bool:
+        """Whether all the rows' inputs stay in registers while the weights pass, and not the reverse."""
+        return self.by_lane > 1 or self.m > 1
+
+    def rows_together(self, vectors: int) -> int:
+        """With `halves`, enough rows that each product is ready by the time that it is needed."""
+        return ceil_div(_PRODUCTS_IN_FLIGHT, vectors)
+
+    def registers(self, rows: int, vectors: int) -> int:
+        """That a tile needs."""
+        if self.holds_inputs:
+            operands = ceil_div(rows, self.m) + (vectors if self.m == 1 else 2)
+        elif self.halves:
+            operands = vectors + min(rows, self.rows_together(vectors)) * (len(self.halves) + vectors)
+        else:
+            operands = vectors + 1
+        return round_up(rows, self.m) * vectors + operands + self.spare_registers
 
     def cannot_saturate(self, runs: Array) -> bool:
         """Whether it is exact for any inputs. Each row of `runs` has weights that meet consecutive inputs."""
         if not self.narrow_sum:
             return True
-        padded = np.pad(runs, [(0, 0), (0, -runs.shape[1] % self.narrow_sum)]).astype(np.int32)
-        parts = [padded[:, i :: self.narrow_sum] for i in range(self.narrow_sum)]
-        above, below = (sum(pick(part, 0) for part in parts) for pick in (np.maximum, np.minimum))
-        x, limit = np.iinfo(DTYPES[self.inputs]), np.iinfo(np.int16)
-        most, least = np.max(above * x.max + below * x.min), np.min(above * x.min + below * x.max)
-        return bool(limit.min <= least and most <= limit.max)
+        steps = np.pad(runs, [(0, 0), (0, -runs.shape[1] % self.k)]).reshape(-1, self.k)
+        # The products that share 16 bits are neighbours, or else lie at the same place in each half.
+        parts = (
+            np.split(steps, 2, 1) if self.halves else [steps[:, i :: self.narrow_sum] for i in range(self.narrow_sum)]
+        )
+        return fits_16_bits(parts, self.inputs)
+
+
+def fits_16_bits(weights: Sequence[Array], inputs: DType) -> bool:
+    """Whether these arrays' products with any inputs can be added up, element by element."""
+    above, below = (sum(pick(part.astype(np.int32), 0) for part in weights) for pick in (np.maximum, np.minimum))
+    x, limit = np.iinfo(DTYPES[inputs]), np.iinfo(np.int16)
+    most, least = np.max(above * x.max + below * x.min), np.min(above * x.min + below * x.max)
+    return bool(limit.min <= least and most <= limit.max)
+
+
+@dataclass(frozen=True, eq=False)
+class ChannelStep:
+    """One step of a depthwise convolution in integers: each of `lanes` channels gains a few products of bytes."""
+
+    name: str
+    lanes: int
+    ctype: str
+    load: str
+    product_ctype: str
+    products: tuple[str, ...]  # of the products so far, inputs and weights: one for each cell of the kernel
+    accumulate: tuple[str, ...]  # of sums and products: one for each register of sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +120,7 @@ class ISA:
     registers: int
     vectors: Mapping[DType, VectorType]
     steps: tuple[MultiplyStep, ...]
+    channel_step: ChannelStep | None = None  # without one, depthwise layers multiply bytes as floats
 
     @property
     def lanes(self) -> int:
@@ -100,6 +153,7 @@ class Core:
     loads_per_cycle: float
     cache_bytes: int  # the private cache that a kernel's working set should fit in
     memory_bytes_per_cycle: float
+    in_order: bool = False  # it cannot look ahead, so code must load well before it uses, and interleave its chains
 
 
 def helpers(*names: str) -> dict[str, str]:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tnncc.ir.types import BYTES, Array
+from tnncc.ir.types import Array
 from tnncc.targets.catalog import TYPICAL
-from tnncc.tools.peak import measure_peaks
+from tnncc.tools.peak import kind_of, measure_peaks
 
 _WARM_UP_RUNS = 2
 _FEWEST_RUNS, _MOST_RUNS = 5, 10_000
@@ -70,7 +70,7 @@ def _rate(operations: int, milliseconds: float) -> float:
 def _steps(steps: list[dict[str, Any]], times: Array, peaks: dict[str, float]) -> list[dict[str, Any]]:
     medians, rows = np.median(times, 0), []
     for step, median, best in zip(steps, medians, times.min(0)):
-        rate, peak = _rate(step["operations"], median), peaks["int8" if step["dtype"] in BYTES else "float"]
+        rate, peak = _rate(step["operations"], median), peaks.get(kind_of(step["dtype"]), peaks["float"])
         share = median / max(medians.sum(), 1e-6)
         rows.append(step | {"ms": median, "min_ms": best, "share": share, "gflops": rate, "of_peak": rate / peak})
     return rows

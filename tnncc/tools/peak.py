@@ -22,7 +22,7 @@ from tnncc.packaging.extension import build_extension
 from tnncc.packaging.toolchain import find_toolchain
 from tnncc.targets.catalog import host_machine
 from tnncc.targets.cost import best_tile
-from tnncc.targets.isa import ISA, Core, MultiplyStep
+from tnncc.targets.isa import Core, MultiplyStep
 
 _STEPS = 32  # their operands fit in the first-level cache
 _REPEATS = 2000  # under a millisecond, so that most rounds are not interrupted
@@ -35,13 +35,17 @@ def repeat(int step, size_t memory, Py_ssize_t repeats):
         run_tile(step, <uint8_t*>memory, repeats)"""
 
 
+def kind_of(dtype: str) -> str:
+    return "int8" if dtype in BYTES else "half" if dtype == "f16" else "float"
+
+
 def measure_peaks(core: Core, threads: int) -> dict[str, float]:
-    """Billions of operations a second for "float" and for "int8", each by its fastest step."""
+    """Billions of operations a second for each kind of number, by its fastest step."""
     rates = step_rates(core, threads)
-    peaks = {"float": 0.0, "int8": 0.0}
+    peaks = dict[str, float]()
     for step, rate in rates.items():
-        kind = "int8" if step.inputs in BYTES else "float"
-        peaks[kind] = max(peaks[kind], 2 * step.m * step.n * step.k * rate * threads)
+        kind = kind_of(step.inputs)
+        peaks[kind] = max(peaks.get(kind, 0), 2 * step.m * step.n * step.k * rate * threads)
     return peaks
 
 
@@ -55,7 +59,7 @@ def step_rates(core: Core, threads: int) -> dict[MultiplyStep, float]:
         counts.append(_REPEATS * _STEPS * rows // step.m * cols // step.n)
         with root.block(f"if step == {index}"):
             root.line(root.call(_tile(library, step, rows, cols), *arguments[1:]))
-    repeat = _load(assemble(library, root.finished("run_tile"), _ENTRY), core.isa).repeat
+    repeat = _load(assemble(library, root.finished("run_tile"), _ENTRY), core).repeat
     times = (_nanoseconds(functools.partial(repeat, index), threads) for index in range(len(counts)))
     return {step: count / time for step, count, time in zip(core.isa.steps, counts, times)}
 
@@ -63,22 +67,20 @@ def step_rates(core: Core, threads: int) -> dict[MultiplyStep, float]:
 def _tile(library: Library, step: MultiplyStep, rows: int, cols: int) -> Function:
     code = Function(library, step.name)
     memory, v = code.pointer_parameter("memory", Pointer("", "u8", writable=True)), Vectors(code, step.sums)
-    columns = range(0, cols, step.n)
-    tile = Tile(code, step, rows, [v("splat", 0)] * len(columns))
+    columns, length = range(0, cols, step.lanes), _STEPS * step.k
+    tile = Tile(code, step, rows, [v("splat", 0)] * len(columns), 0)
     with code.loop("repeat", variable(code.parameter(INDEX, "repeats"))):
         w = code.pointer("w", memory.cast(step.weights))
         x = code.pointer("x", (memory + _BUFFER_BYTES // 2).cast(step.inputs))
-        with code.loop("k", _STEPS):
-            tile.multiply(x, _STEPS * step.k, tile.packed(w, columns))
-            code.advance(x, step.k)
-            code.advance(w, cols * step.k)
-    for sums in tile.sums:  # so that none is dead; they are all zero, as is the memory
-        v.store(memory.cast(step.sums) + tile.sums.index(sums) * cols, sums, cols)
+        for steps in tile.run(x, 1, length, length, lambda i: tile.packed(w + i * cols, columns)):
+            code.advance(w, steps * cols * step.k)
+    for row, sums in enumerate(tile.results()[1]):  # so that none is dead; they are all zero, as is the memory
+        v.store(memory.cast(step.sums) + row * cols, sums, cols)
     return code
 
 
-def _load(module: Module, isa: ISA) -> Any:
-    built = build_extension(module, isa, find_toolchain(host_machine()))
+def _load(module: Module, core: Core) -> Any:
+    built = build_extension(module, core, find_toolchain(host_machine()))
     with tempfile.TemporaryDirectory(prefix="tnncc-") as folder:
         path = Path(folder, f"{built.name}.abi3.so")
         path.write_bytes(built.library)

@@ -9,9 +9,12 @@ cdef extern from * nogil:
     #define prefetch(p) __builtin_prefetch(p, 0, 2)
     #define prefetch_near(p) __builtin_prefetch(p, 0, 3)
 
+    #define hidden(p) ({ void *p_ = p; __asm__("" : "+r"(p_)); p_; })
+
     /* An unaligned access that breaks no aliasing rule. */
     #define peek(T, p) ({ T value_; memcpy(&value_, p, sizeof value_); value_; })
     """
+    void* hidden(void* p)  # the same address, but the C compiler no longer knows it
     void prefetch(const void* p)
     void prefetch_near(const void* p)
 

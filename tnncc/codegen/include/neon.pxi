@@ -22,11 +22,17 @@ cdef extern from "arm_neon.h" nogil:
         if (n & 1) p[n - 1] = v[n - 1];
     }
 
-    /* Multiplies by a lane, since gcc would spend a slot in the multiply pipes on a broadcast. */
-    static inline float32x4_t fma_lane(float32x4_t sum, float input, float32x4_t weights) {
-        __asm__("fmla %0.4s, %2.4s, %1.s[0]" : "+w"(sum) : "w"(input), "w"(weights));
-        return sum;
-    }
+    /* Multiply steps are volatile, so that they and the loads between them stay in the order that they were written. */
+    #define STEP(text, sum, ...) ({ __auto_type s_ = sum; __asm__ volatile(text : "+&w"(s_) : __VA_ARGS__); s_; })
+
+    #define load_lane(p) ({ float32x4_t x_; __asm__("ldr %s0, %1" : "=w"(x_) : "m"(*(const float *)(p))); x_; })
+    #define fmla(sum, x, w, lane) STEP("fmla %0.4s, %2.4s, %1.s[%3]", sum, "w"(x), "w"(w), "i"(lane))
+
+    #define splat_pairs(p) vld2q_dup_s16((const int16_t *)(p))
+    #define smull(x, w) ({ int16x8_t p_; \\
+        __asm__ volatile("smull %0.8h, %1.8b, %2.8b" : "=w"(p_) : "w"((x).val[0]), "w"(w)); p_; })
+    #define smlal2(products, x, w) STEP("smlal2 %0.8h, %1.16b, %2.16b", products, "w"((x).val[1]), "w"(w))
+    #define sadalp(sum, products) STEP("sadalp %0.4s, %1.8h", sum, "w"(products))
 
     #define halves(a, b) vqmovn_high_s32(vqmovn_s32(a), b)
     #define store_some(narrow, p, ab, n) ({ __auto_type bytes_ = narrow(ab); memcpy(p, &bytes_, n); })
@@ -40,7 +46,10 @@ cdef extern from "arm_neon.h" nogil:
     ctypedef struct float32x4_t: pass
     ctypedef struct int32x4_t: pass
     ctypedef struct int16x8_t: pass
+    ctypedef struct int16x4_t: pass
+    ctypedef struct int16x8x2_t: pass
     ctypedef struct int8x8_t: pass
+    ctypedef struct int8x16_t: pass
 
     float32x4_t vld1q_f32(const float*)
     void vst1q_f32(float*, float32x4_t)
@@ -66,9 +75,19 @@ cdef extern from "arm_neon.h" nogil:
     int32x4_t vmulq_s32(int32x4_t, int32x4_t)
     int8x8_t vld1_s8(const int8_t*)
     int16x8_t vmull_s8(int8x8_t, int8x8_t)
+    int8x16_t vld1q_s8(const int8_t*)
+    int16x8_t vmlal_s8(int16x8_t, int8x8_t, int8x8_t)
+    int16x4_t vget_low_s16(int16x8_t)
+    int32x4_t vaddw_s16(int32x4_t, int16x4_t)
+    int32x4_t vaddw_high_s16(int32x4_t, int16x8_t)
     int32x4_t vpadalq_s16(int32x4_t, int16x8_t)
 
-    float32x4_t fma_lane(float32x4_t, float, float32x4_t)
+    float32x4_t load_lane(const float*)
+    float32x4_t fmla(float32x4_t, float32x4_t, float32x4_t, int)
+    int16x8x2_t splat_pairs(const int8_t*)
+    int16x8_t smull(int16x8x2_t, int8x16_t)
+    int16x8_t smlal2(int16x8_t, int16x8x2_t, int8x16_t)
+    int32x4_t sadalp(int32x4_t, int16x8_t)
     int8x8_t splat_pair(const int8_t*)
 
 ctypedef float32x4_t floats

@@ -24,7 +24,7 @@ cdef Strip open_strip(
 
 cdef void slide(Strip* strip, Py_ssize_t image, Py_ssize_t top, Py_ssize_t bottom) noexcept nogil:
     """Hold rows `top` to `bottom`. Those that are held already move up, and are not computed again."""
-    cdef Py_ssize_t row, kept = max(strip.bottom - top, 0) if image == strip.image else 0
+    cdef Py_ssize_t row, kept = max(strip.bottom - top, 0) if image == strip.image and top >= strip.top else 0
     if kept:
         memmove(strip.memory, strip.memory + (top - strip.top) * strip.row_bytes, kept * strip.row_bytes)
     for row in range(top + kept, bottom):

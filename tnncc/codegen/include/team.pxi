@@ -4,13 +4,15 @@ cdef extern from * nogil:
     """
     #include <limits.h>
     #include <linux/futex.h>
-    #include <sched.h>
     #include <sys/syscall.h>
     #include <time.h>
     #include <unistd.h>
 
     #define read_shared(p) __atomic_load_n(p, __ATOMIC_SEQ_CST)
     #define add_shared(p, n) __atomic_add_fetch(p, n, __ATOMIC_SEQ_CST)
+    #define read_wide read_shared
+    #define exchange_wide(p, seen, next) __atomic_compare_exchange_n(p, seen, next, 1, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)
+    #define fence() __atomic_thread_fence(__ATOMIC_SEQ_CST)
     #define futex_wait(p, seen) syscall(SYS_futex, p, FUTEX_WAIT_PRIVATE, seen, 0, 0, 0)
     #define futex_wake(p) syscall(SYS_futex, p, FUTEX_WAKE_PRIVATE, INT_MAX, 0, 0, 0)
 
@@ -35,9 +37,11 @@ cdef extern from * nogil:
     """
     uint32_t read_shared(uint32_t* p)
     uint32_t add_shared(uint32_t* p, int n)
+    uint64_t read_wide(uint64_t* p)
+    bint exchange_wide(uint64_t* p, uint64_t* seen, uint64_t next)  # if it fails, `seen` gets what is there
+    void fence()
     void futex_wait(uint32_t* p, uint32_t seen)
     void futex_wake(uint32_t* p)
-    void sched_yield()
     void relax()
     int64_t nanoseconds()
     uint64_t float_mode()
@@ -47,6 +51,9 @@ cdef extern from * nogil:
 cdef enum:
     SPINS = 256  # between looks at the clock
     PATIENCE = 300_000  # nanoseconds that a thread waits awake before it sleeps
+    CHUNKS = 16  # the most that a thread's share of a kernel is cut into
+    STOLEN_BITS = 5  # enough to count those
+    TEAM_SIZE = 256  # whole cache lines
 
 
 cdef struct Counter:  # fills a cache line
@@ -55,31 +62,46 @@ cdef struct Counter:  # fills a cache line
     char padding[56]
 
 
+cdef struct Share:  # also a cache line
+    uint64_t taken  # chunks that were ever taken from it; below that, how many of this kernel's came from its end
+    char padding[56]
+
+
 cdef struct Job:
     char* weights
     char* arena
-    char** tensors  # the inputs, then the outputs
+    char** tensors  # the inputs, then the outputs. It must outlive the pass, as a late thread may still read it
     int64_t* clock  # if set, gets the time at the start and after each step
     int threads
-    void (*work)(void* thread) noexcept nogil  # so that one team can serve every variant in a package
+    uint64_t taken  # from each share, and
+    uint32_t done  # in all, before this pass
+    void (*work)(void* thread) noexcept nogil  # so that one team serves every variant; none tells the workers to stop
 
 
-cdef struct Team:  # starts as zeros
-    Counter started  # jobs so far
-    Counter arrived  # threads that have finished a step, over all steps so far
-    Job* job  # none tells the workers to stop
+cdef struct Team:  # starts as zeros. A Share for each thread follows it, after TEAM_SIZE bytes
+    Counter posted  # twice the jobs so far, and odd while one is being written
+    Counter done  # chunks, over all passes
+    Job job
 
 
 cdef struct Thread:
     Team* team
-    Job job
+    Job job  # whose `taken` and `done` move on to their values at the end of each kernel
     int index
-    uint32_t due  # what `arrived` reaches when the team has finished this thread's last step
+    int visited  # shares that it has found empty in this kernel
+    bint resumed  # whether it has had a chunk of this kernel before
+    bint has_chunk
+    uint32_t finished  # chunks that the team has not been told of
+    Py_ssize_t begin, end  # the items of its chunk
     uint8_t* scratch
 
 
+cdef inline Share* share_of(Team* team, int index) noexcept nogil:
+    return <Share*>(<char*>team + TEAM_SIZE) + index
+
+
 cdef void wait_for(Counter* counter, uint32_t goal) noexcept nogil:
-    """Spin, then let other threads have the CPU, then sleep, until the counter has reached `goal`."""
+    """Spin, and then sleep, until the counter has reached `goal`."""
     cdef int64_t deadline = 0
     cdef uint32_t seen
     cdef int spin
@@ -90,9 +112,7 @@ cdef void wait_for(Counter* counter, uint32_t goal) noexcept nogil:
             relax()
         if deadline == 0:
             deadline = nanoseconds() + PATIENCE
-        elif nanoseconds() < deadline:
-            sched_yield()
-        else:
+        elif nanoseconds() >= deadline:
             add_shared(&counter.sleepers, 1)
             seen = read_shared(&counter.value)
             if <int32_t>(seen - goal) < 0:
@@ -100,22 +120,59 @@ cdef void wait_for(Counter* counter, uint32_t goal) noexcept nogil:
             add_shared(&counter.sleepers, -1)
 
 
-cdef inline void advance(Counter* counter) noexcept nogil:
-    add_shared(&counter.value, 1)
+cdef inline void wake(Counter* counter) noexcept nogil:
     if read_shared(&counter.sleepers):
         futex_wake(&counter.value)
 
 
-cdef inline Py_ssize_t share(Thread* thread, Py_ssize_t items, int edge) noexcept nogil:
-    """Where a thread's items begin (edge 0) or end (1). Shares are fixed, so each cache keeps its part of an image."""
-    return (items * (thread.index + edge) + thread.job.threads - 1) // thread.job.threads
+cdef inline int take_chunk(Share* share, uint64_t before, int chunks, bint steals) noexcept nogil:
+    """Which chunk this thread now holds, or -1. The owner takes from the start and others from the end."""
+    cdef uint64_t taken, stolen, seen = read_wide(&share.taken)
+    while True:
+        taken = (seen >> STOLEN_BITS) - before
+        if taken >= <uint64_t>chunks:
+            return -1
+        stolen = seen & ((1 << STOLEN_BITS) - 1) if taken else 0
+        if exchange_wide(&share.taken, &seen, (before + taken + 1) << STOLEN_BITS | (stolen + steals)):
+            return chunks - 1 - stolen if steals else taken - stolen
+
+
+cdef bint claim(Thread* thread, Py_ssize_t items) noexcept nogil:
+    """Give the thread more of a kernel's items, if any are left.
+
+    It starts on its own share, so that each cache keeps its part of an image, and then helps with the others.
+    """
+    cdef int owner, chunk, threads = thread.job.threads
+    cdef int chunks = min(CHUNKS, (items + threads - 1) // threads)
+    thread.resumed = thread.has_chunk
+    if threads == 1:
+        thread.begin, thread.end, thread.has_chunk = 0, items, not thread.has_chunk
+        return thread.has_chunk
+    while thread.visited < threads:
+        owner = (thread.index + thread.visited) % threads
+        chunk = take_chunk(share_of(thread.team, owner), thread.job.taken, chunks, thread.visited > 0)
+        if chunk < 0:
+            thread.visited += 1
+            continue
+        thread.finished += 1
+        thread.begin = (<int64_t>items * (owner * chunks + chunk) + threads * chunks - 1) // (threads * chunks)
+        thread.end = (<int64_t>items * (owner * chunks + chunk + 1) + threads * chunks - 1) // (threads * chunks)
+        if thread.begin < thread.end:
+            thread.has_chunk = True
+            return True
+    thread.job.taken += chunks
+    thread.job.done += chunks * threads
+    thread.visited = thread.has_chunk = 0
+    return False
 
 
 cdef void finish_step(Thread* thread, int step) noexcept nogil:
+    """Wait for the chunks that others hold. A thread that holds none is not waited for."""
     if thread.job.threads > 1:
-        thread.due += thread.job.threads
-        advance(&thread.team.arrived)
-        wait_for(&thread.team.arrived, thread.due)
+        if thread.finished and add_shared(&thread.team.done.value, thread.finished) == thread.job.done:
+            wake(&thread.team.done)
+        thread.finished = 0
+        wait_for(&thread.team.done, thread.job.done)
     if thread.job.clock != NULL and thread.index == 0:
         thread.job.clock[step + 1] = nanoseconds()
 
@@ -124,49 +181,58 @@ cdef void take_part(void* state) noexcept nogil:
     cdef Thread* thread = <Thread*>state
     cdef uint64_t mode = float_mode()
     thread.scratch = <uint8_t*>thread.job.arena + ARENA_BYTES + thread.index * SCRATCH_BYTES
+    thread.visited = thread.has_chunk = thread.finished = 0
     set_float_mode(FAST_FLOAT_MODE)
     forward(thread)
     set_float_mode(mode)
 
 
+cdef void post(Team* team, Job job) noexcept nogil:
+    add_shared(&team.posted.value, 1)
+    fence()
+    team.job = job
+    add_shared(&team.posted.value, 1)
+    wake(&team.posted)
+
+
 def run(size_t team_address, int threads, size_t weights, size_t arena, size_t tensors, size_t clock):
-    """One forward pass. With more than one thread, that many less one must be in `serve` for this team."""
-    cdef Job job = Job(<char*>weights, <char*>arena, <char**>tensors, <int64_t*>clock, threads, take_part)
+    """One forward pass. With more than one thread, up to that many less one may be in `serve` for this team."""
     cdef Thread thread
+    thread.job = Job(<char*>weights, <char*>arena, <char**>tensors, <int64_t*>clock, threads, 0, 0, take_part)
     thread.team = <Team*>team_address
     thread.index = 0
     with nogil:
-        if job.clock != NULL:
-            job.clock[0] = nanoseconds()
+        if clock:
+            thread.job.clock[0] = nanoseconds()
         if threads > 1:
-            thread.due = read_shared(&thread.team.arrived.value)
-            thread.team.job = &job
-            advance(&thread.team.started)
-        thread.job = job
+            thread.job.taken = read_wide(&share_of(thread.team, 0).taken) >> STOLEN_BITS
+            thread.job.done = read_shared(&thread.team.done.value)
+            post(thread.team, thread.job)
         take_part(&thread)
 
 
 def serve(size_t team_address, int index):
-    """Work as thread `index` of a team, until `dismiss`."""
+    """Work as thread `index` of a team, until `dismiss`. In a pass that is over already, it finds nothing to claim."""
     cdef Thread thread
-    cdef uint32_t jobs = 0
+    cdef uint32_t posted = 0
     thread.team = <Team*>team_address
     thread.index = index
-    thread.due = 0
     with nogil:
         while True:
-            jobs += 1
-            wait_for(&thread.team.started, jobs)
-            if thread.team.job == NULL:
+            wait_for(&thread.team.posted, posted + 2)
+            posted = read_shared(&thread.team.posted.value) & ~1u
+            thread.job = thread.team.job
+            fence()
+            if read_shared(&thread.team.posted.value) != posted:  # the next was being written over it
+                continue
+            if thread.job.work == NULL:
                 break
-            thread.job = thread.team.job[0]
             thread.job.work(&thread)
 
 
 def dismiss(size_t team_address):
-    cdef Team* team = <Team*>team_address
-    team.job = NULL
-    advance(&team.started)
+    post(<Team*>team_address, Job(NULL, NULL, NULL, NULL, 0, 0, 0, NULL))
 
 
-TEAM_BYTES = sizeof(Team)
+def team_bytes(int threads):
+    return TEAM_SIZE + threads * sizeof(Share)

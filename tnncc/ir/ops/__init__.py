@@ -31,6 +31,7 @@ from tnncc.ir.ops.elementwise import (
     Binary,
     Cast,
     Ceil,
+    Convert,
     Cos,
     Cosh,
     Div,

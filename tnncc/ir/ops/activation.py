@@ -11,6 +11,8 @@ from tnncc.ir.types import Array, TensorType
 
 
 class Relu(Elementwise, name="relu"):
+    suits_half = True
+
     def reference(self, x: Array) -> Array:
         return np.maximum(x, 0)
 
@@ -19,6 +21,7 @@ class Relu(Elementwise, name="relu"):
 
 
 class Clip(Elementwise, name="clip"):
+    suits_half = True
     low: float = -math.inf
     high: float = math.inf
 
@@ -33,6 +36,7 @@ class PRelu(Binary, name="prelu"):
     """A leaky ReLU whose second operand is the slope."""
 
     accepts = ("f32",)
+    suits_half = True
 
     def reference(self, a: Array, b: Array) -> Array:
         return np.where(a < 0, a * b, a)
@@ -58,6 +62,7 @@ class Silu(Elementwise, name="silu"):
 
 
 class HardSigmoid(Elementwise, name="hard_sigmoid"):
+    suits_half = True
     alpha: float = 1 / 6
     beta: float = 0.5
 

@@ -17,7 +17,7 @@ from tnncc.ir.ops.fused import WithEpilogue
 from tnncc.ir.ops.window import Window, Windowed, pad_widths
 from tnncc.ir.record import Record
 from tnncc.ir.schedule import Schedule
-from tnncc.ir.types import BYTES, NO_PADS, Array, Pads, Pair, Shape, TensorType, along
+from tnncc.ir.types import BYTES, FLOATS, NO_PADS, Array, Pads, Pair, Shape, TensorType, along
 
 
 def as_image(shape: Sequence[int]) -> Shape:
@@ -29,7 +29,7 @@ class Conv(WithEpilogue, Windowed, name="conv"):
     """conv(x, weights, bias), with x as NCHW and weights as [out, in / groups, height, width].
 
     On bytes, with an int32 bias, it sums (x - input_zero) * (weights - weight_zero) exactly and converts the sum
-    to float32. Padding then stands for `input_zero`.
+    to float32. Padding then stands for `input_zero`. On halves it rounds once, where a kernel also rounds as it sums.
     """
 
     own_operands = 3
@@ -58,15 +58,20 @@ class Conv(WithEpilogue, Windowed, name="conv"):
         weights, (top, left, bottom, right) = as_image(operands[1].shape), self.pads
         rows, columns = self.schedule.overshoot(as_image(result.shape))
         halo = (top, left, bottom + rows * self.stride[0], right + columns * self.stride[1])
-        image = self.schedule.input_need(weights, operands[0].itemsize)._replace(halo=halo, fill=self.input_zero)
-        return self.needs_with([image, ROW_MAJOR, ROW_MAJOR], operands, self.schedule.scratch(weights))
+        image = self.schedule.input_need(weights, itemsize := operands[0].itemsize)._replace(
+            halo=halo, fill=self.input_zero
+        )
+        return self.needs_with([image, ROW_MAJOR, ROW_MAJOR], operands, self.schedule.scratch(weights, itemsize))
 
     def infer_raw(self, x: TensorType, weights: TensorType, bias: TensorType) -> TensorType:
         rank = 2 if isinstance(self, Dense) else 4
         require(x.rank == weights.rank == rank, f"expected an input and weights of rank {rank}, not {x} and {weights}")
         dtypes = (x.dtype, weights.dtype, bias.dtype)
         integer = x.dtype in BYTES and dtypes[1:] == ("i8", "i32")
-        require(integer or dtypes == ("f32",) * 3, f"{self.mnemonic} cannot take {x}, {weights} and {bias}")
+        require(
+            integer or (x.dtype in FLOATS and len(set(dtypes)) == 1),
+            f"{self.mnemonic} cannot take {x}, {weights} and {bias}",
+        )
         filters, depth = weights.shape[:2]
         grouping = f" in {self.groups} groups" * (self.groups != 1)
         fits = self.groups > 0 and filters % self.groups == 0 and depth * self.groups == x.shape[1] and weights.size
@@ -76,7 +81,7 @@ class Conv(WithEpilogue, Windowed, name="conv"):
         require(zeros_fit, f"the zero points do not fit {x} and {weights}")
         require(rank == 4 or self.pads == NO_PADS, "dense takes no padding")
         positions = self.window(weights.shape).positions(TensorType(as_image(x.shape)))
-        return TensorType((x.shape[0], filters, *positions)[:rank])
+        return TensorType((x.shape[0], filters, *positions)[:rank], "f32" if integer else x.dtype)
 
     def accumulate(self, x: Array, weights: Array, bias: Array) -> Array:
         """The sums before any epilogue: float32, or int32 for integer operands."""
@@ -85,6 +90,8 @@ class Conv(WithEpilogue, Windowed, name="conv"):
         if integer:  # float64 holds these sums exactly, and has BLAS
             x = x - along(np.array(self.input_zero, np.float64), 1, 4)
             weights = weights - along(np.array(self.weight_zero, np.float64), 0, 4)
+        else:
+            x, weights, bias = (each.astype(np.float32, copy=False) for each in (x, weights, bias))
         grouped = weights.reshape(self.groups, -1, *weights.shape[1:])
         total: Array = bias.reshape(self.groups, -1, 1)
         for i, j, cells in self.window(weights.shape).taps(np.pad(x, pad_widths(self.pads))):
@@ -106,7 +113,7 @@ class Conv(WithEpilogue, Windowed, name="conv"):
         return -(sums * zeros).sum(2).ravel().astype(np.int32)
 
     def reference_raw(self, x: Array, weights: Array, bias: Array) -> Array:
-        return self.accumulate(x, weights, bias).astype(np.float32, copy=False)
+        return self.accumulate(x, weights, bias).astype(x.dtype if x.dtype.kind == "f" else np.float32, copy=False)
 
     def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
         return 2 * result.size * math.prod(operands[1].shape[1:])
@@ -260,13 +267,13 @@ class MatMul(Op, name="matmul"):
     """numpy's matmul, for operands of rank 2 or more."""
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
-        require_float(a, b)
+        require(a.dtype == b.dtype in FLOATS, f"matmul cannot take {a} and {b}")
         require(min(a.rank, b.rank) >= 2 and a.shape[-1] == b.shape[-2], f"cannot multiply {a} by {b}")
         batch = broadcast_shape(TensorType(a.shape[:-2]), TensorType(b.shape[:-2]))
-        return TensorType((*batch, a.shape[-2], b.shape[-1]))
+        return TensorType((*batch, a.shape[-2], b.shape[-1]), a.dtype)
 
     def reference(self, a: Array, b: Array) -> Array:
-        return a @ b
+        return a.astype(np.float32, copy=False) @ b.astype(np.float32, copy=False)
 
     def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
         return 2 * result.size * operands[0].shape[-1]

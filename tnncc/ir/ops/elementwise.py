@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from tnncc.ir import lanes
 from tnncc.ir.lanes import Lanes
 from tnncc.ir.needs import ELEMENT_BY_ELEMENT, Needs
 from tnncc.ir.op import Op, require
-from tnncc.ir.types import BYTES, DTYPES, Array, DType, Shape, TensorType
+from tnncc.ir.types import BYTES, DTYPES, FLOATS, Array, DType, Shape, TensorType
 
 NUMBERS: tuple[DType, ...] = ("f32", "i8", "u8", "i32", "i64")
 
@@ -39,6 +39,7 @@ class Elementwise(Op):
     arity: ClassVar[int] = 1
     accepts: ClassVar[tuple[DType, ...]] = ("f32",)
     gives: ClassVar[DType | None] = None  # by default, the operands' type
+    suits_half: ClassVar[bool] = False  # whether `formula` may run in half-precision registers
 
     if TYPE_CHECKING:
         formula: ClassVar[Callable[..., Lanes]]
@@ -76,6 +77,7 @@ class Binary(Elementwise):
 
 class Add(Binary, name="add"):
     function = np.add
+    suits_half = True
 
     def formula(self, a: Lanes, b: Lanes) -> Lanes:
         return a + b
@@ -83,6 +85,7 @@ class Add(Binary, name="add"):
 
 class Sub(Binary, name="sub"):
     function = np.subtract
+    suits_half = True
 
     def formula(self, a: Lanes, b: Lanes) -> Lanes:
         return a - b
@@ -90,6 +93,7 @@ class Sub(Binary, name="sub"):
 
 class Mul(Binary, name="mul"):
     function = np.multiply
+    suits_half = True
 
     def formula(self, a: Lanes, b: Lanes) -> Lanes:
         return a * b
@@ -117,6 +121,7 @@ class Mod(Binary, name="mod"):
 
 class Maximum(Binary, name="maximum"):
     function = np.maximum
+    suits_half = True
 
     def formula(self, a: Lanes, b: Lanes) -> Lanes:
         return a.maximum(b)
@@ -124,6 +129,7 @@ class Maximum(Binary, name="maximum"):
 
 class Minimum(Binary, name="minimum"):
     function = np.minimum
+    suits_half = True
 
     def formula(self, a: Lanes, b: Lanes) -> Lanes:
         return a.minimum(b)
@@ -223,6 +229,26 @@ class Cast(Elementwise, name="cast"):
 
     def formula(self, x: Lanes) -> Lanes:
         return x.if_equal(0.0, 0.0, 1.0) if self.to == "bool" else x
+
+
+class Convert(Elementwise, name="convert"):
+    """Between float32 and half precision. Unlike `cast`, it rounds only if its result is stored."""
+
+    suits_half = True
+    to: Literal["f32", "f16"]
+
+    def infer(self, x: TensorType) -> TensorType:  # type: ignore[override]
+        require(x.dtype in FLOATS, f"convert cannot take {x}")
+        return TensorType(x.shape, self.to)
+
+    def vectorises(self, operands: Sequence[TensorType]) -> bool:
+        return True
+
+    def reference(self, x: Array) -> Array:
+        return x.astype(DTYPES[self.to])
+
+    def formula(self, x: Lanes) -> Lanes:
+        return x
 
 
 class Neg(Unary, name="neg"):

@@ -10,7 +10,7 @@ from tnncc.ir.needs import CHANNELS_LAST, Needs
 from tnncc.ir.op import require
 from tnncc.ir.ops.fused import WithEpilogue
 from tnncc.ir.ops.window import Window, Windowed, pad_widths
-from tnncc.ir.types import BYTES, NO_PADS, Array, Pads, Pair, TensorType
+from tnncc.ir.types import BYTES, FLOATS, NO_PADS, Array, Pads, Pair, TensorType
 
 
 class Pool(WithEpilogue, Windowed):
@@ -36,7 +36,7 @@ class Pool(WithEpilogue, Windowed):
         return self.needs_with([CHANNELS_LAST], operands)
 
     def _result_shape(self, x: TensorType) -> list[int]:
-        require(x.dtype in ("f32", *BYTES), f"{self.mnemonic} cannot take {x}")
+        require(x.dtype in (*FLOATS, *BYTES), f"{self.mnemonic} cannot take {x}")
         require(min(*self.pads, *self.overhang) >= 0, f"the padding must not be negative: {list(self.pads)}")
         return [*x.shape[:2], *self.window.positions(x)]
 

@@ -12,7 +12,7 @@ from tnncc.ir.graph import Value
 from tnncc.ir.needs import ROW_MAJOR, Need, Needs
 from tnncc.ir.op import Op, require, require_axes, require_float
 from tnncc.ir.ops.elementwise import Where
-from tnncc.ir.types import Array, Shape, TensorType, along
+from tnncc.ir.types import FLOATS, Array, Shape, TensorType, along
 
 Taps = tuple[Array, Array]  # indices and weights, each [positions, taps]
 
@@ -33,7 +33,8 @@ class Resample(Op, name="resample"):
         indices, weights = tables[: len(self.axes)], tables[len(self.axes) :]
         fits = len(indices) == len(self.axes) and all(table.rank == 2 and table.dtype == "i32" for table in indices)
         if weights:
-            require_float(x, *weights)
+            require_float(*weights)
+            require(x.dtype in FLOATS, f"cannot blend {x}")
             fits = fits and [table.shape for table in weights] == [table.shape for table in indices]
         require(fits and (weights or all(table.shape[1] == 1 for table in indices)), "the tables do not fit the axes")
         lengths = {axis: table.shape[0] for axis, table in zip(self.axes, indices)}

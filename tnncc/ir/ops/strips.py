@@ -12,6 +12,8 @@ from tnncc.ir.types import ALIGNMENT, Array, TensorType
 
 T = TypeVar("T")
 
+_RECORD_BYTES = 2 * ALIGNMENT  # the scratch starts with a record of which rows each strip holds
+
 
 class Stage(NamedTuple):
     op: Op
@@ -76,7 +78,7 @@ class Strips(Op, name="strips"):
 
     def strips(self, stages: Sequence[Stage]) -> tuple[list[Strip], int]:
         """What lies between the stages, and the bytes of scratch that it all takes."""
-        strips, size = [], 0
+        strips, size = [], _RECORD_BYTES * (len(stages) - 1)
         for reader, rows in zip(stages[1:], self.rows_held(stages)):
             image, need = reader.operands[0], reader.needs.operands[0]
             strips.append(Strip(image, rows, need.halo[1], need.halo[3], need.fill[0], size))
