@@ -2,14 +2,48 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import importlib
 import math
 import os
+import platform
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _NUMPY_NAMES = {"fma": "FMA3", "avx512_vnni": "AVX512VNNI"}
+
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
+# Where Linux tells a process of each Arm feature: an entry of its auxiliary vector, and a bit in that.
+_HWCAPS = {
+    "aarch64": {
+        "asimd": (_AT_HWCAP, 1),
+        "fphp": (_AT_HWCAP, 9),
+        "asimdhp": (_AT_HWCAP, 10),
+        "asimdrdm": (_AT_HWCAP, 12),
+        "asimddp": (_AT_HWCAP, 20),
+        "asimdfhm": (_AT_HWCAP, 23),
+        "i8mm": (_AT_HWCAP2, 13),
+        "bf16": (_AT_HWCAP2, 14),
+    },
+    "armv7l": {"neon": (_AT_HWCAP, 12)},
+}
+
+
+def process_machine() -> str:
+    """What this Python was built for. The kernel may differ: a Raspberry Pi often runs 32-bit code on arm64."""
+    kernel, is_64_bit = platform.machine(), sys.maxsize > 1 << 32
+    if kernel in ("aarch64", "armv8l"):
+        return "aarch64" if is_64_bit else "armv7l"
+    if kernel in ("x86_64", "i686"):
+        return "x86_64" if is_64_bit else "i686"
+    return kernel
+
+
+def _auxiliary_value(entry: int) -> int:
+    getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
+    return int(getauxval(entry))
 
 
 @functools.cache
@@ -23,7 +57,10 @@ def _numpy_features() -> dict[str, bool]:
 
 
 def _has(feature: str) -> bool:
-    # numpy asks the CPU itself, so unlike /proc/cpuinfo it is also right under an emulator.
+    # Under an emulator /proc/cpuinfo is the host's, but the auxiliary vector is right, and numpy asks the CPU itself.
+    if place := _HWCAPS.get(process_machine(), {}).get(feature):
+        entry, bit = place
+        return bool(_auxiliary_value(entry) >> bit & 1)
     known = _numpy_features().get(_NUMPY_NAMES.get(feature, feature.upper()))
     return feature in _read(Path("/proc/cpuinfo")).split() if known is None else known
 

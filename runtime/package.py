@@ -14,10 +14,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .cpu import missing_features
+from .cpu import missing_features, process_machine
 from .memory import map_weights
 
 FORMAT_VERSION = 1
+
+# For each machine: its --target, the --isa that nearly all of its CPUs run, and the one that all do.
+_REBUILDS = {
+    "x86_64": ("x86_64", "avx2", "generic"),
+    "aarch64": ("arm64", "neon", "generic"),
+    "armv7l": ("armhf", "armv7", "vfp"),
+}
+_USUAL_FEATURES = {"avx2", "fma", "asimd", "neon"}
 
 
 class TensorInfo(NamedTuple):
@@ -97,18 +105,19 @@ def _check_python(folder: Path, name: str) -> None:
 
 
 def _best_isa(manifest: dict[str, Any], folder: Path) -> str:
-    machine = platform.machine()
-    if platform.system() != "Linux" or machine not in ("x86_64", "aarch64"):
-        raise ImportError(f"{folder} runs on 64-bit Linux, not on {platform.system()} {machine}")
-    target, baseline = ("arm64", "neon") if machine == "aarch64" else ("x86_64", "avx2")
+    system, machine = platform.system(), process_machine()
+    if system != "Linux" or machine not in _REBUILDS:
+        raise ImportError(f"{folder} cannot run on {system} {machine}: packages need Linux on x86-64, arm64 or Armv7")
+    target, usual, plainest = _REBUILDS[machine]
     if manifest["machine"] != machine:
+        here = machine if machine == platform.machine() else f"a Python for {machine}, whatever `uname` says"
         raise ImportError(
-            f"{folder} was compiled for {manifest['machine']}, but this is {machine}: rebuild it with --target {target}"
+            f"{folder} was compiled for {manifest['machine']}, but this is {here}: rebuild it with --target {target}"
         )
     for variant in manifest["variants"]:
         if not (missing := missing_features(variant["features"])):
             return str(variant["isa"])
-    fallback = "generic" if {"avx2", "fma", "asimd"} & set(missing) else baseline
+    fallback = plainest if _USUAL_FEATURES & set(missing) else usual
     raise ImportError(
         f"{folder} was compiled for {variant['isa']}, but this CPU lacks {', '.join(missing)}: "
         f"rebuild it with --target {target} --isa {fallback}"
