@@ -12,6 +12,8 @@ RANK = 12
 TENSOR_BYTES = 2 * GIB
 CONSTANT_BYTES = 8 * GIB
 ARENA_BYTES = 16 * GIB
+# Weights, arena and tensors together. Some 32-bit kernels give a process only 2 GiB, and Python needs its share.
+PROCESS_BYTES_32_BIT = 1536 << 20
 WINDOW = 16_384  # a kernel extent, stride, dilation or pad
 PHASES = 4_096  # a transposed convolution becomes one convolution for each cell of its stride
 NESTING = 64

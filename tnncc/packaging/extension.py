@@ -38,7 +38,8 @@ class Extension(NamedTuple):
 def build_extension(module: Module, core: Core, toolchain: Toolchain, stop: threading.Event | None = None) -> Extension:
     """Another thread may set `stop` to end the build early, with an error."""
     headers, units = module.headers, [unit.encode() for unit in module.units]
-    tools = [toolchain, toolchain.flags(core), _LINK_FLAGS, metadata.version("cython"), sys.version]
+    tools = [toolchain, toolchain.flags(core), toolchain.header_shims(), _LINK_FLAGS]
+    tools += [metadata.version("cython"), sys.version]
     key = hashlib.sha256(b"\0".join([repr(tools).encode(), *units, *headers.values()])).hexdigest()
     # The loader never reads a path twice, so a rebuilt model must not have the name of the one before.
     name = f"_{core.isa.name}_{key[:10]}"

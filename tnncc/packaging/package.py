@@ -4,7 +4,7 @@ import json
 import shutil
 import threading
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 from pathlib import Path
@@ -12,14 +12,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tnncc import progress
+from tnncc import limits, progress
 from tnncc._version import __version__
-from tnncc.errors import BuildError
+from tnncc.errors import BuildError, LimitError
 from tnncc.files import staging, swap_in
 from tnncc.generated import Module
 from tnncc.ir.graph import Graph, Preprocessing, Value
+from tnncc.ir.index import ceil_div
 from tnncc.ir.types import DTYPES
 from tnncc.packaging.extension import Extension, build_extension
+from tnncc.packaging.machines import PORTS
 from tnncc.packaging.toolchain import Toolchain
 from tnncc.packaging.weights import WeightStore
 from tnncc.packaging.wheel import wheel_name, write_wheel
@@ -86,6 +88,8 @@ def write_package(
     """Build variants, whose constants go to `weights` as they are made. Returns `folder`, or the wheel beside it."""
     folder = folder.resolve()
     check_replaceable(folder)
+    if PORTS[toolchain.machine].bits == 32:
+        variants = _within_32_bits(variants, weights)
     built, preprocessing = _build(variants, toolchain)
     files = {"__init__.py": _INIT.encode(), "py.typed": b""}
     for source in resources.files("tnncc.runtime").iterdir():
@@ -122,6 +126,26 @@ def write_package(
         if outdated and outdated not in moves.values():
             outdated.unlink(missing_ok=True)
     return list(moves.values())[-1]
+
+
+def _within_32_bits(variants: Iterable[Variant], weights: WeightStore) -> Iterator[Variant]:
+    """Passes variants on while the package fits. A call maps all of the weights, and the largest variant's arena."""
+    arena = tensors = 0
+    for variant in variants:
+        graph, _, module = variant
+        arena = max(arena, module.arena_bytes + module.scratch_bytes)
+        tensors = max(tensors, sum(x.type.nbytes for x in (*graph.inputs, *graph.outputs.values())))
+        if (total := weights.size + arena + tensors) > limits.PROCESS_BYTES_32_BIT:
+            raise LimitError(
+                f"the model is too large for a 32-bit process: it needs {_mib(total)}, over the limit of "
+                f"{_mib(limits.PROCESS_BYTES_32_BIT)} (weights {_mib(weights.size)}, arena {_mib(arena)}, inputs and "
+                f"outputs {_mib(tensors)}): use a smaller --input-shape, --int8, or a 64-bit system and --target arm64"
+            )
+        yield variant
+
+
+def _mib(size: int) -> str:
+    return f"{ceil_div(size, 1 << 20):,} MiB"
 
 
 def _build(

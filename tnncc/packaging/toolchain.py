@@ -1,6 +1,7 @@
 """Finds the C compiler and the Python headers for a machine."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tnncc.errors import BuildError, TnnccWarning
+from tnncc.packaging.machines import PORTS
 from tnncc.targets.catalog import host_machine
 from tnncc.targets.isa import Core, Machine
 
@@ -31,8 +33,17 @@ _GCC_FLAGS = [
 ]
 # Scheduling can spill them too, so it is only for the cores that need it. All of those are like the Cortex-A53.
 _IN_ORDER = ["-mtune=cortex-a53", "-fschedule-insns", "-fsched-pressure", "-moverride=tune=no_ldp_stp_qregs"]
-# A compiler's own default may be newer, as on RHEL 10, and would reach code that must run on any CPU.
-_BASELINES = {"x86_64": "-march=x86-64", "aarch64": "-march=armv8-a"}
+_OUT_OF_ORDER = ["-fno-schedule-insns"]
+# What the limited API takes from pyconfig.h that differs between machines, and the compiler's own word for it.
+_WORD_SIZES = {
+    "SIZEOF_LONG": "__SIZEOF_LONG__",
+    "ALIGNOF_LONG": "__SIZEOF_LONG__",
+    "SIZEOF_SIZE_T": "__SIZEOF_SIZE_T__",
+    "ALIGNOF_SIZE_T": "__SIZEOF_SIZE_T__",
+    "SIZEOF_VOID_P": "__SIZEOF_POINTER__",
+    "SIZEOF_UINTPTR_T": "__SIZEOF_POINTER__",
+}
+_CROSS_CONFIG = "cross_pyconfig.h"
 
 
 @dataclass(frozen=True)
@@ -42,21 +53,26 @@ class Toolchain:
     version: str
 
     def flags(self, core: Core) -> list[str]:
-        tuning = (
-            [] if "clang" in self.version else [*_GCC_FLAGS, *(_IN_ORDER if core.in_order else ["-fno-schedule-insns"])]
-        )
-        return [*_FLAGS, *tuning, _BASELINES[self.machine], *core.isa.flags]
+        tuning = [] if "clang" in self.version else _GCC_FLAGS + (_IN_ORDER if core.in_order else _OUT_OF_ORDER)
+        config = ["-include", _CROSS_CONFIG] if self.is_cross else []
+        return [*_FLAGS, *tuning, *config, *PORTS[self.machine].baseline, *core.isa.flags]
+
+    @property
+    def is_cross(self) -> bool:
+        return self.machine != host_machine()
 
     def header_shims(self) -> dict[str, str]:
-        """Debian's pyconfig.h only points to one for the compiler's architecture, which a cross compiler lacks.
-
-        The host's serves, because the limited API is the same on both machines.
-        """
+        """The host's Python headers serve any machine, once pyconfig.h has that machine's word sizes."""
+        if not self.is_cross:
+            return {}
+        sizes = "".join(f"#undef {name}\n#define {name} {size}\n" for name, size in _WORD_SIZES.items())
+        shims = {_CROSS_CONFIG: f"#include <pyconfig.h>\n{sizes}"}  # its guard keeps Python.h from reading it again
+        # Debian's pyconfig.h only points to one for the compiler's architecture, which a cross compiler lacks.
         headers, host = python_headers(), sysconfig.get_config_var("MULTIARCH")
         real = headers.parent / str(host) / headers.name / "pyconfig.h"
-        if self.machine == host_machine() or not real.is_file():
-            return {}
-        return {f"{self.machine}-linux-gnu/{headers.name}/pyconfig.h": real.read_text()}
+        if real.is_file():
+            shims[f"{PORTS[self.machine].triplet}/{headers.name}/pyconfig.h"] = real.read_text()
+        return shims
 
 
 def python_headers() -> Path:
@@ -71,6 +87,7 @@ def find_toolchain(machine: Machine) -> Toolchain:
     if sysconfig.get_config_var("Py_GIL_DISABLED"):
         raise BuildError("a free-threaded Python lacks the stable ABI that packages use: run tnncc in the usual build")
     python_headers()
+    port = PORTS[machine]
     try:
         custom = tuple(shlex.split(os.environ.get("CC", "")))
     except ValueError as error:
@@ -79,14 +96,13 @@ def find_toolchain(machine: Machine) -> Toolchain:
         if not (found := shutil.which(custom[0])):
             raise BuildError(f"CC is set to '{custom[0]}', which was not found")
         custom = (str(Path(found).absolute()), *custom[1:])  # the build runs in another folder
-        if (builds_for := _ask(custom, "-dumpmachine")).startswith(machine):
+        if re.match(port.triplet_pattern, builds_for := _ask(custom, "-dumpmachine")):
             return Toolchain(machine, custom, _ask(custom, "--version"))
         warnings.warn(f"CC builds for {builds_for}, not {machine}, so it is not used", TnnccWarning, stacklevel=2)
     native = machine == host_machine()
-    name = "gcc" if native else f"{machine}-linux-gnu-gcc"
+    name = "gcc" if native else f"{port.triplet}-gcc"
     if not shutil.which(name):
-        debian = "arm64" if machine == "aarch64" else "amd64"
-        packages = "gcc libc6-dev" if native else f"gcc-{machine.replace('_', '-')}-linux-gnu libc6-dev-{debian}-cross"
+        packages = "gcc libc6-dev" if native else f"gcc-{port.triplet.replace('_', '-')} libc6-dev-{port.name}-cross"
         raise BuildError(f"the C compiler {name} was not found: on Debian and Ubuntu, run `apt install {packages}`")
     return Toolchain(machine, (name,), _ask((name,), "--version"))
 

@@ -15,16 +15,15 @@ from tnncc.ir.graph import Preprocessing
 from tnncc.ir.types import Array, TensorType, dtype_of
 from tnncc.packaging.loading import load_package
 from tnncc.runtime.package import read_manifest
-from tnncc.targets.catalog import host_machine
-from tnncc.tools.emulator import run_emulated
+from tnncc.tools.emulator import is_emulated, run_emulated
 
 SAVED_FORMATS = (".npz", ".npy", ".txt")
 _FEW_VALUES = 16
 
 
 def run_package(folder: Path, samples: Iterable[Sample], threads: int | None = None) -> Iterator[Sample]:
-    """The outputs for each sample. An arm64 package is emulated on other machines."""
-    if read_manifest(folder)["machine"] == "aarch64" != host_machine():
+    """The outputs for each sample. An Arm package is emulated on other machines."""
+    if is_emulated(read_manifest(folder)["machine"]):
         return iter(run_emulated(folder, samples))
     return map(load_package(folder).Model(threads).run, samples)
 
