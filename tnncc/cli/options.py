@@ -18,7 +18,7 @@ from tnncc.passes import pipeline
 from tnncc.passes.manager import Context, Pass, PassManager, watcher
 from tnncc.quantization.scheme import OUR_KERNELS, Scheme
 from tnncc.targets.catalog import ISAS, TARGETS, host_machine, runs_here
-from tnncc.tools.emulator import arm64_root
+from tnncc.tools.emulator import emulated_root, is_emulated
 
 
 def add_model(parser: argparse.ArgumentParser, help: str = "a .onnx, .tnnproto or .tnnir file") -> None:
@@ -172,7 +172,7 @@ def pass_manager(arguments: argparse.Namespace, graph: Graph) -> PassManager:
 def check_runnable(arguments: argparse.Namespace) -> None:
     """Refuse, before a build, a target that runs neither natively nor emulated."""
     machine, cores = api.chosen_target(arguments.target, arguments.isa)
-    if machine == "aarch64" != host_machine():
-        arm64_root()
+    if is_emulated(machine):
+        emulated_root(machine)
     elif unusable := [core.name for core in cores if machine != host_machine() or not runs_here(core.isa)]:
         raise Error(f"this CPU cannot run {', '.join(unusable)} for {machine}")

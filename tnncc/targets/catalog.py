@@ -4,22 +4,32 @@ import platform
 from collections.abc import Sequence
 
 from tnncc.errors import UnsupportedError
-from tnncc.runtime.cpu import missing_features
-from tnncc.targets import arm, generic, x86
+from tnncc.runtime.cpu import missing_features, process_machine
+from tnncc.targets import arm, armv7, generic, x86
 from tnncc.targets.isa import ISA, Core, Machine
 
-TYPICAL = {core.isa.name: core for core in (*x86.TYPICAL, *arm.TYPICAL, generic.ANY_CORE)}  # best first
+# Best first.
+TYPICAL = {core.isa.name: core for core in (*x86.TYPICAL, *arm.TYPICAL, *armv7.TYPICAL, generic.ANY_CORE)}
 ISAS = {name: core.isa for name, core in TYPICAL.items()}
 
-_MACHINES: dict[str, Machine] = {"x86_64": "x86_64", "x86": "x86_64", "arm64": "aarch64", "aarch64": "aarch64"}
-_BASELINES = {"x86_64": "avx2", "aarch64": "neon"}
+# A machine's usual name comes first.
+_MACHINES: dict[str, Machine] = {
+    "x86_64": "x86_64",
+    "x86": "x86_64",
+    "arm64": "aarch64",
+    "aarch64": "aarch64",
+    "armhf": "armv7l",
+    "armv7l": "armv7l",
+}
+_BASELINES = {"x86_64": "avx2", "aarch64": "neon", "armv7l": "armv7"}
 TARGETS = ("native", *_MACHINES)
 
 
 def host_machine() -> Machine:
-    if platform.system() != "Linux" or platform.machine() not in _MACHINES:
-        raise UnsupportedError(f"tnncc runs on Linux on x86-64 and arm64, not {platform.system()} {platform.machine()}")
-    return _MACHINES[platform.machine()]
+    system, machine = platform.system(), process_machine()
+    if system != "Linux" or machine not in _MACHINES:
+        raise UnsupportedError(f"tnncc runs on Linux on x86-64, arm64 and Armv7, not {system} {machine}")
+    return _MACHINES[machine]
 
 
 def runs_here(isa: ISA) -> bool:
@@ -37,8 +47,11 @@ def resolve_target(target: str, isas: str | Sequence[str] = ()) -> tuple[Machine
         if name not in ISAS:
             raise UnsupportedError(f"unknown ISA '{name}': choose from {', '.join(isa.name for isa in available)}")
         if ISAS[name] not in available:
-            other = "arm64" if machine == "x86_64" else "x86_64"
-            raise UnsupportedError(f"ISA '{name}' does not run on {machine}: add --target {other}")
+            other = next(word for word, each in _MACHINES.items() if each in ISAS[name].machines)
+            advice = f"add --target {other}"
+            if namesake := next((isa for isa in available if name in isa.features), None):  # 32-bit Arm's NEON
+                advice = f"use --isa {namesake.name}, or {advice}"
+            raise UnsupportedError(f"ISA '{name}' does not run on {machine}: {advice}")
     if not names:
         names = [next(filter(runs_here, available)).name if target == "native" else _BASELINES[machine]]
     return machine, [core for name, core in TYPICAL.items() if name in names]

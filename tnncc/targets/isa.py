@@ -14,7 +14,7 @@ from tnncc.errors import UnsupportedError
 from tnncc.ir.index import ceil_div, round_up
 from tnncc.ir.types import BYTES, DTYPES, Array, DType
 
-Machine = Literal["x86_64", "aarch64"]
+Machine = Literal["x86_64", "aarch64", "armv7l"]
 
 _PRODUCTS_IN_FLIGHT = 6
 

@@ -28,6 +28,11 @@ cdef extern from * nogil:
     #define float_mode() __builtin_ia32_stmxcsr()
     #define set_float_mode(mode) __builtin_ia32_ldmxcsr(mode)
     #define FAST_FLOAT_MODE 0x9FC0
+    #elif defined(__arm__)
+    #define relax() __asm__ volatile("yield")
+    #define float_mode() ({ uint32_t mode_; __asm__ volatile("vmrs %0, fpscr" : "=r"(mode_)); mode_; })
+    #define set_float_mode(mode) __asm__ volatile("vmsr fpscr, %0" : : "r"((uint32_t)(mode)) : "memory")
+    #define FAST_FLOAT_MODE (1 << 24)
     #else
     #define relax() __asm__ volatile("yield")
     #define float_mode() ({ uint64_t mode_; __asm__ volatile("mrs %0, fpcr" : "=r"(mode_)); mode_; })
