@@ -32,3 +32,10 @@ def arm64():
     """Skips the test unless arm64 packages can be cross-compiled and `harness.arm64_python` works."""
     if reason := harness.why_no_arm64():
         pytest.skip(reason)
+
+
+@pytest.fixture
+def armhf():
+    """The same for 32-bit Arm and `harness.armhf_python`."""
+    if reason := harness.why_not_emulated("armv7l"):
+        pytest.skip(reason)

@@ -17,35 +17,45 @@ import pytest
 
 from tnncc import driver
 from tnncc.cli.main import main
+from tnncc.errors import BuildError
 from tnncc.ir.graph import Graph
 from tnncc.ir.interpreter import interpret, random_inputs
+from tnncc.packaging.machines import PORTS
 from tnncc.packaging.toolchain import find_toolchain
 from tnncc.runtime.package import read_manifest
 from tnncc.targets.catalog import TYPICAL, host_machine, runs_here
+from tnncc.tools import emulator
 
 ROOT = Path(__file__).resolve().parents[1]
-ARM64_ROOT = ROOT / "build" / "arm64"
-EMULATED_CPUS = {"neon": "cortex-a72", "dotprod": "cortex-a76", "generic": "cortex-a72"}
 TIMEOUT = 600  # only so that a hang ends
 
 
-def why_no_arm64():
-    """What keeps the emulated arm64 tests from running, or None."""
-    for tool in ("aarch64-linux-gnu-gcc", "qemu-aarch64"):
-        if not shutil.which(tool):
-            return f"{tool} is not installed: run scripts/setup-arm64"
-    if not (ARM64_ROOT / "usr/bin/python3").exists():
-        return "there is no arm64 Python in build/arm64: run scripts/setup-arm64"
+def why_not_emulated(machine):
+    """What keeps the emulated tests of an Arm machine from running, or None."""
+    port = PORTS[machine]
+    if not shutil.which(f"{port.triplet}-gcc"):
+        return f"{port.triplet}-gcc is not installed: run scripts/setup-arm {port.name}"
+    try:
+        emulator.emulated_root(machine)
+    except BuildError as error:
+        return str(error)
     return None
+
+
+def why_no_arm64():
+    return why_not_emulated("aarch64")
+
+
+def machine_for(target):
+    """The machine to build `target` for: this one if it may be."""
+    return host_machine() if host_machine() in target.isa.machines else target.isa.machines[-1]
 
 
 def why_not_runnable(target):
     """What keeps `target` from running here, natively or under the emulator, or None."""
-    if runs_here(target.isa):
-        return None
-    if "aarch64" not in target.isa.machines or host_machine() == "aarch64":
-        return f"this CPU cannot run {target.name}"
-    return why_no_arm64()
+    if emulator.is_emulated(machine := machine_for(target)):
+        return why_not_emulated(machine)
+    return None if runs_here(target.isa) else f"this CPU cannot run {target.name}"
 
 
 def skip_unless_runnable(target):
@@ -59,20 +69,26 @@ def _finished(command, check, **options):
     return done
 
 
-def arm64_python(*arguments, cpu="cortex-a72", cwd=None, check=True):
-    """Run a real arm64 Python, which has numpy but not tnncc, as in `arm64_python("-c", script, cwd=folder)`.
+def emulated_python(machine, cpu, *arguments, cwd=None, check=True):
+    """Run a real Arm Python, which has numpy but not tnncc.
 
-    Returns the finished process, which must have succeeded unless `check` is off. Use the `arm64` fixture with it.
+    Returns the finished process, which must have succeeded unless `check` is off.
     """
-    libraries = ":".join(f"/usr/lib/aarch64-linux-gnu/{name}" for name in ("blas", "lapack"))
-    emulator = ["qemu-aarch64", "-cpu", cpu, "-L", ARM64_ROOT, "-E", f"LD_LIBRARY_PATH={libraries}"]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
-    command = [*emulator, ARM64_ROOT / "usr/bin/python3", "-s", *arguments]
-    return _finished(command, check, cwd=cwd, env=environment)
+    return _finished([*emulator.emulated_python(machine, cpu), *arguments], check, cwd=cwd)
+
+
+def arm64_python(*arguments, cpu="cortex-a72", **options):
+    """As in `arm64_python("-c", script, cwd=folder)`. Use the `arm64` fixture with it."""
+    return emulated_python("aarch64", cpu, *arguments, **options)
+
+
+def armhf_python(*arguments, cpu="cortex-a7", **options):
+    """Use the `armhf` fixture with it."""
+    return emulated_python("armv7l", cpu, *arguments, **options)
 
 
 def native_python(*arguments, cwd=None, env=None, check=True):
-    """As `arm64_python`, with this Python. `env` is added to the environment."""
+    """As `emulated_python`, with this Python. `env` is added to the environment."""
     return _finished([sys.executable, *arguments], check, cwd=cwd, env={**os.environ, **(env or {})})
 
 
@@ -110,10 +126,8 @@ def prefixed(arrays):
 
 
 def build_package(lowered, target, folder):
-    """Build an already lowered graph: for this machine if it runs `target`, and otherwise for arm64."""
-    return driver.build_package(
-        [(lowered, target)], find_toolchain(host_machine() if runs_here(target.isa) else "aarch64"), folder
-    )
+    """Build an already lowered graph, to run natively or under the emulator."""
+    return driver.build_package([(lowered, target)], find_toolchain(machine_for(target)), folder)
 
 
 def run_package(folder, inputs, env=None):
@@ -123,15 +137,15 @@ def run_package(folder, inputs, env=None):
     of other rubbish, and every input and output touches a page that may not be accessed.
     """
     manifest = read_manifest(folder)
-    variant = manifest["variants"][0]
+    machine, variant = manifest["machine"], manifest["variants"][0]
     with tempfile.TemporaryDirectory() as scratch:
         files = [Path(scratch, "inputs.npz"), Path(scratch, "outputs.npz")]
         np.savez(files[0], *(np.asarray(inputs[x["name"]], x["dtype"]) for x in variant["inputs"]))
         arguments = ["-X", "faulthandler", Path(__file__).with_name("run_package.py"), folder, *files]
-        if manifest["machine"] == host_machine():
+        if machine == host_machine():
             native_python(*arguments, env=env)
         else:
-            arm64_python(*arguments, cpu=EMULATED_CPUS[variant["isa"]])
+            emulated_python(machine, emulator.oldest_cpu(machine, variant["features"]), *arguments)
         with np.load(files[1]) as stored:
             runs = {y["name"]: stored[f"arr_{index}"] for index, y in enumerate(variant["outputs"])}
     unsteady = [name for name, results in runs.items() if len({result.tobytes() for result in results}) > 1]

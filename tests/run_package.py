@@ -1,6 +1,6 @@
 """Runs a compiled package under hostile conditions: `python run_package.py PACKAGE INPUTS.npz OUTPUTS.npz`.
 
-It needs only numpy, so that it also runs in the emulated arm64 Python. Inputs and outputs go by position.
+It needs only numpy, so that it also runs in an emulated Python. Inputs and outputs go by position.
 """
 
 import ctypes

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import tnncc
-from harness import ROOT, arm64_python, assert_compiles_right, cli, native_python
+from harness import ROOT, arm64_python, armhf_python, assert_compiles_right, cli, native_python
 from tnncc import driver
 from tnncc.codegen import units
 from tnncc.codegen.module import generate
@@ -146,6 +146,7 @@ def test_the_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
     [
         ({"PATH": ""}, "native", "gcc was not found.*apt install gcc libc6-dev"),
         ({"PATH": ""}, "arm64", "apt install gcc-aarch64-linux-gnu"),
+        ({"PATH": ""}, "armhf", "apt install gcc-arm-linux-gnueabihf libc6-dev-armhf-cross"),
         ({"CC": "no-such-cc"}, "native", "CC is set to 'no-such-cc', which was not found"),
         ({"CC": "false"}, "native", "does not run"),
         ({"CC": "'gcc"}, "native", "CC is not a valid command"),
@@ -242,16 +243,18 @@ def test_a_wheel_installs_on_another_python(tmp_path, python):
 
 
 @pytest.mark.slow
-def test_pip_installs_an_arm64_wheel_in_the_arm64_python(tmp_path, arm64):
-    wheel = compile_tiny(tmp_path / "out", "--target", "arm64", "--wheel")
+@pytest.mark.parametrize(("port", "python"), [("arm64", arm64_python), ("armhf", armhf_python)])
+def test_pip_installs_an_arm_wheel_in_the_emulated_python(tmp_path, request, port, python):
+    request.getfixturevalue(port)
+    wheel = compile_tiny(tmp_path / "out", "--target", port, "--wheel")
     pip = Path(pytest.importorskip("pip").__file__).with_name("__pip-runner__.py")
-    arm64_python(pip, "install", "--no-index", "--no-deps", "--target", tmp_path / "site", wheel)
-    arm64_python("-c", CHECK, cwd=tmp_path / "site")
+    python(pip, "install", "--no-index", "--no-deps", "--target", tmp_path / "site", wheel)
+    python("-c", CHECK, cwd=tmp_path / "site")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", ["x86_64", "arm64"])
-def test_auditwheel_accepts_the_tag(tmp_path, arm64, target):
+@pytest.mark.parametrize("target", ["x86_64", "arm64", "armhf"])
+def test_auditwheel_accepts_the_tag(tmp_path, arm64, armhf, target):
     pytest.importorskip("auditwheel")
     report = native_python("-m", "auditwheel", "show", compile_tiny(tmp_path, "--target", target, "--wheel")).stdout
     assert int(re.search(r'platform\s+tag:\s+"manylinux_2_(\d+)', report)[1]) <= 28
