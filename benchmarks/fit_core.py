@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tnncc.targets.catalog import resolve_target
+from tnncc.targets.target import resolve_target
 from tnncc.tools.peak import step_rates
 
 # Prints the best of several rounds, in nanoseconds: for a cycle, for a vector load from the nearest cache, and for a
@@ -51,7 +51,7 @@ def private_cache_bytes() -> int | None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--isa", default=(), help="default: the best that this CPU runs")
-    core = resolve_target("native", parser.parse_args().isa)[1][0]
+    core = resolve_target("native", parser.parse_args().isa).core
     with tempfile.TemporaryDirectory() as folder:
         flags = ["-O2", *core.isa.flags, f"-DVECTOR_BYTES={4 * core.isa.lanes}"]
         subprocess.run(["gcc", *flags, "-xc", "-", "-o", f"{folder}/probe"], input=PROBE, text=True, check=True)

@@ -10,7 +10,6 @@ from tnncc.ir.strides import broadcast_strides, dense_strides, merged_axes
 from tnncc.ir.types import Shape, TensorType
 from tnncc.passes.manager import Context, graph_pass
 from tnncc.targets import cost
-from tnncc.targets.isa import Core
 
 
 @graph_pass("choose-tiles")
@@ -18,19 +17,22 @@ def choose_tiles(graph: Graph, context: Context) -> None:
     """Give each convolution the register tile that the cost model finds fastest, now that its strides are known."""
     for node in graph:
         if isinstance(node.op, ops.Conv):
-            node.op = _tiled(node.op, node.operand_types, node.type, _line(node), context.core)
+            node.op = _tiled(node.op, node.operand_types, node.type, _line(node), context)
         elif isinstance(node.op, ops.Strips):
-            stages = [_tiled(*stage[:3], None, context.core) for stage in node.op.unfold(node.operand_types)]
+            stages = [_tiled(*stage[:3], None, context) for stage in node.op.unfold(node.operand_types)]
             node.op = node.op.replace(stages=stages)
 
 
-def _tiled(op: Op, operands: Sequence[TensorType], result: TensorType, line: int | None, core: Core) -> Op:
+def _tiled(op: Op, operands: Sequence[TensorType], result: TensorType, line: int | None, context: Context) -> Op:
     """With no `line`, tiles keep to their rows."""
     if not (isinstance(op, ops.Conv) and (schedule := op.schedule)):
         return op
     schedule = schedule.replace(by_rows=line is None) if isinstance(schedule, Gemm) else schedule
     problem = cost.Problem.of(op, operands, result)
-    return op.replace(schedule=cost.tiled(core, problem, schedule, line or result.shape[3]))
+    shared = context.panels.setdefault((problem.weights, schedule.packing), set())
+    schedule = cost.tiled(context.core, problem, schedule, line or result.shape[3], shared)
+    shared.add(getattr(schedule, "cols", 0))
+    return op.replace(schedule=schedule)
 
 
 def _line(node: Node[ops.Conv]) -> int:

@@ -38,9 +38,9 @@ def half_layers(graph: Graph, exclude: frozenset[str]) -> set[Value]:
     for node in reversed(graph.computed()):
         if node in between and may(node, ops.MatMul, ops.AveragePool):
             chosen.add(node)
-        elif node in after and may(node, Movement, ops.MaxPool, ops.Resample):
-            if not node.is_output and any(user in chosen for user in node.users):
-                chosen.add(node)
+        feeds = node in after and not node.is_output and any(user in chosen for user in node.users)
+        if feeds and may(node, Movement, ops.MaxPool, ops.Resample):
+            chosen.add(node)
     return chosen
 
 

@@ -56,13 +56,17 @@ def _numpy_features() -> dict[str, bool]:
     return {}
 
 
+def cpu_info() -> str:
+    return _read(Path("/proc/cpuinfo"))
+
+
 def _has(feature: str) -> bool:
     # Under an emulator /proc/cpuinfo is the host's, but the auxiliary vector is right, and numpy asks the CPU itself.
     if place := _HWCAPS.get(process_machine(), {}).get(feature):
         entry, bit = place
         return bool(_auxiliary_value(entry) >> bit & 1)
     known = _numpy_features().get(_NUMPY_NAMES.get(feature, feature.upper()))
-    return feature in _read(Path("/proc/cpuinfo")).split() if known is None else known
+    return feature in cpu_info().split() if known is None else known
 
 
 def missing_features(features: Iterable[str]) -> list[str]:

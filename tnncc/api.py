@@ -23,12 +23,12 @@ from tnncc.ir.types import TensorType
 from tnncc.packaging.package import check_replaceable, is_package
 from tnncc.packaging.toolchain import find_toolchain
 from tnncc.packaging.wheel import check_wheel_name
-from tnncc.passes.manager import PassManager
+from tnncc.passes.manager import Context, PassManager
 from tnncc.quantization.scheme import OUR_KERNELS, TNN_FILES, Choice, Scheme
+from tnncc.quantization.selection import check_excluded
 from tnncc.quantization.self_check import check_against_float, warn_if_blank
 from tnncc.runtime.image import picture_shape
-from tnncc.targets.catalog import resolve_target
-from tnncc.targets.isa import Core, Machine
+from tnncc.targets.target import Target, resolve_target
 
 Shapes = Mapping[str, Sequence[int]]
 Names = str | Sequence[str]
@@ -198,12 +198,12 @@ def package_name(path: PathLike) -> str:
     return name if name.isidentifier() and not keyword.iskeyword(name) else f"model_{name}"
 
 
-def chosen_target(target: str, isa: str | Sequence[str] = ()) -> tuple[Machine, list[Core]]:
-    """The machine and the instruction sets for what the user typed."""
+def chosen_target(target: str, isa: str | Sequence[str], cpu: str | None, precision: str) -> Target:
+    """What the user typed, resolved."""
     if target == "x86":  # TNN's name for its 64-bit back end, and everyone else's for 32 bits
         message = "--target x86 builds 64-bit code, which a 32-bit system cannot load: say x86_64 if that is meant"
         warnings.warn(message, TnnccWarning, stacklevel=3)
-    return resolve_target(target, isa)
+    return resolve_target(target, isa, cpu, precision)
 
 
 def compile(
@@ -212,6 +212,8 @@ def compile(
     *,
     target: str = "native",
     isa: str | Sequence[str] = (),
+    cpu: str | None = None,
+    precision: str = "fp32",
     int8: Source | None = None,
     mean: Numbers = None,
     scale: Numbers = None,
@@ -230,20 +232,25 @@ def compile(
     if output is None and not is_path:
         raise Error("a graph has no file name to name its package after: give `output`")
     folder = Path(package_name(model) if output is None else output)  # type: ignore[arg-type]
-    machine, cores = chosen_target(target, isa)
-    toolchain, scheme = find_toolchain(machine), Scheme.choose(OUR_KERNELS, exclude=exclude)
+    chosen = chosen_target(target, isa, cpu, precision)
+    toolchain, scheme = find_toolchain(chosen.machine), Scheme.choose(OUR_KERNELS, exclude=exclude)
     check_replaceable(folder)
     if wheel:
         check_wheel_name(folder.resolve().name)
-    if int8 is None and (scheme.exclude or min_sqnr is not None):
-        raise Error("--exclude and --min-sqnr choose among int8 layers, so they need --int8")
+    if int8 is None and min_sqnr is not None:
+        raise Error("--min-sqnr chooses among int8 layers, so it needs --int8")
+    if int8 is None and scheme.exclude and chosen.precision == "f32":
+        raise Error("--exclude keeps a layer in float32, so it needs --int8 or --precision fp16")
 
     manager, graphs = PassManager(), []
     for source in model if isinstance(model, list | tuple) else [model]:
         graph = _graph_of(source, stop_at, fix)  # type: ignore[arg-type]
         graph = driver.simplified(declare_preprocessing(graph, mean, scale, bgr))
+        check_excluded(graph, scheme)
         graphs.append(graph if int8 is None else _to_int8(graph, int8, scheme, min_sqnr, manager))
     if len({(tuple(x.name for x in graph.inputs), tuple(graph.outputs)) for graph in graphs}) != 1:
         raise Error("the graphs of one package must have the same inputs and outputs")
-    variants = ((driver.lowered(graph, each), each) for each in cores for graph in graphs)
+    lowering = PassManager(Context(precision=chosen.precision, scheme=scheme))
+    cores = driver.variants(chosen, graphs, toolchain)
+    variants = ((driver.lowered(graph, each, lowering), each) for each in cores for graph in graphs)
     return driver.build_package(variants, toolchain, folder, wheel)

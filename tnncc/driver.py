@@ -22,8 +22,9 @@ from tnncc.passes.pipeline import LOWER, QUANTIZE, SIMPLIFY
 from tnncc.quantization.budget import Bench, hold_out_every, quantize_within_budget
 from tnncc.quantization.scheme import Scheme
 from tnncc.quantization.statistics import Observer
-from tnncc.targets.catalog import resolve_target
+from tnncc.targets.catalog import host_core, host_machine
 from tnncc.targets.isa import Core
+from tnncc.targets.target import Target
 
 
 def simplified(graph: Graph, manager: PassManager | None = None) -> Graph:
@@ -54,6 +55,12 @@ def quantized_within_budget(graph: Graph, samples: Samples, scheme: Scheme, min_
     return quantize_within_budget(bench, min_sqnr)
 
 
+def variants(target: Target, graphs: Sequence[Graph], toolchain: Toolchain) -> list[Core]:
+    """The cores to build for. An instruction set that nobody asked for is left out if the C compiler is too old."""
+    *better, last = target.cores_for(any(node.type.is_quantized for graph in graphs for node in graph))
+    return [*(core for core in better if not target.is_default or toolchain.supports(core)), last]
+
+
 def build_package(
     lowered: Iterable[tuple[Graph, Core]], toolchain: Toolchain, folder: Path, wheel: bool = False
 ) -> Path:
@@ -78,7 +85,7 @@ def tapped(graph: Graph, names: Iterable[str]) -> Graph:
 
 def native_model(graph: Graph, threads: int | None = None) -> Any:
     """A `Model` of a simplified graph that runs here, and leaves no files behind."""
-    machine, (core,) = resolve_target("native")
+    machine, core = host_machine(), host_core()
     with tempfile.TemporaryDirectory(prefix="tnncc-") as folder:
         variants = [(lowered(graph, core), core)]
         module = load_package(build_package(variants, find_toolchain(machine), Path(folder, "model")))

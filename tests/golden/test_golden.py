@@ -53,10 +53,14 @@ def assert_same_numbers(source, printed, weights, tolerance):
 
 def output_of(source):
     """What the passes print, which has been checked to compute what `source` does; or their error."""
-    options = dict(re.findall(r"^// (pipeline|isa|scheme|exclude|samples|tolerance): (.*)$", source, re.MULTILINE))
+    options = dict(
+        re.findall(r"^// (pipeline|isa|precision|scheme|exclude|samples|tolerance): (.*)$", source, re.MULTILINE)
+    )
     graph, weights, trace = parse_graph(source, noise), bytearray(), []
     scheme = replace(SCHEMES[options.get("scheme", "default")], exclude=frozenset(options.get("exclude", "").split()))
-    context = Context(TYPICAL[options.get("isa", "generic")], scheme, trace=trace.append)
+    context = Context(
+        TYPICAL[options.get("isa", "generic")], options.get("precision", "f32"), scheme, trace=trace.append
+    )
     if "samples" in options:
         context.observer = driver.interpreted_observer([sample(graph, seed) for seed in range(int(options["samples"]))])
     try:

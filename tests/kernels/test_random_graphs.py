@@ -8,7 +8,8 @@ from tnncc import driver
 from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret, random_inputs
 from tnncc.quantization.scheme import OUR_KERNELS, TNN_FILES, Scheme
-from tnncc.targets.catalog import TYPICAL, resolve_target
+from tnncc.targets.catalog import TYPICAL
+from tnncc.targets.target import resolve_target
 
 STEPS = 7
 FLOAT_TOLERANCE = 1e-4
@@ -59,7 +60,7 @@ def test_passes_change_no_result(case, seed):
 
 @every_kind
 def test_compiled_equals_interpreted(case):
-    check_compiled(case, range(5), resolve_target("native")[1][0])
+    check_compiled(case, range(5), resolve_target().core)
 
 
 @pytest.mark.slow

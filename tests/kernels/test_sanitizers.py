@@ -14,10 +14,11 @@ from tnncc import driver
 from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret
 from tnncc.ir.memory import buffer_sizes
-from tnncc.targets.catalog import TYPICAL, resolve_target, runs_here
+from tnncc.targets.catalog import TYPICAL, runs_here
+from tnncc.targets.target import resolve_target
 
 GUARD_BYTES = 4096
-NATIVE = resolve_target("native")[1][0]
+NATIVE = resolve_target().core
 
 
 @pytest.fixture

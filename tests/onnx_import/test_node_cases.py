@@ -14,7 +14,7 @@ import harness
 import tnncc
 from tnncc import driver
 from tnncc.formats.onnx.node import OPS
-from tnncc.targets.catalog import resolve_target
+from tnncc.targets.target import resolve_target
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*the model computes in:tnncc.TnnccWarning")
 
@@ -137,7 +137,7 @@ def test_no_wrong_answer_after_conversion_to_tnn(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("half", range(2))
 def test_no_wrong_answer_when_compiled(half):
-    loaded, core, wrong = outcomes()[0][half::2], resolve_target("native")[1][0], []
+    loaded, core, wrong = outcomes()[0][half::2], resolve_target().core, []
     for start in range(0, len(loaded), CASES_PER_BUILD):
         batch = loaded[start : start + CASES_PER_BUILD]
         graph = harness.merged({case.name: graph for case, graph in batch})

@@ -20,7 +20,8 @@ from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret
 from tnncc.ir.types import Quant
 from tnncc.packaging import package, toolchain
-from tnncc.targets.catalog import TYPICAL, resolve_target
+from tnncc.targets.catalog import TYPICAL
+from tnncc.targets.target import resolve_target
 
 pytestmark = pytest.mark.usefixtures("armhf")
 

@@ -23,7 +23,8 @@ from tnncc.codegen.module import generate
 from tnncc.packaging import extension
 from tnncc.packaging.toolchain import find_toolchain
 from tnncc.packaging.weights import WeightStore
-from tnncc.targets.catalog import host_machine, resolve_target
+from tnncc.targets.catalog import host_machine
+from tnncc.targets.target import resolve_target
 
 FIXTURES = ROOT / "tests/fixtures/quantizer"
 TINY = FIXTURES / "tiny.tnnproto"
@@ -170,7 +171,7 @@ def test_a_cc_for_another_machine_is_passed_over(monkeypatch, arm64):
 
 
 def module_of(graph):
-    core = resolve_target("native")[1][0]
+    core = resolve_target().core
     return generate(driver.lowered(driver.simplified(graph), core), core, WeightStore().add)
 
 
@@ -180,7 +181,7 @@ def test_a_module_in_several_units_gives_the_same_results(monkeypatch):
     main, *others = module_of(graph).units
     assert main.count("cdef extern") >= len(others) == 2
     assert all("cdef public" in unit for unit in others)
-    assert_compiles_right(graph, resolve_target("native")[1][0])
+    assert_compiles_right(graph, resolve_target().core)
 
 
 def test_the_headers_that_all_units_share_hold_nothing_that_must_be_run():

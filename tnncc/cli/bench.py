@@ -11,7 +11,7 @@ from tnncc import progress
 from tnncc.cli import options, packages, report, values
 from tnncc.errors import Error
 from tnncc.packaging.loading import load_package
-from tnncc.targets.catalog import ISAS, runs_here
+from tnncc.targets.catalog import CPUS, TYPICAL, runs_here
 from tnncc.tools.bench import benchmark
 
 
@@ -27,9 +27,10 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    for name in arguments.isa:
-        if name in ISAS and not runs_here(ISAS[name]):
-            raise Error(f"this CPU cannot run {name}, and emulated times mean nothing: bench on a CPU that has it")
+    asked = [CPUS.get(arguments.cpu), *map(TYPICAL.get, arguments.isa)]
+    for core in filter(None, asked):
+        if not runs_here(core.isa):
+            raise Error(f"this CPU cannot run {core.name}, and emulated times mean nothing: bench on a CPU that has it")
     with packages.package_of(arguments) as folder, progress.stage("Measuring"):
         result = benchmark(load_package(folder).Model(arguments.threads), arguments.seconds, arguments.layers)
     report.emit(arguments, result, _print)
@@ -39,7 +40,8 @@ def _print(result: report.Report) -> None:
     if "layers" in result:
         headings = ("layers", "op", "reads", "result", ">ms", ">share", ">GFLOP/s", ">of peak", "kernel")
         report.table(headings, [_row(step) for step in result["layers"]])
-        print("\nMeasured peak: {float:.1f} GFLOP/s in float, {int8:.1f} in int8".format(**result["peak_gflops"]))
+        peaks = ", ".join(f"{rate:.1f} in {kind}" for kind, rate in result["peak_gflops"].items())
+        print(f"\nMeasured peak, in GFLOP/s: {peaks}")
     print(
         "{median_ms:.3f} ms a run, {gflops:.1f} GFLOP/s (median of {runs}; fastest {min_ms:.3f}, "
         "90% within {p90_ms:.3f}; {isa}, threads: {threads})".format(**result)

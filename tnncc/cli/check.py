@@ -8,6 +8,7 @@ examples:
 
 import argparse
 import itertools
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,16 +20,20 @@ from tnncc.formats.request import Request
 from tnncc.formats.samples import InputReader, Sample, Samples
 from tnncc.ir.graph import Graph
 from tnncc.ir.interpreter import interpret, random_inputs
+from tnncc.packaging.toolchain import find_toolchain
 from tnncc.passes.infer_shapes import infer_shapes
-from tnncc.passes.manager import PassManager
+from tnncc.passes.manager import Context, PassManager
+from tnncc.quantization.scheme import OUR_KERNELS, Scheme
+from tnncc.quantization.selection import check_excluded
 from tnncc.quantization.sensitivity import evenly
-from tnncc.targets.catalog import resolve_target
 from tnncc.tools import counterpart, plot
 from tnncc.tools.check import CompiledCheck
+from tnncc.tools.half import compare_half
 from tnncc.tools.int8 import check_input_ranges, compare_int8
 from tnncc.tools.onnx_runtime import OnnxRuntimeCheck
 
 _KERNEL_SAMPLES = 2  # a wrong kernel shows on any
+_HALF_TOLERANCE = 0.05  # kernels round as they sum, which the reference does not
 _RANKED = 5
 
 
@@ -45,7 +50,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     options.add_int8(parser)
     help = "the float model that a quantized MODEL was made from, to compare it with"
     parser.add_argument("--float", type=Path, metavar="MODEL", help=help)
-    help = "the least that each int8 output must reach against float (default: 10)"
+    help = "the least that each output must reach against float32 (default: 10 for int8, 20 for fp16)"
     parser.add_argument("--min-sqnr", type=float, metavar="DB", help=help)
     help = "draw the int8 error by layer, and the worst layers' histograms"
     parser.add_argument("--plot", type=values.ending(*plot.PLOTTED_FORMATS), metavar="FILE.png", help=help)
@@ -53,8 +58,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    options.check_runnable(arguments)
-    machine, cores = resolve_target(arguments.target, arguments.isa)
+    target = options.runnable_target(arguments)
     request = _own_request(arguments)
     graph = options.load(arguments.model, request, random_weights=arguments.random_weights)
     graph = PassManager().run(graph, [infer_shapes])  # IR text may leave its types out
@@ -66,9 +70,19 @@ def run(arguments: argparse.Namespace) -> None:
     def reference(graph: Graph) -> list[Sample]:
         return [interpret(graph, sample) for sample in progress.track(few, "Running the reference", len(few))]
 
-    result: dict[str, Any] = {"samples": len(samples), "tolerance": arguments.tolerance}
-    expected = reference(built)
-    result["compiled"] = [CompiledCheck(built, machine, core, arguments.tolerance).run(few, expected) for core in cores]
+    result: dict[str, Any] = {"samples": len(samples), "tolerance": arguments.tolerance, "compiled": []}
+    expected, scheme = reference(built), Scheme.choose(OUR_KERNELS, exclude=arguments.exclude)
+    if target.precision == "f16":
+        simplified = driver.simplified(built)
+        check_excluded(floats or simplified, scheme)
+        result["fp16"] = _judged(compare_half(simplified, Context(target.core, "f16", scheme), samples), arguments, 20)
+    for core in driver.variants(target, [built], find_toolchain(target.machine)):
+        in_half = target.precision == "f16" and "f16" in core.isa.vectors
+        if in_half and not result["fp16"]["passed"]:
+            continue  # the interpreter has found the cause already
+        tolerance = max(arguments.tolerance, _HALF_TOLERANCE) if in_half else arguments.tolerance
+        check = CompiledCheck(built, target.machine, Context(core, target.precision, scheme), tolerance)
+        result["compiled"].append(check.run(few, expected))
     if arguments.model.suffix.lower() == ".onnx":
         expected = expected if built is graph else reference(graph)
         result["onnxruntime"] = OnnxRuntimeCheck(arguments.model, request, graph, arguments.tolerance).run(
@@ -77,15 +91,20 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.input or arguments.int8:
         result["input_ranges"] = check_input_ranges(driver.simplified(built), samples)
     if floats:
-        result["int8"], usages = compare_int8(floats, driver.simplified(built), samples)
-        least = 10 if arguments.min_sqnr is None else arguments.min_sqnr
-        result["int8"] |= {"min_sqnr": least, "passed": min(result["int8"]["outputs"].values()) >= least}
+        comparison, usages = compare_int8(floats, driver.simplified(built), samples)
+        result["int8"] = _judged(comparison, arguments, 10)
         if arguments.plot:
             plot.plot_int8(result["int8"], usages, arguments.plot)
     failures = _failures(result)
     report.emit(arguments, {"passed": not failures, **result}, _print)
     if failures:
         raise Error("; ".join(failures))
+
+
+def _judged(comparison: report.Report, arguments: argparse.Namespace, least: float) -> report.Report:
+    least = least if arguments.min_sqnr is None else arguments.min_sqnr
+    passed = min(comparison["outputs"].values()) >= least and not comparison.get("overflowing")
+    return comparison | {"min_sqnr": least, "passed": passed}
 
 
 def _own_request(arguments: argparse.Namespace) -> Request:
@@ -132,7 +151,7 @@ def _float_and_built(arguments: argparse.Namespace, graph: Graph) -> tuple[Graph
     if arguments.int8 and not api.is_quantized(graph):
         floats = driver.simplified(graph)
         return floats, api.quantize(floats, arguments.int8, for_tnn=False, exclude=arguments.exclude)
-    if arguments.plot or arguments.min_sqnr is not None or arguments.exclude:
+    if arguments.plot or (arguments.precision == "fp32" and (arguments.min_sqnr is not None or arguments.exclude)):
         raise Error("there is no int8 to compare with float: add --int8 DIR, or --float MODEL for a quantized model")
     return None, graph
 
@@ -150,6 +169,13 @@ def _failures(result: report.Report) -> list[str]:
     ]
     if "int8" in result and not (int8 := result["int8"])["passed"]:
         failures.append(f"int8 reaches {min(int8['outputs'].values()):.1f} dB, less than {int8['min_sqnr']:g}")
+    if "fp16" in result and not (half := result["fp16"])["passed"]:
+        layers = half["overflowing"] or half["worst"]
+        low = f"reaches {min(half['outputs'].values()):.1f} dB, less than {half['min_sqnr']:g}, and loses most"
+        flags = " ".join(f"--exclude {shlex.quote(layer)}" for layer in layers)
+        failures.append(
+            f"fp16 {'overflows' if half['overflowing'] else low} in {', '.join(map(repr, layers))}: add {flags}"
+        )
     return failures
 
 
@@ -163,6 +189,11 @@ def _fault(comparison: report.Report) -> str:
 def _print(result: report.Report) -> None:
     if "int8" in result:
         _print_int8(result["int8"])
+    if "fp16" in result:
+        rows = result["fp16"]["layers"]
+        cells = [[report.layer_names(row["layers"]), f"{row['sqnr']:.1f}", f"{row['largest']:.4g}"] for row in rows]
+        report.table(("layers in fp16", ">SQNR dB", ">largest value"), cells)
+        print()
     for title, each in _comparisons(result).items():
         if "skipped" in each:
             print(f"skipped  {title}: {each['skipped']}")
@@ -175,9 +206,12 @@ def _print(result: report.Report) -> None:
         if not each["passed"]:
             excuse = "; engines round this model at different places" if each.get("advisory") else ""
             print(f"{'':9}{_fault(each)}{excuse}")
-    for name, sqnr in result["int8"]["outputs"].items() if "int8" in result else ():
-        verdict = "ok" if sqnr >= result["int8"]["min_sqnr"] else "FAILED"
-        print(f"{verdict:9}int8 against float: {name!r} has an SQNR of {sqnr:.1f} dB on {result['samples']} samples")
+    for kind in [kind for kind in ("int8", "fp16") if kind in result]:
+        for name, sqnr in result[kind]["outputs"].items():
+            verdict = "ok" if sqnr >= result[kind]["min_sqnr"] else "FAILED"
+            print(
+                f"{verdict:9}{kind} against float: {name!r} has an SQNR of {sqnr:.1f} dB on {result['samples']} samples"
+            )
 
 
 def _print_int8(int8: report.Report) -> None:

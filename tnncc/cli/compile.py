@@ -2,7 +2,7 @@
 
 examples:
   tnncc compile resnet50.onnx --mean 123.675,116.28,103.53 --scale 0.017125,0.017507,0.017429
-  tnncc compile model.tnnproto --target arm64 --isa neon,dotprod --wheel
+  tnncc compile model.tnnproto --cpu pi5 --precision fp16 --wheel
 """
 
 import argparse
@@ -24,7 +24,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    shared = ("target", "isa", "int8", "mean", "scale", "bgr", "exclude", "min_sqnr", "wheel")
+    shared = ("target", "isa", "cpu", "precision", "int8", "mean", "scale", "bgr", "exclude", "min_sqnr", "wheel")
     output = arguments.output or api.package_name(arguments.model)
     with options.pass_reports(arguments):
         graphs = options.load_variants(arguments)

@@ -6,6 +6,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from tnncc import api, driver, progress
@@ -17,7 +18,8 @@ from tnncc.ir.graph import Graph
 from tnncc.passes import pipeline
 from tnncc.passes.manager import Context, Pass, PassManager, watcher
 from tnncc.quantization.scheme import OUR_KERNELS, Scheme
-from tnncc.targets.catalog import ISAS, TARGETS, host_machine, runs_here
+from tnncc.targets.catalog import CPUS, ISAS, TARGETS, host_machine, runs_here
+from tnncc.targets.target import PRECISIONS, Target
 from tnncc.tools.emulator import emulated_root, is_emulated
 
 
@@ -47,6 +49,14 @@ def add_target(parser: argparse.ArgumentParser) -> None:
 def add_isa(parser: argparse.ArgumentParser) -> None:
     help = f"instruction sets, with commas between them: {', '.join(ISAS)}"
     parser.add_argument("--isa", action="append", default=[], metavar="NAME", help=help)
+    help = f"choose the instruction set for a core or a board, and tune for it: {', '.join(CPUS)}"
+    parser.add_argument("--cpu", metavar="NAME", help=help)
+    help = "the type that float layers compute in (default: fp32)"
+    parser.add_argument("--precision", choices=PRECISIONS, default="fp32", help=help)
+
+
+def target(arguments: argparse.Namespace) -> Target:
+    return api.chosen_target(getattr(arguments, "target", "native"), arguments.isa, arguments.cpu, arguments.precision)
 
 
 def add_threads(parser: argparse.ArgumentParser) -> None:
@@ -76,7 +86,7 @@ def add_int8(parser: argparse.ArgumentParser) -> None:
 
 
 def add_exclude(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--exclude", action="append", default=[], metavar="LAYER", help="keep a layer in float")
+    parser.add_argument("--exclude", action="append", default=[], metavar="LAYER", help="keep a layer in float32")
 
 
 def add_min_sqnr(parser: argparse.ArgumentParser) -> None:
@@ -162,17 +172,21 @@ def whole_pipeline(arguments: argparse.Namespace) -> list[Pass]:
 
 def pass_manager(arguments: argparse.Namespace, graph: Graph) -> PassManager:
     """One that runs passes on `graph` as the target and int8 options ask."""
-    core = api.chosen_target(arguments.target, arguments.isa)[1][0]
-    context = Context(core, Scheme.choose(OUR_KERNELS, exclude=arguments.exclude))
+    chosen = target(arguments)
+    context = Context(chosen.core, chosen.precision, Scheme.choose(OUR_KERNELS, exclude=arguments.exclude))
     if arguments.int8:
         context.observer = driver.compiled_observer(Samples(arguments.int8, InputReader.of(graph)))
     return PassManager(context)
 
 
-def check_runnable(arguments: argparse.Namespace) -> None:
+def runnable_target(arguments: argparse.Namespace) -> Target:
     """Refuse, before a build, a target that runs neither natively nor emulated."""
-    machine, cores = api.chosen_target(arguments.target, arguments.isa)
-    if is_emulated(machine):
-        emulated_root(machine)
-    elif unusable := [core.name for core in cores if machine != host_machine() or not runs_here(core.isa)]:
-        raise Error(f"this CPU cannot run {', '.join(unusable)} for {machine}")
+    chosen = target(arguments)
+    if is_emulated(chosen.machine):
+        emulated_root(chosen.machine)
+        return chosen
+    usable = tuple(core for core in chosen.cores if chosen.machine == host_machine() and runs_here(core.isa))
+    required = chosen.cores[-1:] if chosen.is_default else chosen.cores
+    if unusable := [core.name for core in required if core not in usable]:
+        raise Error(f"this CPU cannot run {', '.join(unusable)} for {chosen.machine}")
+    return replace(chosen, cores=usable)

@@ -11,11 +11,23 @@ from tnncc.cli import options
 from tnncc.errors import Error
 from tnncc.packaging.package import is_package
 from tnncc.runtime.package import read_manifest
-from tnncc.targets.catalog import resolve_target
+from tnncc.targets.target import resolve_target
 
 MODEL_OR_PACKAGE = "a .onnx, .tnnproto or .tnnir file, or a compiled package"
 
-_BUILD_OPTIONS = ("input_shape", "stop_at", "fix", "random_weights", "isa", "int8", "exclude", "before", "after")
+_BUILD_OPTIONS = (
+    "input_shape",
+    "stop_at",
+    "fix",
+    "random_weights",
+    "isa",
+    "cpu",
+    "precision",
+    "int8",
+    "exclude",
+    "before",
+    "after",
+)
 
 
 def names_a_package(arguments: argparse.Namespace) -> bool:
@@ -23,10 +35,10 @@ def names_a_package(arguments: argparse.Namespace) -> bool:
     if not is_package(arguments.model):
         return False
     for name in _BUILD_OPTIONS:
-        if getattr(arguments, name, None):
+        if getattr(arguments, name, None) not in (None, False, [], "fp32"):
             raise Error(f"{arguments.model} is compiled already: --{name.replace('_', '-')} needs the model's own file")
     target, machine = getattr(arguments, "target", "native"), read_manifest(arguments.model)["machine"]
-    if target != "native" and resolve_target(target)[0] != machine:
+    if target != "native" and resolve_target(target).machine != machine:
         raise Error(f"{arguments.model} is compiled for {machine}: --target {target} needs the model's own file")
     return True
 
@@ -37,7 +49,10 @@ def package_of(arguments: argparse.Namespace) -> Iterator[Path]:
     if names_a_package(arguments):
         yield arguments.model
         return
-    shared = {name: getattr(arguments, name) for name in ("isa", "int8", "mean", "scale", "bgr", "exclude")}
+    shared = {
+        name: getattr(arguments, name)
+        for name in ("isa", "cpu", "precision", "int8", "mean", "scale", "bgr", "exclude")
+    }
     graph, target = options.load_model(arguments), getattr(arguments, "target", "native")
     with tempfile.TemporaryDirectory(prefix="tnncc-") as folder:
         yield api.compile(graph, Path(folder, "model"), target=target, **shared)

@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     for word in arguments.inputs:  # before the build, which takes a while
         if "=" not in word and not Path(word).exists():
             raise Error(f"{word} does not exist")
-    options.check_runnable(arguments)
+    options.runnable_target(arguments)
     with packages.package_of(arguments) as folder:
         top, labels = _classes(arguments, folder)
         variants, declared = tool.input_types(folder), tool.declared_preprocessing(folder)

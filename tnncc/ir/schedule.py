@@ -49,6 +49,11 @@ class Schedule(Record):
         sizes = [value for value in vars(self).values() if type(value) is int]
         require(all(0 < size <= 4096 for size in sizes), "a schedule's sizes must be between 1 and 4096")
 
+    @property
+    def packing(self) -> "Schedule":
+        """What decides the order of the packed weights, apart from the width of a panel."""
+        return self
+
     def packed_type(self, weights: DType) -> DType:
         return weights
 
@@ -100,6 +105,10 @@ class Gemm(Schedule, name="gemm"):
     @property
     def works_by_rows(self) -> bool:
         return not self.weights_outer
+
+    @property
+    def packing(self) -> Schedule:
+        return Gemm(depth=self.depth, halved=self.halved, whole_rows=self.whole_rows, sum_lanes=self.sum_lanes)
 
     def input_need(self, weights: Shape, itemsize: int) -> Need:
         overread = -self.runs(weights)[1] % max(self.depth, self.loaded) * itemsize  # by a run's last load

@@ -57,6 +57,10 @@ class Toolchain:
         config = ["-include", _CROSS_CONFIG] if self.is_cross else []
         return [*_FLAGS, *tuning, *config, *PORTS[self.machine].baseline, *core.isa.flags]
 
+    def supports(self, core: Core) -> bool:
+        command = [*self.command, *core.isa.flags, "-xc", "-c", "-", "-o", os.devnull]
+        return subprocess.run(command, input=b"", capture_output=True).returncode == 0
+
     @property
     def is_cross(self) -> bool:
         return self.machine != host_machine()

@@ -50,11 +50,15 @@ def sole_clamp(node: Value) -> Value | None:
     return user if user and user.op in (ops.Relu(), ops.Clip(0, 6)) and not isinstance(node.op, ops.Dense) else None
 
 
-def select(graph: Graph, scheme: Scheme) -> Selection:
+def check_excluded(graph: Graph, scheme: Scheme) -> None:
     known = {name for node in graph for name in (node.name, *node.layers)}
     for name in sorted(scheme.exclude - known):
         hint = "".join(f"; did you mean '{match}'?" for match in difflib.get_close_matches(name, known, 1))
         raise Error(f"there is no layer '{name}' to exclude{hint}")
+
+
+def select(graph: Graph, scheme: Scheme) -> Selection:
+    check_excluded(graph, scheme)
     convs = [node for node in graph if is_quantizable(node, scheme)]
     if scheme.is_tnn_method:
         return _as_tnn_does(graph, convs, scheme)

@@ -1,19 +1,20 @@
-"""Every target by name, and which of them `--target` and `--isa` ask for."""
+"""Every machine, instruction set and core by name, and which of them this computer is."""
 
 import platform
-from collections.abc import Sequence
+import re
 
 from tnncc.errors import UnsupportedError
-from tnncc.runtime.cpu import missing_features, process_machine
+from tnncc.runtime.cpu import cpu_info, missing_features, process_machine
 from tnncc.targets import arm, armv7, generic, x86
 from tnncc.targets.isa import ISA, Core, Machine
 
 # Best first.
 TYPICAL = {core.isa.name: core for core in (*x86.TYPICAL, *arm.TYPICAL, *armv7.TYPICAL, generic.ANY_CORE)}
 ISAS = {name: core.isa for name, core in TYPICAL.items()}
+CPUS = {core.name: core for core in arm.PARTS.values()} | arm.BOARDS | x86.CPUS
 
 # A machine's usual name comes first.
-_MACHINES: dict[str, Machine] = {
+MACHINES: dict[str, Machine] = {
     "x86_64": "x86_64",
     "x86": "x86_64",
     "arm64": "aarch64",
@@ -21,37 +22,34 @@ _MACHINES: dict[str, Machine] = {
     "armhf": "armv7l",
     "armv7l": "armv7l",
 }
-_BASELINES = {"x86_64": "avx2", "aarch64": "neon", "armv7l": "armv7"}
-TARGETS = ("native", *_MACHINES)
+# What a plain `--target` chooses among. The last runs on every CPU that the target supports.
+DEFAULTS = {
+    "x86_64": ("avx512", "avx512bw", "avxvnni", "avx2"),
+    "aarch64": ("i8mm", "dotprod", "neon"),
+    "armv7l": ("armv7",),
+}
+TARGETS = ("native", *MACHINES)
 
 
 def host_machine() -> Machine:
     system, machine = platform.system(), process_machine()
-    if system != "Linux" or machine not in _MACHINES:
+    if system != "Linux" or machine not in MACHINES:
         raise UnsupportedError(f"tnncc runs on Linux on x86-64, arm64 and Armv7, not {system} {machine}")
-    return _MACHINES[machine]
+    return MACHINES[machine]
 
 
 def runs_here(isa: ISA) -> bool:
     return host_machine() in isa.machines and not missing_features(isa.features)
 
 
-def resolve_target(target: str, isas: str | Sequence[str] = ()) -> tuple[Machine, list[Core]]:
-    """The machine, and a core for each of the instruction sets, best first, that `--target` and `--isa` ask for."""
-    if target not in TARGETS:
-        raise UnsupportedError(f"unknown target '{target}': choose from {', '.join(TARGETS)}")
-    names = (isas if isinstance(isas, str) else ",".join(isas)).lower().replace(",", " ").split()
-    machine = _MACHINES.get(target) or host_machine()
-    available = [isa for isa in ISAS.values() if machine in isa.machines]
-    for name in names:
-        if name not in ISAS:
-            raise UnsupportedError(f"unknown ISA '{name}': choose from {', '.join(isa.name for isa in available)}")
-        if ISAS[name] not in available:
-            other = next(word for word, each in _MACHINES.items() if each in ISAS[name].machines)
-            advice = f"add --target {other}"
-            if namesake := next((isa for isa in available if name in isa.features), None):  # 32-bit Arm's NEON
-                advice = f"use --isa {namesake.name}, or {advice}"
-            raise UnsupportedError(f"ISA '{name}' does not run on {machine}: {advice}")
-    if not names:
-        names = [next(filter(runs_here, available)).name if target == "native" else _BASELINES[machine]]
-    return machine, [core for name, core in TYPICAL.items() if name in names]
+def host_core() -> Core:
+    """This CPU's own entry, or else the typical one for the best instruction set that it runs."""
+    typical = next(core for core in TYPICAL.values() if runs_here(core.isa))
+    known = core_of_parts(cpu_info()) if host_machine() == "aarch64" else None
+    return known if known and runs_here(known.isa) else typical
+
+
+def core_of_parts(info: str) -> Core | None:
+    """From the text of /proc/cpuinfo, if all of its cores are Arm's own and alike."""
+    fields = set(re.findall(r"^CPU (?:implementer|part)\s*: (0x[0-9a-f]+)$", info, re.MULTILINE))
+    return next((core for part, core in arm.PARTS.items() if fields == {"0x41", hex(part)}), None)

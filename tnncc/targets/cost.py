@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ _MOST_VECTORS = 6
 _TILE_OVERHEAD = 20
 _CACHE_BYTES_PER_CYCLE = 32
 _MOST_POINTS = {"f32": winograd.MOST_POINTS, "f16": 6}  # of a Winograd transform, whose error grows with them
+_SHARING_COST = 1.03
 _PLANAR_CHANNELS = 4  # a kernel that loads inputs one by one reads this many planes as well as it reads pixels
 
 
@@ -88,19 +89,25 @@ def _patches(problem: Problem, points: int) -> Iterator[Pair]:
     yield from itertools.product(*sizes)
 
 
-def tiled(core: Core, problem: Problem, schedule: Schedule, line: int) -> Schedule:
-    """`schedule` with its best tile. `line` pixels lie evenly spaced in every operand, and a tile stays within them."""
+def tiled(core: Core, problem: Problem, schedule: Schedule, line: int, shared: Collection[int] = ()) -> Schedule:
+    """`schedule` with its best tile. `line` pixels lie evenly spaced in every operand, and a tile stays within them.
+
+    Another variant has packed these weights in panels of the `shared` widths, which are taken if they cost little.
+    """
     if isinstance(schedule, Depthwise):
         return schedule.replace(pixels=_depthwise_pixels(core, problem, schedule))
-    return _estimate(core, problem, schedule, line).schedule
+    best = _estimate(core, problem, schedule, line)
+    others = [_estimate(core, problem, schedule, line, cols) for cols in sorted(shared)]
+    return next((other for other in others if other.cycles <= best.cycles * _SHARING_COST), best).schedule
 
 
 @functools.cache
-def _estimate(core: Core, problem: Problem, schedule: Schedule, line: int) -> Estimate:
+def _estimate(core: Core, problem: Problem, schedule: Schedule, line: int, cols: int | None = None) -> Estimate:
+    step = core.isa.step(schedule.step)
     if isinstance(schedule, Winograd):
-        return _winograd(core, problem, core.isa.step(schedule.step), schedule)
+        return _winograd(core, problem, step, schedule, cols)
     assert isinstance(schedule, Gemm)
-    return _gemm(core, problem, core.isa.step(schedule.step), schedule, line)
+    return _gemm(core, problem, step, schedule, line, cols)
 
 
 def _parts(extent: int, step: int) -> list[tuple[int, int]]:
@@ -119,21 +126,24 @@ def _step_cycles(core: Core, step: MultiplyStep, rows: int, vectors: int) -> flo
     return max(multiplies, loads, weights, _LATENCY) + 0.1 * (loads + weights) + 0.3 + 0.1 * max(rows - 8, 0)
 
 
-def register_tiles(core: Core, step: MultiplyStep, extra_vectors: int = 0) -> Iterator[Pair]:
-    """The rows and vectors of each tile that fits in the registers."""
+def register_tiles(core: Core, step: MultiplyStep, extra_vectors: int = 0, cols: int | None = None) -> Iterator[Pair]:
+    """The rows and vectors of each tile that fits in the registers, and that is `cols` wide if that is given."""
     for vectors in range(1, _MOST_VECTORS + 1):
         for rows in range(1, _MOST_ROWS + 1):
-            if step.registers(rows, vectors + extra_vectors) <= core.isa.registers:
+            if step.registers(rows, vectors + extra_vectors) <= core.isa.registers and cols in (
+                None,
+                vectors * step.lanes,
+            ):
                 yield rows, vectors
 
 
 @functools.cache
 def best_tile(
-    core: Core, step: MultiplyStep, line: int, filters: int, steps: int, extra: int = 0
+    core: Core, step: MultiplyStep, line: int, filters: int, steps: int, extra: int = 0, cols: int | None = None
 ) -> tuple[float, int, int]:
     """The cycles for a `line` by `filters` product, and the rows and columns of the tile that achieves them."""
     options = []
-    for rows, vectors in register_tiles(core, step, extra):
+    for rows, vectors in register_tiles(core, step, extra, cols):
         if rows <= line and vectors <= ceil_div(filters, step.lanes):
             shapes = list(itertools.product(_parts(line, rows), _parts(ceil_div(filters, step.lanes), vectors)))
             cycles = sum(
@@ -142,7 +152,7 @@ def best_tile(
             )
             # Each further shape of tile is more code to compile and to fetch, so it must gain something.
             options.append((cycles * (1 + 0.004 * len(shapes)), rows, vectors * step.lanes))
-    return min(options)
+    return min(options, default=(math.inf, 1, 1))
 
 
 def _with_weights(core: Core, cycles: float, weight_bytes: int) -> float:
@@ -150,16 +160,16 @@ def _with_weights(core: Core, cycles: float, weight_bytes: int) -> float:
     return math.hypot(cycles**2, (weight_bytes / core.memory_bytes_per_cycle) ** 2) ** 0.5
 
 
-def _gemm(core: Core, problem: Problem, step: MultiplyStep, schedule: Gemm, line: int) -> Estimate:
+def _gemm(core: Core, problem: Problem, step: MultiplyStep, schedule: Gemm, line: int, cols: int | None) -> Estimate:
     filters, (runs, length) = problem.weights[0], schedule.runs(problem.weights)
     steps = runs * ceil_div(length, step.k)
-    cycles, rows, cols = best_tile(core, step, line, filters // problem.groups, steps, problem.weight_zeros)
+    cycles, rows, cols = best_tile(core, step, line, filters // problem.groups, steps, problem.weight_zeros, cols)
     cycles *= problem.groups * math.prod(problem.result) / filters / line
     weight_bytes = math.prod(problem.weights) * DTYPES[step.weights].itemsize
     return Estimate(_with_weights(core, cycles, weight_bytes), schedule.replace(rows=rows, cols=cols))
 
 
-def _winograd(core: Core, problem: Problem, step: MultiplyStep, schedule: Winograd) -> Estimate:
+def _winograd(core: Core, problem: Problem, step: MultiplyStep, schedule: Winograd, cols: int | None) -> Estimate:
     filters, channels = problem.weights[:2]
     (down, across), itemsize = schedule.transforms(problem.weights), DTYPES[step.weights].itemsize
     positions = len(down.input) * len(across.input)
@@ -167,7 +177,7 @@ def _winograd(core: Core, problem: Problem, step: MultiplyStep, schedule: Winogr
     weight_bytes = itemsize * filters * channels * len(down.filter) * len(across.filter)
     vectors = ceil_div(filters, step.lanes)
     options = []
-    for rows, width in register_tiles(core, step):
+    for rows, width in register_tiles(core, step, cols=cols):
         tiles = ceil_div(patches, rows)
         each = sum(n * _step_cycles(core, step, rows, v) for v, n in _parts(vectors, width))
         cycles = positions * tiles * (channels * each + rows * vectors + _TILE_OVERHEAD * ceil_div(vectors, width))
@@ -179,7 +189,7 @@ def _winograd(core: Core, problem: Problem, step: MultiplyStep, schedule: Winogr
         cycles += 0.2 * (blocks - 1) * weight_bytes / _CACHE_BYTES_PER_CYCLE
         if rows <= patches and width <= vectors:
             options.append((cycles, rows, width * step.lanes, rows * ceil_div(tiles, blocks)))
-    cycles, rows, cols, block = min(options)
+    cycles, rows, cols, block = min(options, default=(math.inf, 1, 1, 1))
     transforms = patches * positions * (ceil_div(channels, step.lanes) + vectors) * 8 / core.per_cycle[step.name]
     cycles = _with_weights(core, cycles, weight_bytes) + transforms
     return Estimate(cycles, schedule.replace(rows=rows, cols=cols, block=block))

@@ -111,3 +111,11 @@ TYPICAL = [
     Core("avxvnni", AVXVNNI, {"fma": 2, "vpdpbusd": 2}, 2, 512 << 10, 8),
     Core("avx2", AVX2, {"fma": 2, "vpmaddwd": 1.5, "vpmaddubsw": 1}, 2, 512 << 10, 8),
 ]
+
+_NAMES = {
+    "avx512": ("cascadelake", "icelake-server", "sapphirerapids", "znver4", "znver5"),
+    "avx512bw": ("skylake-avx512",),
+    "avxvnni": ("alderlake",),
+    "avx2": ("haswell", "skylake", "znver2", "znver3"),
+}
+CPUS = {name: replace(core, name=name) for core in TYPICAL for name in _NAMES[core.name]}

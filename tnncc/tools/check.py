@@ -16,7 +16,7 @@ from tnncc.passes.assign_layouts import assign_layouts
 from tnncc.passes.manager import Context, Pass, PassManager
 from tnncc.passes.plan_memory import plan_memory
 from tnncc.quantization.measures import relative_error
-from tnncc.targets.isa import Core, Machine
+from tnncc.targets.isa import Machine
 from tnncc.tools.run import run_package
 from tnncc.tools.ties import follow_ties, rankings
 
@@ -63,12 +63,13 @@ def all_values(graph: Graph, sample: Sample) -> dict[str, Array]:
 class CompiledCheck:
     """The reference is the graph as it was read, so the passes are checked along with the kernels."""
 
-    def __init__(self, graph: Graph, machine: Machine, core: Core, tolerance: float) -> None:
-        self.graph, self.machine, self.core, self.tolerance = graph, machine, core, tolerance
+    def __init__(self, graph: Graph, machine: Machine, context: Context, tolerance: float) -> None:
+        self.graph, self.machine, self.tolerance = graph, machine, tolerance
+        self.core, self.manager = context.core, PassManager(context)
 
     def run(self, samples: Sequence[Sample], expected: Sequence[Sample]) -> dict[str, Any]:
         """The build is the one that `compile` makes. Only if that is wrong are others made, to look inside."""
-        actual = self._run(driver.lowered(driver.simplified(self.graph), self.core), samples)
+        actual = self._run(driver.lowered(driver.simplified(self.graph), self.core, self.manager), samples)
         report, worst = compare(actual, expected, self.tolerance)
         if worst is not None:
             with progress.stage("Looking for the first layer that differs"):
@@ -85,14 +86,14 @@ class CompiledCheck:
             return list(run_package(package, samples))
 
     def _apply(self, passes: Sequence[Pass], graph: Graph) -> Graph:
-        return PassManager(Context(self.core)).run(graph.copy(), passes)
+        return self.manager.run(graph.copy(), passes)
 
     def _in_near_ties(self, samples: Sequence[Sample], actual: Sequence[Sample]) -> dict[str, Any] | None:
         if not (names := rankings(self.graph)):
             return None
         tapped = self.graph.copy()
         tapped.outputs |= {node.name: node for node in tapped if node.name in names}
-        ranked = self._run(driver.lowered(driver.simplified(tapped), self.core), samples)
+        ranked = self._run(driver.lowered(driver.simplified(tapped), self.core, self.manager), samples)
         return compare_with_ties(self.graph, samples, actual, ranked, self.tolerance)
 
     def _in_a_pass(self, sample: Sample, expected: Sample) -> dict[str, Any] | None:

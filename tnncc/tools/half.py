@@ -1,0 +1,58 @@
+"""Compares half precision with float32 in the interpreter, layer by layer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tnncc import progress
+from tnncc.ir.graph import Graph, Value
+from tnncc.ir.interpreter import Sample, trace
+from tnncc.passes import pipeline
+from tnncc.passes.lower_precision import LARGEST_HALF, half_layers, lower_precision
+from tnncc.passes.manager import Context, PassManager
+from tnncc.quantization.measures import decibels, output_sqnr
+
+_NAMED = 3  # layers, when none overflows
+
+
+def compare_half(graph: Graph, context: Context, samples: Sequence[Sample]) -> dict[str, Any]:
+    """A report on a simplified graph. Ranges come from the float32 run, so one overflow does not hide the next."""
+    manager = PassManager(context)
+    floats = manager.run(graph.copy(), pipeline.LOWER[: pipeline.LOWER.index(lower_precision)])
+    halves = manager.run(floats.copy(), [lower_precision])
+    chosen = half_layers(floats, context.scheme.exclude)
+    layers = [node for node in floats if node in chosen]
+    energies, largest = np.zeros((len(layers), 2)), np.zeros(len(layers))
+    actual, expected = [], []
+    for sample in progress.track(samples, "Comparing fp16 with float32", len(samples)):
+        exact, found = dict(trace(floats, sample)), {node.name: value for node, value in trace(halves, sample)}
+        for index, node in enumerate(layers):
+            y = exact[node].astype(np.float64)
+            with np.errstate(all="ignore"):
+                energies[index] += np.square(found[node.name] - y).sum(), np.square(y).sum()
+            values = (exact[x] for x in (node, *node.operands) if x.type.dtype == "f32")
+            largest[index] = max(largest[index], *(np.abs(x[np.isfinite(x)]).max(initial=0) for x in values))
+        actual.append({name: y.data if y.is_constant else found[y.name] for name, y in halves.outputs.items()})
+        expected.append({name: exact[y] for name, y in floats.outputs.items()})
+    rows = [
+        {"value": node.name, "layers": node.layer_names, "sqnr": decibels(*energy), "largest": size}
+        for node, energy, size in zip(layers, energies, largest)
+    ]
+    overflowing = [row["layers"][0] for row in rows if row["largest"] > LARGEST_HALF]
+    with np.errstate(all="ignore"):
+        outputs = output_sqnr(actual, expected)
+    return {
+        "outputs": outputs,
+        "layers": rows,
+        "overflowing": list(dict.fromkeys(overflowing)),
+        "worst": _steepest(layers, [row["sqnr"] for row in rows]),
+    }
+
+
+def _steepest(layers: Sequence[Value], sqnr: Sequence[float]) -> list[str]:
+    """The layers at which the SQNR falls furthest below the least before them."""
+    rounded_once = decibels(float(np.finfo(np.float16).eps) ** 2 / 12)
+    before = np.minimum.accumulate([rounded_once, *sqnr[:-1]])
+    falls = {node.layer_names[0]: least - own for node, least, own in zip(layers, before, sqnr) if own < least}
+    return sorted(falls, key=falls.__getitem__, reverse=True)[:_NAMED]
