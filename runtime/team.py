@@ -17,7 +17,7 @@ class Team:
     def __init__(self, extension: Any, size: int, tensors: int) -> None:
         state = allocate(extension.team_bytes(size) + tensors * ctypes.sizeof(ctypes.c_size_t))
         # A worker that comes late may still read the addresses of a pass, so they lie in memory that it keeps alive.
-        self.tensors = (ctypes.c_size_t * tensors).from_address(state.address + extension.team_bytes(size))
+        self.tensors: Any = (ctypes.c_size_t * tensors).from_address(state.address + extension.team_bytes(size))
         self.address = state.address
         self.process = os.getpid()  # a forked child has none of these threads, and makes a team of its own
         self.busy = threading.Lock()

@@ -22,6 +22,7 @@ from tnncc.ir.graph import Graph
 from tnncc.ir.interpreter import interpret, random_inputs
 from tnncc.packaging.machines import PORTS
 from tnncc.packaging.toolchain import find_toolchain
+from tnncc.passes.manager import Context, PassManager
 from tnncc.runtime.package import read_manifest
 from tnncc.targets.catalog import TYPICAL, host_machine, runs_here
 from tnncc.tools import emulator
@@ -133,7 +134,8 @@ def build_package(lowered, target, folder):
 def run_package(folder, inputs, env=None):
     """The outputs by name of a compiled package, run in another process, which is emulated if it must be.
 
-    It runs on 1, 2 and 3 threads, which must give the same bytes. Each time the arena and the outputs start full
+    It runs on one thread, on two, and with two of three absent, which must give the same bytes.
+    Each time the arena and the outputs start full
     of other rubbish, and every input and output touches a page that may not be accessed.
     """
     manifest = read_manifest(folder)
@@ -153,11 +155,11 @@ def run_package(folder, inputs, env=None):
     return {name: results[0] for name, results in runs.items()}
 
 
-def run_compiled(graph, target, inputs):
+def run_compiled(graph, target, inputs, precision="f32"):
     """`run_package`'s outputs for a graph, compiled for a core or for an instruction set's name."""
     target = TYPICAL.get(target, target)
     with tempfile.TemporaryDirectory() as scratch:
-        lowered = driver.lowered(driver.simplified(graph), target)
+        lowered = driver.lowered(driver.simplified(graph), target, PassManager(Context(precision=precision)))
         return run_package(build_package(lowered, target, Path(scratch, "model")), inputs)
 
 

@@ -48,6 +48,8 @@ def tell_sanitizer(action, regions):
 def run(package, inputs, threads, poison):
     model, at_end = package.Model(), threads % 2 == 1
     model._threads = threads  # the public argument is capped at the number of CPUs
+    if threads == 3:  # its workers never come, so the caller takes their shares, from the end
+        sys.modules[f"{package.__name__}._runtime.team"]._serve = lambda *_: None
     arena = model._take_arena()
     arena.bytes[:] = poison
     model._arenas.append(arena)

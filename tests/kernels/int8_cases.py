@@ -104,6 +104,15 @@ def largest_signed_products(net):
     return [depthwise, integers(net, x, np.tile(weights, (1, 64, 3, 3)), [0, 0])]
 
 
+@INT8_CONV.core_case
+def lowest_weights_side_by_side(net):
+    """Two products of -128 by -128 overflow 16 bits, wherever in a step they lie. One beside -127 does not."""
+    x = net.given(np.full((1, 8, 3, 4), -128, np.int8), Quant((1.0,)))
+    steps = [[-128, -128, 0, 0], [-128, 0, -128, 0], [-128, -127, -127, -128]]
+    dense = [integers(net, x, np.tile(step, (4, 2))[..., None, None], np.zeros(4)) for step in steps]
+    return [*dense, *(integers(net, x, np.tile(step, (8, 1, 2, 1)), np.zeros(8), groups=8) for step in steps)]
+
+
 @INT8_CONV.case
 def biases_beyond_float32(net):
     x, bias = net.tensor(1, 4, 4, 9, quant=net.grid()), [2**24 + 1, -(2**30) - 63, 2**27 + 7, 3]

@@ -9,7 +9,7 @@ from float_cases import FLOAT, MOVES
 from int8_cases import INT8_CONV, INT8_OTHER
 
 import harness
-from tnncc.targets.catalog import TYPICAL
+from tnncc.targets.catalog import CPUS, TYPICAL
 
 FAMILIES = {"float_conv": CONV, "float_other": FLOAT, "moves": MOVES, "int8_conv": INT8_CONV, "int8_other": INT8_OTHER}
 
@@ -34,3 +34,11 @@ def test_kernels_match_the_references(family, target, pytestconfig):
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 def test_remaining_cases_match_the_references(family, target):
     family.check([name for name in family.cases if name not in usual_cases(family, target)], target)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", [CONV, INT8_CONV], ids=["float", "int8"])
+@pytest.mark.parametrize("cpu", ["cortex-a53", "cortex-a55", "cortex-a72", "cortex-a76"])
+def test_tiles_and_orders_that_are_tuned_for_a_core(family, cpu):
+    harness.skip_unless_runnable(CPUS[cpu])
+    family.check(sorted(family.core), CPUS[cpu])

@@ -104,7 +104,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _judged(comparison: report.Report, arguments: argparse.Namespace, least: float) -> report.Report:
     least = least if arguments.min_sqnr is None else arguments.min_sqnr
     passed = min(comparison["outputs"].values()) >= least and not comparison.get("overflowing")
-    return comparison | {"min_sqnr": least, "passed": passed}
+    return {**comparison, "min_sqnr": least, "passed": passed}
 
 
 def _own_request(arguments: argparse.Namespace) -> Request:

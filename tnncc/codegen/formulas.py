@@ -37,7 +37,7 @@ def computing_in(code: Function, expression: Expression | None, dtypes: Iterable
         return isinstance(op, ops.Elementwise) and op.suits_half and all(operands)
 
     def fits(value: float) -> bool:
-        return value == 0 or _HALF.tiny <= abs(value) <= _HALF.max
+        return value == 0 or float(_HALF.tiny) <= abs(value) <= float(_HALF.max)
 
     all_half = "f16" in code.library.core.isa.vectors and set(dtypes) == {"f16"}
     return Vectors(

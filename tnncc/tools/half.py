@@ -35,7 +35,7 @@ def compare_half(graph: Graph, context: Context, samples: Sequence[Sample]) -> d
             largest[index] = max(largest[index], *(np.abs(x[np.isfinite(x)]).max(initial=0) for x in values))
         actual.append({name: y.data if y.is_constant else found[y.name] for name, y in halves.outputs.items()})
         expected.append({name: exact[y] for name, y in floats.outputs.items()})
-    rows = [
+    rows: list[dict[str, Any]] = [
         {"value": node.name, "layers": node.layer_names, "sqnr": decibels(*energy), "largest": size}
         for node, energy, size in zip(layers, energies, largest)
     ]
