@@ -89,7 +89,7 @@ def test_an_arm64_wheel_picks_the_best_of_its_variants(tmp_path, arm64, cpu, bes
 def test_a_dotprod_package_says_what_to_rebuild_on_a_cortex_a72(tmp_path, arm64):
     compile_tiny(tmp_path, "--target", "arm64", "--isa", "dotprod")
     done = arm64_python("-c", "import tiny", cwd=tmp_path, check=False)
-    assert re.search("ImportError: .* lacks asimddp: rebuild it with --target arm64 --isa neon", done.stderr)
+    assert re.search("ImportError: .* lacks asimddp, asimdhp: rebuild it with --target arm64 --isa neon", done.stderr)
 
 
 @on_x86

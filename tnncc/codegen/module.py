@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
+from pathlib import Path
 from typing import Any
 
 from tnncc.codegen.code import Definition, Function, Library
@@ -65,7 +66,9 @@ def generate(graph: Graph, core: Core, store: Store) -> Module:
 def assemble(library: Library, root: Definition, main: str, *main_headers: str) -> Module:
     """A module of `root` and all that it calls. The text `main` and `main_headers` go in the main unit alone."""
     shared = ["common", *library.core.isa.headers, "vector", *sorted(library.headers)]
-    preamble = "\n".join([_HEADER.format(core=library.core.name), *(f'include "{name}.pxi"' for name in shared)])
+    preamble = "\n".join(
+        [_HEADER.format(core=library.core.name), *(f'include "{Path(name).name}.pxi"' for name in shared)]
+    )
     main_preamble = "\n".join([preamble, *(f'include "{name}.pxi"' for name in main_headers), "", main])
     definitions = [*library.definitions.values(), root]
 
@@ -75,7 +78,7 @@ def assemble(library: Library, root: Definition, main: str, *main_headers: str) 
     first, *others = split_into_units(definitions)
     units = [source(main_preamble, first), *(source(preamble, functions) for functions in others)]
     folder = resources.files("tnncc.codegen.include")
-    headers = {f"{name}.pxi": (folder / f"{name}.pxi").read_bytes() for name in (*shared, *main_headers)}
+    headers = {f"{Path(name).name}.pxi": (folder / f"{name}.pxi").read_bytes() for name in (*shared, *main_headers)}
     return Module(source(main_preamble, [definition.text() for definition in definitions]), units, headers)
 
 

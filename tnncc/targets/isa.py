@@ -116,7 +116,7 @@ class ISA:
     machines: tuple[Machine, ...]
     features: tuple[str, ...]  # as /proc/cpuinfo names them
     flags: tuple[str, ...]
-    headers: tuple[str, ...]
+    headers: tuple[str, ...]  # without `.pxi`: names in codegen/include, or whole paths
     registers: int
     vectors: Mapping[DType, VectorType]
     steps: tuple[MultiplyStep, ...]

@@ -1,0 +1,89 @@
+"""Measure how close fp16 stays to float32, on a classifier and a folder of photos, with no Arm hardware.
+
+    python benchmarks/half_accuracy.py resnet50.onnx evaluation/ [--emulated 3]
+
+Emulation takes a minute a photo, and the interpreter does not round as it sums. So a twin stands in: the kernels that
+`--cpu cortex-a76` gets, built for x86 with every operation rounded to a half. `--emulated` runs the first few photos
+through the real package too, and through ncnn's fp16, to show that the twin errs as much as it does.
+"""
+
+import argparse
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from accuracy import PREPROCESSING
+
+import tnncc
+from tnncc import driver
+from tnncc.formats.samples import InputReader, Samples
+from tnncc.ir.graph import Preprocessing
+from tnncc.packaging.toolchain import find_toolchain
+from tnncc.passes.manager import Context, PassManager
+from tnncc.targets.catalog import CPUS
+from tnncc.targets.generic import GENERIC
+from tnncc.targets.isa import MultiplyStep, VectorType
+from tnncc.tools.emulator import run_emulated
+
+CORE = CPUS["cortex-a76"]
+
+_NAMES = {name: name for name in ("splat", "add", "sub", "mul", "fma", "max", "min", "if_less", "shuffle")}
+_NAMES |= {"at_least": "max", "at_most": "min", "load_f16": "load", "store_f16": "store", "splat_f16": "one"}
+_WIDENING = {
+    "load_f16": "widened(half_load({*}), 0)",
+    "store_f16": "store_narrowed({*})",
+    "splat_f16": "widened(half_one({0}), 0)",
+    "from_f16": "widened({*})",
+}
+_STEP = MultiplyStep(
+    *("fma16", 1, 8, 1, "f16", "f16", "f16", "__m256", "__m256"),
+    *("half_one({0})", "half_load({0}, 8)", "half_fma({1}, {2}, {0})"),
+)
+TWIN = replace(
+    GENERIC,
+    features=("avx2", "fma", "f16c"),
+    flags=("-mavx2", "-mfma", "-mf16c"),
+    headers=(*GENERIC.headers, str(Path(__file__).resolve().with_name("half_on_x86"))),
+    vectors={
+        **GENERIC.vectors,
+        "f32": replace(GENERIC.vectors["f32"], spellings={**GENERIC.vectors["f32"].spellings, **_WIDENING}),
+        "f16": VectorType("__m256", 8, {ours: f"half_{name}({{*}})" for ours, name in _NAMES.items()}),
+    },
+    steps=(*GENERIC.steps, _STEP),
+)
+
+
+def report(name: str, found: list[np.ndarray], exact: list[np.ndarray]) -> None:
+    """As accuracy.py measures: over the logits, each picture's centred first."""
+    a, b = (np.reshape(rows, (len(rows), -1)).astype(np.float64) for rows in (found, exact[: len(found)]))
+    a, b = a - a.mean(1, keepdims=True), b - b.mean(1, keepdims=True)
+    sqnr, agreement = 10 * np.log10(np.square(b).sum() / np.square(a - b).sum()), (a.argmax(1) == b.argmax(1)).mean()
+    print(f"{name:16} {len(a):4} photos  {sqnr:5.1f} dB, top-1 agrees on {agreement:.1%}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    for name in ("model", "evaluation"):
+        parser.add_argument(name, type=Path)
+    parser.add_argument("--emulated", type=int, default=0, metavar="N")
+    arguments = parser.parse_args()
+    graph = driver.simplified(tnncc.load(arguments.model))
+    graph.preprocessing = Preprocessing(**PREPROCESSING)
+    samples = list(Samples(arguments.evaluation, InputReader.of(graph)))
+    halves = driver.lowered(graph, CORE, PassManager(Context(precision="f16")))
+    with tempfile.TemporaryDirectory() as scratch:
+        twin = driver.build_package(
+            [(halves, replace(CORE, isa=TWIN))], find_toolchain("x86_64"), Path(scratch, "twin")
+        )
+        models = driver.native_model(graph), tnncc.load_package(twin).Model()
+        exact, found = ([model(*sample.values()) for sample in samples] for model in models)
+        report("twin", found, exact)
+        if few := samples[: arguments.emulated]:
+            report("twin", found[: len(few)], exact)
+            real = driver.build_package([(halves, CORE)], find_toolchain("aarch64"), Path(scratch, "real"))
+            report("tnncc, emulated", [y for outputs in run_emulated(real, few) for y in outputs.values()], exact)
+
+
+if __name__ == "__main__":
+    main()
