@@ -7,12 +7,13 @@ from manual import PAGES, prose, quoted, rows, section
 
 import tnncc
 import tnncc.formats.onnx.importer  # fills OPS
+import tnncc.formats.tnn.reader  # fills LAYERS
 from harness import ROOT
 from tnncc import limits
 from tnncc.formats.onnx.node import OPS
 from tnncc.formats.tnn.layer import LAYERS
 from tnncc.passes.pipeline import PASSES
-from tnncc.targets.catalog import ISAS
+from tnncc.targets.catalog import CPUS, ISAS
 
 
 @pytest.mark.parametrize(
@@ -30,7 +31,13 @@ def test_passes():
 
 
 def test_instruction_sets():
-    assert [row[0].strip("`") for row in rows(section("docs/deployment.md", "Instruction sets"))] == list(ISAS)
+    first_table = section("docs/deployment.md", "Instruction sets").strip().partition("\n\n")[0]
+    assert [row[0].strip("`") for row in rows(first_table)] == list(ISAS)
+
+
+def test_cores():
+    stated = {name for row in rows(section("docs/deployment.md", "Cores")) for name in quoted(row[0])}
+    assert stated == set(CPUS)
 
 
 def test_spellings():

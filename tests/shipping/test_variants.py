@@ -8,12 +8,13 @@ import pytest
 
 import tnncc
 from harness import ROOT, arm64_python, cli
+from nets import Net
 from tnncc import driver
 from tnncc.ir import ops
 from tnncc.packaging.toolchain import Toolchain, find_toolchain
 from tnncc.passes.manager import PassManager
 from tnncc.runtime.package import read_manifest
-from tnncc.targets.catalog import CPUS, core_of_parts, host_machine
+from tnncc.targets.catalog import CPUS, TYPICAL, core_of_parts, host_machine
 from tnncc.targets.target import resolve_target
 
 FIXTURES = ROOT / "tests/fixtures/quantizer"
@@ -72,14 +73,15 @@ def test_a_default_passes_over_what_the_c_compiler_is_too_old_for(tmp_path):
 
 
 def test_a_later_variant_packs_weights_as_an_earlier_one_did_if_that_costs_little():
-    def widths(manager):
-        graph = driver.simplified(tnncc.load(FIXTURES / "tiny.onnx"))
-        lowered = [driver.lowered(graph, CPUS[cpu], manager()) for cpu in ("cortex-a53", "cortex-a72")]
-        packed = [[x.operands[1].shape for x in each if x.produced_by(ops.PackedConv)] for each in lowered]
-        return sum(a == b for a, b in zip(*packed))
+    net = Net(0)
+    x = net.tensor(1, 64, 14, 14, quant=net.grid())
+    graph, _ = net.finish([net.qconv(x, filters, to=net.grid(), largest=63) for filters in (48, 96, 192)])
 
-    shared = PassManager()
-    assert widths(lambda: shared) > widths(PassManager)
+    def packings(manager):
+        lowered = [driver.lowered(graph, TYPICAL[name], manager) for name in ("avxvnni", "avx2")]
+        return len({x.operands[1].data.tobytes() for each in lowered for x in each if x.produced_by(ops.PackedConv)})
+
+    assert packings(PassManager()) == 3 < packings(None)
 
 
 RUN = f"""

@@ -19,7 +19,7 @@ _MOST_ROWS = 14
 _MOST_VECTORS = 6
 _TILE_OVERHEAD = 20
 _CACHE_BYTES_PER_CYCLE = 32
-_MOST_POINTS = {"f32": winograd.MOST_POINTS, "f16": 6}  # of a Winograd transform, whose error grows with them
+_MOST_POINTS = {"f32": winograd.MOST_POINTS, "f16": 5}  # of a Winograd transform, whose error grows with them
 _SHARING_COST = 1.03
 _PLANAR_CHANNELS = 4  # a kernel that loads inputs one by one reads this many planes as well as it reads pixels
 
