@@ -1,18 +1,22 @@
-"""Time tnncc against ONNX Runtime, OpenVINO and ncnn, from the Python call to its result.
+"""Time tnncc against ONNX Runtime, OpenVINO, ncnn and XNNPACK, from the Python call to its result.
 
-    python benchmarks/compare.py [--chart speed.png]              the five networks, in fp32 and int8
+    python benchmarks/compare.py [--chart speed.png]              the five networks, in each precision that the CPU has
+    python benchmarks/compare.py mobilenet_v2 --threads 1 4       one of them, as on a board with four cores
     python benchmarks/compare.py --isa avx2 --precision fp32      tnncc against OpenVINO, both held to AVX2
     python benchmarks/compare.py a.onnx b.onnx:1,3,320,320        any float models with one input
 
-Engines take turns, so that a noisy machine slows them alike, and only after their outputs agree.
+It runs on x86-64 and arm64, after `scripts/setup bench`. A peer that is missing, fails or is far off is left out, with
+a line that says why. Engines take turns, so that a noisy machine slows them alike, and only after their outputs agree.
 """
 
 import argparse
 import json
+import multiprocessing
 import os
 import re
 import statistics
 import time
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -20,14 +24,22 @@ import engines
 import networks
 import numpy as np
 import onnx
+from peers import NCNN, ONNX_RUNTIME, OPENVINO, XNNPACK, Peer
 from rich.console import Console
 from rich.table import Table
+from workload import TOLERANCE, Workload, network_file
 
 import tnncc
+from tnncc.runtime.cpu import missing_features
 
-# Relative L2 error against ONNX Runtime in float. For int8 it only tells a working model from a broken one.
-TOLERANCE = {"fp32": 2e-3, "int8": 0.5}
 PAUSE = 0.06  # seconds between turns, in which the last engine's threads stop spinning
+COLOURS = {
+    "tnncc": "#d1495b",
+    "ONNX Runtime": "#30638e",
+    "OpenVINO": "#00a5a8",
+    "ncnn": "#9aa5b1",
+    "XNNPACK": "#edae49",
+}
 
 
 @dataclass
@@ -38,17 +50,10 @@ class Result:
     milliseconds: dict[str, float]
 
     @property
-    def lead(self) -> float:
+    def lead(self) -> float | None:
         """The fastest peer's time divided by ours."""
-        return min(ms for engine, ms in self.milliseconds.items() if engine != "tnncc") / self.milliseconds["tnncc"]
-
-
-def pictures(shape: tuple[int, ...], count: int) -> list[np.ndarray]:
-    """Seeded noise in 0..1 with some structure: blocks of colour under grain."""
-    rng = np.random.default_rng(0)
-    blocks = [np.arange(extent) // 16 if extent > 4 else np.arange(extent) for extent in shape]
-    coarse = (rng.random([index[-1] + 1 for index in blocks])[np.ix_(*blocks)] for _ in range(count))
-    return [(0.8 * colours + 0.2 * rng.random(shape)).astype(np.float32) for colours in coarse]
+        theirs = [ms for engine, ms in self.milliseconds.items() if engine != "tnncc"]
+        return min(theirs) / self.milliseconds["tnncc"] if theirs else None
 
 
 def race(runners: dict[str, engines.Runner], x: np.ndarray, rounds: int, seconds: float) -> dict[str, float]:
@@ -67,39 +72,67 @@ def race(runners: dict[str, engines.Runner], x: np.ndarray, rounds: int, seconds
     return {name: 1000 * statistics.median(times) for name, times in turns.items()}
 
 
+def candidates(network: str, precision: str, isa: str | None) -> list[Peer]:
+    if isa:
+        return [OPENVINO]  # the only one that can be held to an instruction set
+    peers = [OPENVINO] if precision == "fp16" else [ONNX_RUNTIME, OPENVINO]
+    return [*peers, NCNN, XNNPACK] if network in networks.MODELS else peers  # those two need our converters
+
+
+def first_output(peer: Peer, workload: Workload, precision: str) -> np.ndarray:
+    return peer.load(workload, precision, 1)(workload.input)
+
+
+def qualifies(peer: Peer, workload: Workload, precision: str) -> bool:
+    """Tries the peer in a process of its own, as a wheel that was built for a newer CPU dies of SIGILL."""
+    what = f"{workload.name} in {precision}"
+    try:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            output = process.submit(first_output, peer, workload, precision).result()
+    except BrokenProcessPool:
+        print(f"{peer.name} crashes on {what}, and is left out")
+        return False
+    except Exception as failure:  # each engine has exceptions of its own
+        cause = str(failure).strip().rpartition("\n")[2]
+        print(f"{peer.name} cannot run {what}, and is left out: {cause}")
+        return False
+    error = workload.error(output)
+    if not error <= max(TOLERANCE.values()):
+        print(f"{peer.name} is {error:.2g} off on {what}, and is left out")
+        return False
+    if error > TOLERANCE[precision]:  # leaving it out would flatter us
+        print(f"{peer.name} is {error:.2g} off on {what}, and is timed all the same")
+    return True
+
+
 def measure(name: str, path: Path, given: tuple[int, ...], precision: str, options: argparse.Namespace) -> list[Result]:
     source = onnx.load(path, load_external_data=False).graph
     first = next(x.name for x in source.input if x.name not in {tensor.name for tensor in source.initializer})
     graph = tnncc.load(path, input_shapes={first: given} if given else None)
-    shape = graph.inputs[0].shape
-    x, *samples = pictures(shape, 9)
-    int8 = samples if precision == "int8" else None
-    package = tnncc.compile(graph, options.work / f"{name}_{precision}", isa=options.isa or (), int8=int8)
-    theirs = engines.quantize_for_peers(path, samples) if int8 else path
-    peers = ["OpenVINO"] if options.isa else list(engines.PEERS)[: 2 if int8 or name not in networks.MODELS else 3]
-    expected = engines.onnx_runtime(path, shape, 1)(x).ravel()
+    workload = Workload(name, path, graph)
+    types = {"int8": workload.calibration} if precision == "int8" else {"precision": precision}
+    package = tnncc.compile(graph, options.work / f"{name}_{precision}", isa=options.isa or (), **types)
+    peers = [peer for peer in candidates(name, precision, options.isa) if qualifies(peer, workload, precision)]
 
     results = []
     for threads in options.threads:
         model = tnncc.load_package(package).Model(threads)
-        runners = {"tnncc": model if len(model.outputs) == 1 else lambda x, model=model: model(x)[0]}
-        for peer in peers:
-            try:
-                runners[peer] = engines.PEERS[peer](theirs, shape, threads)
-            except RuntimeError as error:
-                print(f"{peer} cannot load {name}, and is left out: {str(error).strip().splitlines()[-1]}")
-        for engine, run in runners.items():
-            error = np.linalg.norm(run(x).ravel() - expected) / max(np.linalg.norm(expected), 1e-3)
-            if not error <= TOLERANCE[precision if engine == "tnncc" else "int8"]:
-                raise SystemExit(f"{engine} is {error:.2g} off on {name} in {precision}, so timing it means nothing")
-            if error > TOLERANCE[precision]:  # leaving it out would flatter us
-                print(f"{engine} is {error:.2g} off on {name}, and is timed all the same")
-        results.append(Result(name, precision, threads, race(runners, x, options.rounds, options.seconds)))
+        ours = model if len(model.outputs) == 1 else lambda x, model=model: model(x)[0]
+        error = workload.error(ours(workload.input))
+        if not error <= TOLERANCE[precision]:
+            raise SystemExit(f"tnncc is {error:.2g} off on {name} in {precision}, so timing it means nothing")
+        runners = {"tnncc": ours} | {peer.name: peer.load(workload, precision, threads) for peer in peers}
+        results.append(Result(name, precision, threads, race(runners, workload.input, options.rounds, options.seconds)))
     return results
 
 
 def cpu_name() -> str:
-    info = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    text = Path("/proc/cpuinfo").read_text()
+    info = dict(re.findall(r"^(.+?)\s*: (.*)$", text, re.MULTILINE))
+    if parts := sorted(
+        set(re.findall(r"CPU part\s*: (\w+)", text))
+    ):  # Arm's cores have numbers, and may be of two kinds
+        return f"{info.get('Model', 'arm64')} (CPU part {' and '.join(parts)})"
     return (
         f"{info.get('model name', 'this CPU')} (family {info.get('cpu family', '?')}, model {info.get('model', '?')})"
     )
@@ -110,11 +143,10 @@ def report(results: list[Result]) -> None:
     table = Table("network", "threads", *names, "lead", title=f"{results[0].precision}, milliseconds, on {cpu_name()}")
     for result in results:
         times = (f"{result.milliseconds[name]:.2f}" if name in result.milliseconds else "" for name in names)
-        table.add_row(result.network, str(result.threads), *times, f"{result.lead:.2f}")
-    leads = [result.lead for result in results]
-    table.caption = (
-        f"lead over the fastest peer: geometric mean {statistics.geometric_mean(leads):.2f}, least {min(leads):.2f}"
-    )
+        table.add_row(result.network, str(result.threads), *times, f"{result.lead:.2f}" if result.lead else "")
+    if leads := [result.lead for result in results if result.lead]:
+        mean = statistics.geometric_mean(leads)
+        table.caption = f"lead over the fastest peer: geometric mean {mean:.2f}, least {min(leads):.2f}"
     Console(width=110).print(table)
 
 
@@ -124,21 +156,21 @@ def draw(results: list[Result], path: Path) -> None:
     precisions, counts = (sorted({getattr(result, key) for result in results}) for key in ("precision", "threads"))
     figure = Figure((6 * len(counts), 3.2 * len(precisions)), layout="constrained")
     panels = figure.subplots(len(precisions), len(counts), squeeze=False, sharey=True)
-    colours = {"tnncc": "#d1495b", "ONNX Runtime": "#30638e", "OpenVINO": "#00a5a8", "ncnn": "#9aa5b1"}
+    names = [name for name in COLOURS if any(name in result.milliseconds for result in results)]
+    width, legend = 0.8 / len(names), {}
     for (row, column), panel in np.ndenumerate(panels):
         shown = [r for r in results if (r.precision, r.threads) == (precisions[row], counts[column])]
-        for index, engine in enumerate(shown[0].milliseconds):
+        for index, engine in enumerate(names):
             speeds = [r.lead * r.milliseconds["tnncc"] / r.milliseconds.get(engine, np.inf) for r in shown]
-            bars = panel.bar(
-                np.arange(len(shown)) + 0.2 * index - 0.3, speeds, 0.2, color=colours[engine], label=engine
-            )
+            places = np.arange(len(shown)) + width * (index + 0.5) - 0.4
+            legend[engine] = bars = panel.bar(places, speeds, width, color=COLOURS[engine])
             if engine == "tnncc":
                 panel.bar_label(bars, fmt="%.2f")
         panel.set_xticks(range(len(shown)), [result.network for result in shown])
         panel.set_title(f"{precisions[row]}, {counts[column]} thread{'s' * (counts[column] > 1)}")
         panel.margins(y=0.12)
         panel.spines[["top", "right"]].set_visible(False)
-    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=len(legend), frameon=False)
     figure.suptitle(f"Speed relative to the fastest peer (higher is better), on {cpu_name()}")
     figure.savefig(path, dpi=90)
 
@@ -163,18 +195,19 @@ def main() -> None:
 
     results: list[Result] = []
     for precision in options.precision:
+        if precision == "fp16" and missing_features(["asimdhp"]):
+            print("fp16 is left out: this CPU lacks the half-precision arithmetic of Armv8.2")
+            continue
         for model in options.models:
             file, _, shape = model.partition(":")
-            path = options.work / f"{model}.onnx" if model in networks.MODELS else Path(file)
-            if model in networks.MODELS and not path.exists():
-                onnx.save(networks.MODELS[model](), path)
-            if model in networks.MODELS or precision == "fp32":
+            path = network_file(model, options.work) if model in networks.MODELS else Path(file)
+            if model in networks.MODELS or precision != "int8":
                 name = path.parent.name if path.stem == "model" else path.stem
                 results += measure(name, path, tuple(map(int, re.findall(r"\d+", shape))), precision, options)
         if done := [result for result in results if result.precision == precision]:
             report(done)
-    if options.chart:
-        draw(results, options.chart)
+    if options.chart and (raced := [result for result in results if result.lead]):
+        draw(raced, options.chart)
     if options.json:
         options.json.write_text(json.dumps([{**asdict(result), "lead": result.lead} for result in results], indent=1))
 

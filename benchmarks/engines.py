@@ -1,17 +1,18 @@
-"""tnncc and its peers behind one interface: a model file and a thread count in, a function of the input out."""
+"""Each engine behind one interface: a model in the engine's own format in, a function of the input out.
 
-import importlib.util
-import subprocess
+This file also runs in the emulated Python of `arm_cycles.py`, which has numpy, the engines and nothing else.
+"""
+
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 Runner = Callable[[np.ndarray], np.ndarray]
+Engine = Callable[[Path, tuple[int, ...], str, int], Runner]  # of the model, input shape, precision and threads
 
 
-def onnx_runtime(model: Path, shape: tuple[int, ...], threads: int) -> Runner:
+def onnx_runtime(model: Path, shape: tuple[int, ...], precision: str, threads: int) -> Runner:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -21,34 +22,28 @@ def onnx_runtime(model: Path, shape: tuple[int, ...], threads: int) -> Runner:
     return lambda x: session.run(None, {name: x})[0]
 
 
-def openvino(model: Path, shape: tuple[int, ...], threads: int) -> Runner:
+def openvino(model: Path, shape: tuple[int, ...], precision: str, threads: int) -> Runner:
     import openvino
 
     core = openvino.Core()
     network = core.read_model(model)
     network.reshape(list(shape))
     # Without the hint it may compute in bfloat16. Pinning would outlast its turn, and bind the other engines too.
-    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
+    hint = "f16" if precision == "fp16" else "f32"
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": hint, "ENABLE_CPU_PINNING": False}
     request = core.compile_model(network, "CPU", {"PERFORMANCE_HINT": "LATENCY", **settings}).create_infer_request()
     return lambda x: request.infer([x], share_inputs=True)[0]
 
 
-def ncnn(model: Path, shape: tuple[int, ...], threads: int) -> Runner:
+def ncnn(model: Path, shape: tuple[int, ...], precision: str, threads: int) -> Runner:
     import ncnn
 
-    folder = model.with_suffix(".ncnn")
-    if not (folder / "model.ncnn.bin").exists():
-        folder.mkdir(exist_ok=True)
-        (folder / "model.onnx").write_bytes(model.read_bytes())
-        package: Any = importlib.util.find_spec("pnnx")  # its converter is a program; importing it would need PyTorch
-        command = [Path(package.origin).with_name("pnnx"), "model.onnx", f"inputshape={list(shape)}".replace(" ", "")]
-        subprocess.run([*command, "fp16=0"], cwd=folder, capture_output=True, check=True)
     net = ncnn.Net()
-    net.opt.num_threads, net.opt.use_vulkan_compute = threads, False
-    for option in ("use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic", "use_bf16_storage"):
-        setattr(net.opt, option, False)
-    net.load_param(str(folder / "model.ncnn.param"))
-    net.load_model(str(folder / "model.ncnn.bin"))
+    net.opt.num_threads, net.opt.use_vulkan_compute, net.opt.use_bf16_storage = threads, False, False
+    # Half precision is its default where the CPU has it, also for the float layers of an int8 model.
+    net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = precision != "fp32"
+    if net.load_param(str(model)) or net.load_model(str(model.with_suffix(".bin"))):
+        raise RuntimeError(f"ncnn refuses {model}")
 
     def run(x: np.ndarray) -> np.ndarray:
         with net.create_extractor() as extractor:
@@ -58,22 +53,17 @@ def ncnn(model: Path, shape: tuple[int, ...], threads: int) -> Runner:
     return run
 
 
-PEERS = {"ONNX Runtime": onnx_runtime, "OpenVINO": openvino, "ncnn": ncnn}
+def xnnpack(model: Path, shape: tuple[int, ...], precision: str, threads: int) -> Runner:
+    """LiteRT's interpreter, which hands XNNPACK every op that it can run."""
+    from ai_edge_litert.interpreter import Interpreter
 
+    interpreter = Interpreter(str(model), num_threads=threads)
+    interpreter.allocate_tensors()
+    source, result = interpreter.get_input_details()[0]["index"], interpreter.get_output_details()[0]["index"]
 
-def quantize_for_peers(model: Path, samples: list[np.ndarray]) -> Path:
-    """ONNX Runtime's static QDQ model, with int8 weights for each channel and uint8 activations."""
-    from onnxruntime import quantization
+    def run(x: np.ndarray) -> np.ndarray:
+        interpreter.set_tensor(source, x)
+        interpreter.invoke()
+        return interpreter.get_tensor(result)
 
-    target = model.with_suffix(".qdq.onnx")
-    if not target.exists():
-        feed = iter({"input": x} for x in samples)
-
-        class Reader(quantization.CalibrationDataReader):
-            def get_next(self) -> Any:
-                return next(feed, None)
-
-        quantization.quant_pre_process(model, target, skip_symbolic_shape=True)
-        kinds = {"activation_type": quantization.QuantType.QUInt8, "weight_type": quantization.QuantType.QInt8}
-        quantization.quantize_static(target, target, Reader(), per_channel=True, **kinds)
-    return target
+    return run

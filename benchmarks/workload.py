@@ -1,0 +1,47 @@
+"""What every engine is given, and how near to the float result its own must be for its speed to count."""
+
+from pathlib import Path
+
+import engines
+import networks
+import numpy as np
+import onnx
+
+import tnncc
+
+# Relative L2 error against the float result. For int8 it only tells a working model from a broken one.
+TOLERANCE = {"fp32": 2e-3, "fp16": 5e-2, "int8": 0.5}
+
+
+def pictures(shape: tuple[int, ...], count: int) -> list[np.ndarray]:
+    """Seeded noise in 0..1 with some structure: blocks of colour under grain."""
+    rng = np.random.default_rng(0)
+    blocks = [np.arange(extent) // 16 if extent > 4 else np.arange(extent) for extent in shape]
+    coarse = (rng.random([index[-1] + 1 for index in blocks])[np.ix_(*blocks)] for _ in range(count))
+    return [(0.8 * colours + 0.2 * rng.random(shape)).astype(np.float32) for colours in coarse]
+
+
+def network_file(name: str, work: Path) -> Path:
+    path = work / f"{name}.onnx"
+    if not path.exists():
+        onnx.save(networks.MODELS[name](), path)
+    return path
+
+
+def float_result(model: Path, graph: tnncc.Graph, x: np.ndarray) -> np.ndarray:
+    try:
+        return engines.onnx_runtime(model, x.shape, "fp32", 1)(x)
+    except ImportError as error:
+        print(f"The reference is tnncc's interpreter, for want of ONNX Runtime: {error}")
+        return next(iter(tnncc.interpret(graph, {graph.inputs[0].name: x}).values()))
+
+
+class Workload:
+    def __init__(self, name: str, model: Path, graph: tnncc.Graph) -> None:
+        """`model` is an ONNX file in float with one input, and `graph` is that file, loaded."""
+        self.name, self.model, self.shape = name, model, graph.inputs[0].shape
+        self.input, *self.calibration = pictures(self.shape, 9)
+        self.expected = float_result(model, graph, self.input).ravel()
+
+    def error(self, output: np.ndarray) -> float:
+        return float(np.linalg.norm(output.ravel() - self.expected) / max(np.linalg.norm(self.expected), 1e-3))
