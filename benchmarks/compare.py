@@ -171,7 +171,7 @@ def draw(results: list[Result], path: Path) -> None:
         panel.margins(y=0.12)
         panel.spines[["top", "right"]].set_visible(False)
     figure.legend(legend.values(), legend, loc="outside lower center", ncols=len(legend), frameon=False)
-    figure.suptitle(f"Speed relative to the fastest peer (higher is better), on {cpu_name()}")
+    figure.suptitle(f"Speed relative to the fastest peer (higher is better), on {cpu_name()}", wrap=True)
     figure.savefig(path, dpi=90)
 
 

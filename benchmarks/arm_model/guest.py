@@ -13,7 +13,7 @@ import engines
 import numpy as np
 
 START, STOP = 7001, 7002
-# These do all their set-up as they load, so their first call costs what later ones do, and emulation takes half as long.
+# These do all their set-up as they load, so their first call costs what later ones do, and needs no warm-up.
 READY_AT_ONCE = {"ncnn", "xnnpack"}
 
 
