@@ -8,12 +8,19 @@ through the real package too, and through ncnn's fp16, to show that the twin err
 """
 
 import argparse
+import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import wheels
 from accuracy import PREPROCESSING
+from arm_cycles import set_up
+from arm_model.cores import A76
+from arm_model.emulator import WHEEL_OPTIONS
+from peers import NCNN
+from workload import Workload
 
 import tnncc
 from tnncc import driver
@@ -24,7 +31,6 @@ from tnncc.passes.manager import Context, PassManager
 from tnncc.targets.catalog import CPUS
 from tnncc.targets.generic import GENERIC
 from tnncc.targets.isa import MultiplyStep, VectorType
-from tnncc.tools.emulator import run_emulated
 
 CORE = CPUS["cortex-a76"]
 
@@ -67,6 +73,7 @@ def main() -> None:
     for name in ("model", "evaluation"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--emulated", type=int, default=0, metavar="N")
+    parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="where ncnn's arm64 wheel goes")
     arguments = parser.parse_args()
     graph = driver.simplified(tnncc.load(arguments.model))
     graph.preprocessing = Preprocessing(**PREPROCESSING)
@@ -82,7 +89,14 @@ def main() -> None:
         if few := samples[: arguments.emulated]:
             report("twin", found[: len(few)], exact)
             real = driver.build_package([(halves, CORE)], find_toolchain("aarch64"), Path(scratch, "real"))
-            report("tnncc, emulated", [y for outputs in run_emulated(real, few) for y in outputs.values()], exact)
+            work = arguments.work.resolve()
+            emulator, wheel = set_up(work), work / "aarch64" / NCNN.distribution
+            wheels.unpack(NCNN.distribution, wheel, WHEEL_OPTIONS)
+            source = Path(shutil.copy(arguments.model, scratch))  # it is converted where it lies
+            theirs = NCNN.convert(Workload(source.stem, source, graph), "fp16")
+            for engine, model in (("tnncc", real), ("ncnn", theirs)):
+                runs = (emulator.trace(A76, engine, model, "fp16", *sample.values(), wheel) for sample in few)
+                report(f"{engine}, emulated", [y for _, y in runs], exact)
 
 
 if __name__ == "__main__":
