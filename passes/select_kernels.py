@@ -5,12 +5,13 @@ from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Node
 from tnncc.ir.ops.conv import as_image
 from tnncc.ir.schedule import Depthwise, Gemm, Schedule, reads_whole_rows
-from tnncc.ir.types import BYTES
+from tnncc.ir.types import BYTES, DTYPES
 from tnncc.passes.manager import Context, graph_pass
 from tnncc.targets import cost
 from tnncc.targets.isa import Core, MultiplyStep, fits_16_bits
 
 _EXACT_IN_FLOAT32 = 1 << 24
+_EXACT_IN_WINOGRAD = 1 << 25  # of the sign and 31 bits, its gain of 576 takes 6
 
 
 @graph_pass("select-kernels")
@@ -44,8 +45,21 @@ def _depthwise(node: Node[ops.Conv], core: Core) -> Schedule | None:
 
 
 def _dense(node: Node[ops.Conv], core: Core) -> Schedule:
-    steps = tuple(step for step in core.isa.steps_for(node.operands[0].type.dtype) if _is_exact(step, node))
-    return cost.best_algorithm(core, cost.Problem.of(node.op, node.operand_types, node.type), steps)
+    steps = [step for step in core.isa.steps_for(node.operands[0].type.dtype) if _is_exact(step, node)]
+    if (wide := [step for step in core.isa.steps if step.inputs == "i16"]) and _survives_wrapping(node):
+        steps += wide
+    return cost.best_algorithm(core, cost.Problem.of(node.op, node.operand_types, node.type), tuple(steps))
+
+
+def _survives_wrapping(node: Node[ops.Conv]) -> bool:
+    """Whether a convolution of bytes has sums that are small enough for Winograd's exact form to recover."""
+    x, weights = node.operands[:2]
+    if x.type.dtype not in BYTES or any(node.op.weight_zero) or weights.shape[2:] != (3, 3):
+        return False
+    rows, bounds = weights.data.reshape(len(weights.data), -1), np.iinfo(DTYPES[x.type.dtype])
+    above, below = (pick(rows, 0).sum(1, np.int64) for pick in (np.maximum, np.minimum))
+    extremes = above * bounds.max + below * bounds.min, above * bounds.min + below * bounds.max
+    return bool(np.abs(extremes).max() < _EXACT_IN_WINOGRAD)
 
 
 def _is_exact(step: MultiplyStep, node: Node[ops.Conv]) -> bool:

@@ -56,8 +56,12 @@ layer("small_weights_below_a_step", (3, 3, 5), (1, -1), 1, SIGNED, "away", large
 layer("small_weights_whole_tiles", ((2, 0), 6, 14), (4, 0), 1, UNSIGNED, "even", largest=63)
 layer("small_weights_above_its_tiles", (2, (1, 1), 1, 29), (6, 1), 1, TO_SIGNED, "even", core=True, largest=63)
 layer("small_weights_stem", (3, 12, 31), (2, 0), 3, TO_UNSIGNED, "even", stride=2, pads=1, largest=63)
-layer("small_weights_3x3", (2, 49, 7, 11), 51, 3, TO_SIGNED, "away", pads=(1, 0, 1, 2), largest=63)
+layer("small_weights_3x3", (2, 49, 7, 11), 51, 3, TO_SIGNED, "away", stride=2, pads=(1, 0, 1, 2), largest=63)
 layer("small_weights_groups", (10, 3, 4), 6, 2, UNSIGNED, "even", groups=2, weight_zero=40, largest=63)
+layer("winograd_unpadded", (33, 14, 18), (4, 0), 3, SIGNED, "away", core=True)
+layer("winograd_one_channel_over", (65, 9, 23), (6, 1), 3, TO_UNSIGNED, "even", per_channel=True, pads=1)
+layer("winograd_several_blocks", (64, 45, 43), 80, 3, UNSIGNED, "even", pads=1)
+layer("winograd_two_rows", (64, 2, 40), 64, 3, UNSIGNED, "even", pads=1)
 layer("multiplier_2", (5, 6, 7), 10, 3, TO_SIGNED, "even", per_channel=True, groups=5, pads=1)
 layer("multiplier_9", (3, 6, 7), 27, 3, SIGNED, "away", groups=3, stride=2)
 
@@ -111,6 +115,21 @@ def lowest_weights_side_by_side(net):
     steps = [[-128, -128, 0, 0], [-128, 0, -128, 0], [-128, -127, -127, -128]]
     dense = [integers(net, x, np.tile(step, (4, 2))[..., None, None], np.zeros(4)) for step in steps]
     return [*dense, *(integers(net, x, np.tile(step, (8, 1, 2, 1)), np.zeros(8), groups=8) for step in steps)]
+
+
+@INT8_CONV.core_case
+def winograd_at_its_limits(net):
+    """The transforms reach their largest, and the sums wrap. With twice the channels, they could not be recovered."""
+    signs = np.tile([1, 1, -1, -1], 4)[:14]
+    patterns = np.stack([np.ones((14, 14)), -np.ones((14, 14)), np.outer(signs, signs)])[:, None]
+    results = []
+    for channels in (114, 232):
+        x = net.given(
+            np.repeat(np.where(patterns > 0, 255, 0), channels, 1).astype(np.uint8), Quant((1.0,), dtype="u8")
+        )
+        filters = np.stack([np.full((3, 3), -128), np.full((3, 3), 127), np.outer([1, -1, 1], [1, -1, 1]) * 127])
+        results.append(integers(net, x, np.tile(filters[:, None], (16, channels, 1, 1)), np.zeros(48)))
+    return results
 
 
 @INT8_CONV.case

@@ -64,3 +64,12 @@ def test_small_weights_take_the_step_that_could_saturate():
 
     assert set(depths("small_weights*")) == {4}
     assert depths("largest_pairs*") == [4, 2]
+
+
+@pytest.mark.parametrize("name", ["avx2", "neon"])
+def test_bytes_take_winograds_algorithm_where_it_is_exact(name):
+    def algorithms(pattern):
+        graph = driver.lowered(driver.simplified(INT8_CONV.build(INT8_CONV.matching(pattern), 8)[0]), TYPICAL[name])
+        return [type(node.op.schedule) for node in graph if node.produced_by(ops.PackedConv)]
+
+    assert algorithms("winograd_*") == [Winograd] * 5 + [Gemm]

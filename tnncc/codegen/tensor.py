@@ -13,6 +13,7 @@ C_TYPES: dict[DType, str] = {
     "f16": "uint16_t",
     "i8": "int8_t",
     "u8": "uint8_t",
+    "i16": "int16_t",
     "i32": "int32_t",
     "i64": "int64_t",
     "bool": "uint8_t",

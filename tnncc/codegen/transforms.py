@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tnncc.codegen.vectors import Vectors
-from tnncc.ir.types import Array
+from tnncc.ir.types import FLOATS, Array
 
 Terms = list[tuple[float, str]]
 
@@ -39,7 +39,10 @@ def _sum(v: Vectors, terms: Terms) -> str:
     (factor, result), *rest = sorted(((c, x) for c, x in terms if abs(c) > 1e-12), key=lambda term: term[0] != 1)
     result = result if factor == 1 else v("mul", result, v.constant(factor))
     for c, x in rest:
-        result = v("add" if c > 0 else "sub", result, x) if abs(c) == 1 else v("fma", x, v.constant(c), result)
+        if abs(c) != 1 and v.dtype in FLOATS:
+            result = v("fma", x, v.constant(c), result)
+        else:  # the C compiler makes shifts of small whole factors
+            result = v("add" if c > 0 else "sub", result, x if abs(c) == 1 else v("mul", x, v.constant(abs(c))))
     return result
 
 

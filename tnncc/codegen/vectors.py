@@ -7,7 +7,7 @@ import numpy as np
 
 from tnncc.codegen.code import Function
 from tnncc.codegen.tensor import Pointer
-from tnncc.ir.types import DType
+from tnncc.ir.types import DTYPES, FLOATS, DType
 
 
 def spell(template: str, *operands: object) -> str:
@@ -32,7 +32,10 @@ class Vectors:
         return spell(self._spellings[primitive], *operands)
 
     def constant(self, value: float) -> str:
-        return self("splat", literal(value))
+        """Integers wrap."""
+        return self(
+            "splat", literal(value) if self.dtype in FLOATS else np.array(round(value)).astype(DTYPES[self.dtype])
+        )
 
     def let(self, name: str, value: str) -> str:
         return self.code.let(self.ctype, name, value)

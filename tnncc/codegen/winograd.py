@@ -9,10 +9,10 @@ from tnncc.codegen.tensor import Pointer, Span, Tensor
 from tnncc.codegen.tile import Tile, prefetch_ahead
 from tnncc.codegen.transforms import transformed
 from tnncc.codegen.vectors import Vectors
-from tnncc.ir.index import Index, ceil_div, minimum, variable
+from tnncc.ir.index import Index, ceil_div, minimum, round_up, variable
 from tnncc.ir.ops.conv import PackedConv
 from tnncc.ir.schedule import Winograd
-from tnncc.ir.types import ALIGNMENT, DTYPES
+from tnncc.ir.types import DTYPES
 
 
 @generates(Winograd)
@@ -25,7 +25,7 @@ def winograd(
     layers split by patches and large ones by filters, with no barrier between the three stages.
     """
     scratch, resumed = code.scratch()
-    stages = _Stages(code, op, scratch + ALIGNMENT, Epilogue(code, op.conv.epilogue, y, extras))
+    stages = _Stages(code, op, scratch, Epilogue(code, op.conv.epilogue, y, extras))
     block, patches = stages.schedule.block, y.shape[0] * stages.grid[0] * stages.grid[1]
     code.summary += f", kernel {list(op.weights[2:])}, in patches of {list(stages.schedule.patch)}"
     held = code.pointer("transformed", scratch.cast("i32"))[0]  # the block's first patch
@@ -51,8 +51,8 @@ class _Stages:
         self.down, self.across = op.schedule.transforms(op.weights)
         self.result = epilogue.tensors[0].shape
         self.grid = [ceil_div(size, patch) for size, patch in zip(self.result[2:], op.schedule.patch)]
-        self.inputs = code.pointer("inputs", scratch.cast(self.step.inputs))
-        self.products = code.pointer("products", self.inputs + self.layout.positions * self.layout.input_stride)
+        self.inputs = code.pointer("inputs", (scratch + self.layout.inputs_start).cast(self.step.inputs))
+        self.products = code.pointer("products", (scratch + self.layout.products_start).cast(self.step.sums))
 
     def _locate(self, patch: Index) -> tuple[Index, Index, Index]:
         """The image, row and column of a patch's first result."""
@@ -69,7 +69,7 @@ class _Stages:
 
     def _input_function(self, x: Tensor) -> Function:
         code = Function(self.code.library, "winograd_input")
-        code.summary, v = "Transforms one patch of the input.", Vectors(code, self.step.sums)
+        code.summary, v = "Transforms one patch of the input.", Vectors(code, self.step.inputs)
         x, inputs = x.moved_to(code.pointer_parameter("x", x.pointer)), code.pointer_parameter("inputs", self.inputs)
         (rows, height), (positions, width), stride = (
             self.down.input.shape,
@@ -116,13 +116,15 @@ class _Stages:
             self.op.weights[1],
         )
         columns = range(0, filters, v.lanes)
-        ahead = code.pointer("ahead", (weights + channels * cols).cast("u8"))
+        ahead = code.pointer("ahead", (weights + round_up(channels, self.step.k) * cols).cast("u8"))
         with code.loop("tile", variable(code.parameter(INDEX, "tiles"))):
             tile = Tile(code, self.step, rows, [v.constant(0)] * len(columns), channels)
             w = code.pointer("w", weights)
             for steps in tile.run(inputs, 1, self.layout.pitch, channels, lambda i: tile.packed(w + i * cols, columns)):
-                code.advance(w, steps * cols)
-                prefetch_ahead(code, ahead, steps * ceil_div(w.itemsize * cols, self.schedule.block // rows))
+                code.advance(w, steps * self.step.k * cols)
+                prefetch_ahead(
+                    code, ahead, steps * ceil_div(w.itemsize * self.step.k * cols, self.schedule.block // rows)
+                )
             tile.gather()
             held, results = tile.results()
             for i, sums in enumerate(results):
@@ -150,8 +152,17 @@ class _Stages:
                 with code.loop("i", minimum(height, self.result[2] - top) if self.result[2] % height else height) as i:
                     cells = [f"{half}[{i * positions + k}]" for k in range(positions)]
                     self.epilogue.locate_row(image, channel, top + i, left)
-                    pixels = [[v("add", value, shift)] for value in transformed(v, self.across.output, cells)]
+                    results = (self._without_gain(v, value) for value in transformed(v, self.across.output, cells))
+                    pixels = [[v("add", value, shift)] for value in results]
                     self._finish_row(v, pixels, lanes.size, left)
+
+    def _without_gain(self, v: Vectors, value: str) -> str:
+        """Modulo 2^32, the gain's odd factor has an inverse. A shift then takes off its power of two."""
+        gain = self.down.gain * self.across.gain
+        power = gain & -gain
+        if gain > power:
+            value = v("mul", value, v.constant(pow(gain // power, -1, 1 << 32)))
+        return v("shift_right", value, power.bit_length() - 1) if power > 1 else value
 
     def _finish_row(self, v: Vectors, pixels: list[list[str]], channels: int, left: Index) -> None:
         """The last patch of a row may reach beyond the result."""

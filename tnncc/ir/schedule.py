@@ -186,16 +186,22 @@ class WinogradScratch(NamedTuple):
     """A block's transformed inputs, and then their products: for each position, a row for each patch."""
 
     positions: int
-    pitch: int  # of the inputs' rows
+    pitch: int  # of the inputs' rows, in elements, as are the strides
     input_stride: int  # between positions
     product_stride: int
+    inputs_start: int  # in bytes. Before them is a line that says which block they are
+    products_start: int
+    size: int
 
 
 class Winograd(Schedule, name="winograd"):
     """Winograd's algorithm for patches of `patch` results, `block` patches at a time.
 
-    Each position of a transformed patch is a matrix product over the channels, with a register tile of `rows`
-    patches by `cols` filters. Packed as [panels, filter rows, filter columns, channels, cols], once transformed.
+    Each position of a transformed patch is a matrix product over the channels, with a register tile of `rows` patches
+    by `cols` filters. Packed as [panels, filter rows, filter columns, channels / depth, cols * depth], once transformed.
+
+    Bytes take the `exact` form: both operands become 16-bit integers, and the 32-bit sums may wrap, since the result
+    is the direct sum times a known gain, modulo 2^32.
     """
 
     patch: Pair = (2, 2)
@@ -203,45 +209,56 @@ class Winograd(Schedule, name="winograd"):
     cols: int = 1
     block: int = 1
     stride: Pair = (1, 1)
+    exact: bool = False
+    depth: int = 1
 
     def transforms(self, weights: Shape) -> list[winograd.Transforms]:
         axes = list(zip(self.patch, weights[2:], self.stride))
         fits = all(min(axis) > 0 and axis[0] + ceil_div(*axis[1:]) - 1 <= winograd.MOST_POINTS for axis in axes)
+        fits = fits and (not self.exact or set(axes) <= {(1, 1, 1), (2, 3, 1), (4, 3, 1)})
         require(fits, f"there is no Winograd transform for patches of {list(self.patch)} and weights {list(weights)}")
-        return [winograd.transforms(*axis) for axis in axes]
+        return [winograd.whole_transforms(*axis[:2]) if self.exact else winograd.transforms(*axis) for axis in axes]
 
     def _filter_matrix(self, weights: Shape) -> Array:
         return np.kron(*(axis.filter for axis in self.transforms(weights)))
 
+    def packed_type(self, weights: DType) -> DType:
+        return "i16" if self.exact else weights
+
     def packed_shape(self, weights: Shape, groups: int) -> Shape:
         require(groups == 1, "Winograd's kernel has no groups")
         sizes = [len(axis.filter) for axis in self.transforms(weights)]
-        return (ceil_div(weights[0], self.cols), *sizes, weights[1], self.cols)
+        return (ceil_div(weights[0], self.cols), *sizes, ceil_div(weights[1], self.depth), self.cols * self.depth)
 
     def pack(self, weights: Array, groups: int) -> Array:
         matrix = self._filter_matrix(weights.shape)
         packed = np.empty(self.packed_shape(weights.shape, groups), weights.dtype)
-        for panel, filters in zip(packed, np.split(_padded(weights, 0, self.cols), len(packed))):
-            panel[...] = (matrix @ filters.transpose(2, 3, 1, 0).reshape(matrix.shape[1], -1)).reshape(panel.shape)
+        steps = _padded(_padded(weights, 0, self.cols), 1, self.depth)
+        for panel, filters in zip(packed, steps.reshape(len(packed), self.cols, -1, self.depth, matrix.shape[1])):
+            panel[...] = (matrix @ filters.transpose(3, 1, 0, 2).reshape(matrix.shape[1], -1)).reshape(panel.shape)
         return packed
 
     def unpack(self, packed: Array, weights: Shape, groups: int) -> Array:
         matrix = self._filter_matrix(weights)
-        cells = (np.linalg.pinv(matrix) @ packed.reshape(len(packed), len(matrix), -1)).astype(np.float32)
-        filters = cells.reshape(len(packed), *weights[2:], weights[1], self.cols).transpose(0, 4, 3, 1, 2)
-        return filters.reshape(-1, *weights[1:])[: weights[0]]
+        cells = np.linalg.pinv(matrix) @ packed.reshape(len(packed), len(matrix), -1)
+        cells = np.rint(cells).astype(np.int8) if self.exact else cells.astype(packed.dtype)
+        filters = cells.reshape(len(packed), matrix.shape[1], -1, self.cols, self.depth).transpose(0, 3, 2, 4, 1)
+        return filters.reshape(len(packed) * self.cols, -1, *weights[2:])[: weights[0], : weights[1]]
 
     def overshoot(self, result: Shape) -> Pair:
         return (-result[2] % self.patch[0], -result[3] % self.patch[1])
 
     def scratch_layout(self, weights: Shape, itemsize: int) -> WinogradScratch:
-        """In elements. Positions lie an odd number of cache lines apart, so that they do not share one cache set."""
-        line = ALIGNMENT // itemsize
-        pitch = round_up(weights[1], line)
-        strides = ((ceil_div(self.block * row, line) | 1) * line for row in (pitch, self.cols))
-        return WinogradScratch(math.prod(len(axis.input) for axis in self.transforms(weights)), pitch, *strides)
+        """Positions lie an odd number of cache lines apart, so that they do not share one cache set."""
+        sizes = (2, 4) if self.exact else (itemsize, itemsize)
+        positions = math.prod(len(axis.input) for axis in self.transforms(weights))
+        pitch = round_up(weights[1], ALIGNMENT // sizes[0])
+        inputs, products = (
+            (ceil_div(self.block * row * size, ALIGNMENT) | 1) * ALIGNMENT
+            for row, size in zip((pitch, self.cols), sizes)
+        )
+        starts = np.cumsum([ALIGNMENT, positions * inputs, positions * products]).tolist()
+        return WinogradScratch(positions, pitch, inputs // sizes[0], products // sizes[1], *starts)
 
     def scratch(self, weights: Shape, itemsize: int) -> int:
-        layout = self.scratch_layout(weights, itemsize)
-        held = ALIGNMENT  # a line that says which block is there
-        return held + itemsize * layout.positions * (layout.input_stride + layout.product_stride)
+        return self.scratch_layout(weights, itemsize).size

@@ -16,13 +16,14 @@ Array = npt.NDArray[Any]
 Shape = tuple[int, ...]
 Pair = tuple[int, int]
 Pads = tuple[int, int, int, int]  # top, left, bottom, right
-DType = Literal["f32", "f16", "i8", "u8", "i32", "i64", "bool"]
+DType = Literal["f32", "f16", "i8", "u8", "i16", "i32", "i64", "bool"]
 
 DTYPES: dict[DType, np.dtype[Any]] = {
     "f32": np.dtype(np.float32),
     "f16": np.dtype(np.float16),
     "i8": np.dtype(np.int8),
     "u8": np.dtype(np.uint8),
+    "i16": np.dtype(np.int16),  # only for what a kernel makes of bytes: no model has it
     "i32": np.dtype(np.int32),
     "i64": np.dtype(np.int64),
     "bool": np.dtype(np.bool_),

@@ -1,6 +1,9 @@
 """The matrices of Winograd's fast convolution along one axis, by Cook and Toom's construction."""
 
 import functools
+import math
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +23,7 @@ _POINTS = {
     7: (0.5, -0.5, 1, -1, 2, -2),
 }
 MOST_POINTS = max(_POINTS)
+_WHOLE_POINTS = {1: (), 4: (0, 1, -1), 6: (0, 1, -1, 2, -2)}
 
 
 class Transforms(NamedTuple):
@@ -29,6 +33,7 @@ class Transforms(NamedTuple):
     filter: Array
     output: Array
     uses: tuple[int, ...]  # for each multiply, its row of `filter`
+    gain: int = 1  # the results come out this many times too large
 
 
 @functools.cache
@@ -39,7 +44,7 @@ def transforms(results: int, kernel: int, stride: int = 1) -> Transforms:
     filters: list[Array] = []
     for phase in range(min(stride, kernel)):
         taps = len(range(phase, kernel, stride))
-        part = _unit_stride(results, taps)
+        part = _unit_stride(results, taps, _POINTS)
         inputs.append(part.input @ np.eye(cells)[phase::stride][: results + taps - 1])
         uses += [sum(map(len, filters)) + use for use in part.uses]
         filters.append(part.filter @ np.eye(kernel)[phase::stride])
@@ -47,11 +52,22 @@ def transforms(results: int, kernel: int, stride: int = 1) -> Transforms:
     return Transforms(np.vstack(inputs), np.vstack(filters), np.hstack(outputs), tuple(uses))
 
 
-def _unit_stride(results: int, kernel: int) -> Transforms:
+@functools.cache
+def whole_transforms(results: int, kernel: int) -> Transforms:
+    """F(results, kernel) in whole numbers, small enough that bytes still fit 16 bits once both axes are transformed."""
+    plain = _unit_stride(results, kernel, _WHOLE_POINTS)
+    gain = math.lcm(*(Fraction(x).limit_denominator(100).denominator for x in plain.filter.flat))
+    # The point at infinity has no fractions to clear, so the output transform can supply some of its gain.
+    late = np.ones(len(plain.filter))
+    late[-1] = math.gcd(gain, 4)
+    return plain._replace(filter=np.rint(plain.filter * gain / late[:, None]), output=plain.output * late, gain=gain)
+
+
+def _unit_stride(results: int, kernel: int, choices: Mapping[int, Sequence[float]]) -> Transforms:
     if kernel == 1:
         return Transforms(np.eye(results), np.ones((1, 1)), np.eye(results), (0,) * results)
     size = results + kernel - 1
-    points = np.array(_POINTS[size], float)
+    points = np.array(choices[size], float)
     others = [np.delete(points, i) for i in range(size - 1)]
     basis = [np.append(polynomial.polyfromroots(roots), 0) for roots in others]
     norms = np.array([[np.prod(point - roots)] for point, roots in zip(points, others)])

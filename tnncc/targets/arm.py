@@ -44,6 +44,14 @@ _INTS = {
     **{name: f"v{name}q_s32({{*}})" for name in ("add", "sub", "mul")},
     "splat": "vdupq_n_s32({0})",
     "from_f32": "vcvtnq_s32_f32({0})",
+    "shift_right": "vshrq_n_s32({*})",
+}
+_SHORTS = {
+    **{name: f"v{name}q_s16({{*}})" for name in ("add", "sub", "mul")},
+    "splat": "vdupq_n_s16({0})",
+    "load_i8": "load_shorts({*})",
+    "load_i16": "vld1q_s16({0})",
+    "store_i16": "vst1q_s16({0}, {1})",
 }
 
 _FMLA = MultiplyStep(
@@ -79,6 +87,15 @@ _SMLAL = MultiplyStep(
     accumulate="sadalp({0}, {1})",
     narrow_sum=2,
 )
+_SMLAL_SHORTS = MultiplyStep(
+    *("smlal16", 1, 4, 1, "i16", "i16", "i32", "int16x8_t", "int16x4_t"),
+    load_inputs="vld1q_dup_s16({0})",
+    load_weights="vld1_s16({0})",
+    accumulate="smlal_lane({0}, {1}, {2}, {3})",
+    spare_registers=1,  # its inputs must be in the first sixteen
+    by_lane=8,
+    load_lanes="vld1q_s16({0})",
+)
 _SDOT = MultiplyStep(
     *("sdot", 1, 4, 4, "i8", "i8", "i32", "int8x16_t", "int8x16_t"),
     load_inputs="load_quad({0})",
@@ -107,8 +124,12 @@ NEON = ISA(
     flags=("-march=armv8-a",),
     headers=("neon", "ieee"),
     registers=32,
-    vectors={"f32": VectorType("float32x4_t", 4, _SINGLES), "i32": VectorType("int32x4_t", 4, _INTS)},
-    steps=(_FMLA, _SMULL, _SMLAL),
+    vectors={
+        "f32": VectorType("float32x4_t", 4, _SINGLES),
+        "i32": VectorType("int32x4_t", 4, _INTS),
+        "i16": VectorType("int16x8_t", 8, _SHORTS),
+    },
+    steps=(_FMLA, _SMULL, _SMLAL, _SMLAL_SHORTS),
     channel_step=_CHANNEL_PAIRS,
 )
 DOTPROD = replace(
@@ -132,9 +153,11 @@ I8MM = replace(
     steps=(*DOTPROD.steps, _SMMLA),
 )
 
-_A53 = Core("cortex-a53", NEON, {"fma": 1, "smull": 0.4, "smlal": 1 / 3}, 0.5, 128 << 10, 1.5, in_order=True)
+_A53 = Core(
+    "cortex-a53", NEON, {"fma": 1, "smull": 0.4, "smlal": 1 / 3, "smlal16": 1}, 0.5, 128 << 10, 1.5, in_order=True
+)
 _A55 = Core("cortex-a55", DOTPROD, {"fma": 1, "fma16": 1, "sdot": 1}, 1, 128 << 10, 2.5, in_order=True)
-_A72 = Core("cortex-a72", NEON, {"fma": 1, "smull": 0.8, "smlal": 0.5}, 1, 256 << 10, 2.5)
+_A72 = Core("cortex-a72", NEON, {"fma": 1, "smull": 0.8, "smlal": 0.5, "smlal16": 1}, 1, 256 << 10, 2.5)
 _A76 = Core("cortex-a76", DOTPROD, {"fma": 2, "fma16": 2, "sdot": 2}, 2, 512 << 10, 4)
 _V2 = Core("neoverse-v2", I8MM, {"fma": 4, "fma16": 4, "sdot": 4, "smmla": 4}, 3, 1 << 20, 8)
 

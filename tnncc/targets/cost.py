@@ -61,6 +61,11 @@ def best_algorithm(core: Core, problem: Problem, steps: tuple[MultiplyStep, ...]
 
 
 def _algorithms(core: Core, problem: Problem, step: MultiplyStep) -> Iterator[Schedule]:
+    if step.inputs == "i16":  # what bytes become in Winograd's transforms
+        if problem.weights[2:] == (3, 3) and problem.stride == (1, 1):
+            patches = (patch for patch in _patches(problem, 6) if set(patch) <= {2, 4})
+            yield from (Winograd(step.name, patch, exact=True, depth=step.k) for patch in patches)
+        return
     weight_bytes = math.prod(problem.weights) * DTYPES[step.weights].itemsize
     planar = step.k == 1 and problem.weights[1] * problem.groups <= _PLANAR_CHANNELS
     yield Gemm(
@@ -172,7 +177,7 @@ def _gemm(core: Core, problem: Problem, step: MultiplyStep, schedule: Gemm, line
 def _winograd(core: Core, problem: Problem, step: MultiplyStep, schedule: Winograd, cols: int | None) -> Estimate:
     filters, channels = problem.weights[:2]
     (down, across), itemsize = schedule.transforms(problem.weights), DTYPES[step.weights].itemsize
-    positions = len(down.input) * len(across.input)
+    sum_size, positions = DTYPES[step.sums].itemsize, len(down.input) * len(across.input)
     patches = problem.result[0] * math.prod(map(ceil_div, problem.result[2:], schedule.patch))
     weight_bytes = itemsize * filters * channels * len(down.filter) * len(across.filter)
     vectors = ceil_div(filters, step.lanes)
@@ -180,9 +185,13 @@ def _winograd(core: Core, problem: Problem, step: MultiplyStep, schedule: Winogr
     for rows, width in register_tiles(core, step, cols=cols):
         tiles = ceil_div(patches, rows)
         each = sum(n * _step_cycles(core, step, rows, v) for v, n in _parts(vectors, width))
-        cycles = positions * tiles * (channels * each + rows * vectors + _TILE_OVERHEAD * ceil_div(vectors, width))
+        cycles = (
+            positions
+            * tiles
+            * (ceil_div(channels, step.k) * each + rows * vectors + _TILE_OVERHEAD * ceil_div(vectors, width))
+        )
         # A block's two scratch buffers should stay in the cache, but each block reads all the weights again.
-        room = core.cache_bytes * 0.6 / (itemsize * positions * rows * (channels + width * step.lanes))
+        room = core.cache_bytes * 0.6 / (positions * rows * (channels * itemsize + width * step.lanes * sum_size))
         blocks = ceil_div(tiles, max(int(room), ceil_div(24 if weight_bytes > core.cache_bytes / 2 else 1, rows)))
         if 1 < blocks < 8:
             blocks += blocks % 2
@@ -190,7 +199,8 @@ def _winograd(core: Core, problem: Problem, step: MultiplyStep, schedule: Winogr
         if rows <= patches and width <= vectors:
             options.append((cycles, rows, width * step.lanes, rows * ceil_div(tiles, blocks)))
     cycles, rows, cols, block = min(options, default=(math.inf, 1, 1, 1))
-    transforms = patches * positions * (ceil_div(channels, step.lanes) + vectors) * 8 / core.per_cycle[step.name]
+    registers = ceil_div(channels, core.isa.vectors[step.inputs].lanes) + vectors
+    transforms = patches * positions * registers * 8 / core.per_cycle[step.name]
     cycles = _with_weights(core, cycles, weight_bytes) + transforms
     return Estimate(cycles, schedule.replace(rows=rows, cols=cols, block=block))
 

@@ -5,6 +5,8 @@ from dataclasses import replace
 from tnncc.ir.types import DType
 from tnncc.targets.isa import FLOAT_HELPERS, INT_HELPERS, ISA, WIDE_STORES, Core, MultiplyStep, VectorType
 
+_INTEGER_NAMES = {"splat": "set1", "add": "add", "sub": "sub", "mul": "mullo"}
+
 
 def _vectors(bits: int, own: dict[str, str]) -> dict[DType, VectorType]:
     floats = {
@@ -21,7 +23,7 @@ def _vectors(bits: int, own: dict[str, str]) -> dict[DType, VectorType]:
         "at_most": f"_mm{bits}_min_ps({{1}}, {{0}})",
         "number_at_least": f"_mm{bits}_max_ps({{0}}, {{1}})",
     }
-    names = {"splat": "set1", "add": "add", "sub": "sub", "mul": "mullo", "from_f32": "cvtps"}
+    names = _INTEGER_NAMES | {"from_f32": "cvtps", "shift_right": "srai"}
     ints = INT_HELPERS | WIDE_STORES | {ours: f"_mm{bits}_{name}_epi32({{*}})" for ours, name in names.items()}
     return {
         "f32": VectorType(f"__m{bits}", bits // 32, floats | own),
@@ -48,6 +50,17 @@ def _steps(bits: int) -> tuple[MultiplyStep, ...]:
     )
 
 
+_SHORTS = {
+    **{ours: f"_mm256_{name}_epi16({{*}})" for ours, name in _INTEGER_NAMES.items()},
+    "load_u8": "load_shorts({*})",
+    "load_i16": "load_short_pairs({0})",
+    "store_i16": "store_shorts({0}, {1})",
+}
+_VPMADDWD_SHORTS = MultiplyStep(
+    *("vpmaddwd16", 1, 8, 2, "i16", "i16", "i32", "__m256i", "__m256i"),
+    *("splat_two_shorts({0})", "load_short_pairs({0})", "vpmaddwd({0}, {1}, {2})", 1),
+)
+
 AVX2 = ISA(
     name="avx2",
     machines=("x86_64",),
@@ -63,8 +76,9 @@ AVX2 = ISA(
             "floor": "_mm256_round_ps({0}, 9)",
             "trunc": "_mm256_round_ps({0}, 11)",
         },
-    ),
-    steps=_steps(256),
+    )
+    | {"i16": VectorType("__m256i", 16, _SHORTS)},
+    steps=(*_steps(256), _VPMADDWD_SHORTS),
 )
 
 AVXVNNI = replace(
@@ -109,7 +123,7 @@ TYPICAL = [
     Core("avx512", AVX512, {"fma": 1.5, "vpdpbusd": 1.5}, 1.5, 1 << 20, 8),
     Core("avx512bw", AVX512BW, {"fma": 1.5, "vpmaddwd": 0.9, "vpmaddubsw": 0.65}, 1.5, 1 << 20, 8),
     Core("avxvnni", AVXVNNI, {"fma": 2, "vpdpbusd": 2}, 2, 512 << 10, 8),
-    Core("avx2", AVX2, {"fma": 2, "vpmaddwd": 1.5, "vpmaddubsw": 1}, 2, 512 << 10, 8),
+    Core("avx2", AVX2, {"fma": 2, "vpmaddwd": 1.5, "vpmaddubsw": 1, "vpmaddwd16": 1.5}, 2, 512 << 10, 8),
 ]
 
 _NAMES = {

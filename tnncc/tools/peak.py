@@ -44,6 +44,8 @@ def measure_peaks(core: Core, threads: int) -> dict[str, float]:
     rates = step_rates(core, threads)
     peaks = dict[str, float]()
     for step, rate in rates.items():
+        if step.inputs == "i16":  # only Winograd's kernels use it, and their rate is counted in direct multiplies
+            continue
         kind = kind_of(step.inputs)
         peaks[kind] = max(peaks.get(kind, 0), 2 * step.m * step.n * step.k * rate * threads)
     return peaks

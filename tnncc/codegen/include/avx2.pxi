@@ -28,6 +28,11 @@ cdef extern from "immintrin.h" nogil:
     #define load_pairs(p) _mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)(p)))
     #define load_quads(p) _mm256_loadu_si256((const __m256i *)(p))
 
+    #define load_shorts(p, n) ({ __m128i b_ = {0}; memcpy(&b_, p, n); _mm256_cvtepu8_epi16(b_); })
+    #define store_shorts(p, v) _mm256_storeu_si256((__m256i *)(p), v)
+    #define splat_two_shorts splat_quad
+    #define load_short_pairs load_quads
+
     /* Packing saturates, and works within each 128 bits: one permutation puts the channels back in order. */
     #define narrow(pack, ab, cd) _mm256_permutevar8x32_epi32(pack(ab, cd), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
     #define store_some(pack, p, a, b, n) ({ __m256i ab_ = _mm256_packs_epi32(a, b); \\
@@ -60,6 +65,16 @@ cdef extern from "immintrin.h" nogil:
     __m256i _mm256_add_epi32(__m256i, __m256i)
     __m256i _mm256_sub_epi32(__m256i, __m256i)
     __m256i _mm256_mullo_epi32(__m256i, __m256i)
+    __m256i _mm256_srai_epi32(__m256i, int)
+    __m256i _mm256_set1_epi16(int)
+    __m256i _mm256_add_epi16(__m256i, __m256i)
+    __m256i _mm256_sub_epi16(__m256i, __m256i)
+    __m256i _mm256_mullo_epi16(__m256i, __m256i)
+
+    __m256i load_shorts(const uint8_t*, int)
+    void store_shorts(int16_t*, __m256i)
+    __m256i splat_two_shorts(const int16_t*)
+    __m256i load_short_pairs(const int16_t*)
 
 ctypedef __m256 floats
 ctypedef __m256i ints

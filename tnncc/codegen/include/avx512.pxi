@@ -54,6 +54,7 @@ cdef extern from "immintrin.h" nogil:
     __m512i _mm512_set1_epi32(int)
     __m512i _mm512_add_epi32(__m512i, __m512i)
     __m512i _mm512_sub_epi32(__m512i, __m512i)
+    __m512i _mm512_srai_epi32(__m512i, int)
     __m512i _mm512_mullo_epi32(__m512i, __m512i)
 
 ctypedef __m512 floats

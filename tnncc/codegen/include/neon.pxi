@@ -34,6 +34,9 @@ cdef extern from "arm_neon.h" nogil:
     #define smlal2(products, x, w) STEP("smlal2 %0.8h, %1.16b, %2.16b", products, "w"((x).val[1]), "w"(w))
     #define sadalp(sum, products) STEP("sadalp %0.4s, %1.8h", sum, "w"(products))
 
+    #define load_shorts(p, n) vmovl_s8(load_some(int8x8_t, p, n))
+    #define smlal_lane(sum, x, w, lane) STEP("smlal %0.4s, %2.4h, %1.h[%3]", sum, "x"(x), "w"(w), "i"(lane))
+
     #define halves(a, b) vqmovn_high_s32(vqmovn_s32(a), b)
     #define store_some(narrow, p, ab, n) ({ __auto_type bytes_ = narrow(ab); memcpy(p, &bytes_, n); })
     #define store_u8(p, a, n) store_some(vqmovun_s16, p, halves(a, vdupq_n_s32(0)), n)
@@ -80,6 +83,15 @@ cdef extern from "arm_neon.h" nogil:
     int16x4_t vget_low_s16(int16x8_t)
     int32x4_t vaddw_s16(int32x4_t, int16x4_t)
     int32x4_t vaddw_high_s16(int32x4_t, int16x8_t)
+    int32x4_t vshrq_n_s32(int32x4_t, int)
+    int16x8_t vdupq_n_s16(int)
+    int16x8_t vaddq_s16(int16x8_t, int16x8_t)
+    int16x8_t vsubq_s16(int16x8_t, int16x8_t)
+    int16x8_t vmulq_s16(int16x8_t, int16x8_t)
+    int16x4_t vld1_s16(const int16_t*)
+    int16x8_t vld1q_s16(const int16_t*)
+    int16x8_t vld1q_dup_s16(const int16_t*)
+    void vst1q_s16(int16_t*, int16x8_t)
     int32x4_t vpadalq_s16(int32x4_t, int16x8_t)
 
     float32x4_t load_lane(const float*)
@@ -88,6 +100,8 @@ cdef extern from "arm_neon.h" nogil:
     int16x8_t smull(int16x8x2_t, int8x16_t)
     int16x8_t smlal2(int16x8_t, int16x8x2_t, int8x16_t)
     int32x4_t sadalp(int32x4_t, int16x8_t)
+    int16x8_t load_shorts(const int8_t*, int)
+    int32x4_t smlal_lane(int32x4_t, int16x8_t, int16x4_t, int)
     int8x8_t splat_pair(const int8_t*)
 
 ctypedef float32x4_t floats
