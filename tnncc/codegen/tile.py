@@ -111,16 +111,19 @@ class Tile:
         """Each of a step's instructions is done for several sums before the next, which needs its result."""
         code, step = self.code, self.step
         together = step.rows_together(len(weights))
+
+        def load_rows(first: int) -> list[str]:
+            return [code.let(step.input_ctype, f"a{i}", load) for i, load in enumerate(loads[first : first + together])]
+
+        inputs = load_rows(0)
         for first in range(0, len(loads), together):
-            inputs = [
-                code.let(step.input_ctype, f"a{i}", load) for i, load in enumerate(loads[first : first + together])
-            ]
             work = [(acc, x, w) for sums, x in zip(self._sums[first:], inputs) for acc, w in zip(sums, weights)]
             for half in step.halves:
                 for index, (_, x, w) in enumerate(work):
                     code.let(step.product_ctype, f"p{index}", spell(half, f"p{index}", x, w))
-            for index, (acc, _, _) in enumerate(work):
-                code.line(f"{acc} = {spell(step.accumulate, acc, f'p{index}')}")
+            inputs = load_rows(first + together)  # they arrive while the products are added
+            for index, (acc, _, w) in enumerate(work):
+                code.line(f"{acc} = {spell(step.accumulate, acc, f'p{index}', w)}")
 
 
 class _Totals:

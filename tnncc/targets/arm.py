@@ -84,7 +84,7 @@ _SMLAL = MultiplyStep(
     load_weights="vld1q_s8({0})",
     halves=("smull({1}, {2})", "smlal2({0}, {1}, {2})"),
     product_ctype="int16x8_t",
-    accumulate="sadalp({0}, {1})",
+    accumulate="sadalp({0}, {1}, {2})",
     narrow_sum=2,
 )
 _SMLAL_SHORTS = MultiplyStep(

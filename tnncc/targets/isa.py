@@ -43,7 +43,7 @@ class MultiplyStep:
     weight_ctype: str
     load_inputs: str  # `k` in a row, from each of `m` pointers
     load_weights: str  # `k` for each of `n` filters
-    accumulate: str  # of sums, inputs, weights and a lane; or with `halves`, of sums and products
+    accumulate: str  # of sums, inputs, weights and a lane; with `halves`, products take the place of inputs
     spare_registers: int = 0  # that it needs besides its operands
     narrow_sum: int = 0  # this many products are added in 16 bits, so not all weights can take the step
     by_lane: int = 1  # a register can hold the inputs of this many steps,

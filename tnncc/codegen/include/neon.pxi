@@ -32,7 +32,8 @@ cdef extern from "arm_neon.h" nogil:
     #define smull(x, w) ({ int16x8_t p_; \\
         __asm__ volatile("smull %0.8h, %1.8b, %2.8b" : "=w"(p_) : "w"((x).val[0]), "w"(w)); p_; })
     #define smlal2(products, x, w) STEP("smlal2 %0.8h, %1.16b, %2.16b", products, "w"((x).val[1]), "w"(w))
-    #define sadalp(sum, products) STEP("sadalp %0.4s, %1.8h", sum, "w"(products))
+    /* The weights are held to here, or gcc would move the products into their registers. */
+    #define sadalp(sum, products, w) STEP("sadalp %0.4s, %1.8h", sum, "w"(products), "w"(w))
 
     #define load_shorts(p, n) vmovl_s8(load_some(int8x8_t, p, n))
     #define smlal_lane(sum, x, w, lane) STEP("smlal %0.4s, %2.4h, %1.h[%3]", sum, "x"(x), "w"(w), "i"(lane))
@@ -99,7 +100,7 @@ cdef extern from "arm_neon.h" nogil:
     int16x8x2_t splat_pairs(const int8_t*)
     int16x8_t smull(int16x8x2_t, int8x16_t)
     int16x8_t smlal2(int16x8_t, int16x8x2_t, int8x16_t)
-    int32x4_t sadalp(int32x4_t, int16x8_t)
+    int32x4_t sadalp(int32x4_t, int16x8_t, int8x16_t)
     int16x8_t load_shorts(const int8_t*, int)
     int32x4_t smlal_lane(int32x4_t, int16x8_t, int16x4_t, int)
     int8x8_t splat_pair(const int8_t*)
