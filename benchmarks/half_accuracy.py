@@ -73,7 +73,7 @@ def main() -> None:
     for name in ("model", "evaluation"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--emulated", type=int, default=0, metavar="N")
-    parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="where ncnn's arm64 wheel goes")
+    parser.add_argument("--work", type=Path, default=Path("build/arm_cycles"), help="as for arm_cycles.py")
     arguments = parser.parse_args()
     graph = driver.simplified(tnncc.load(arguments.model))
     graph.preprocessing = Preprocessing(**PREPROCESSING)

@@ -5,12 +5,15 @@ Everything else computes in float32 between conversions, which later fuse into i
 softmax keep their range, and so does all that follows the last convolution, such as a detector's decoding.
 """
 
+import math
+
 import numpy as np
 
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.op import Movement
 from tnncc.ir.rewrite import Rewriter
+from tnncc.ir.schedule import LONGEST_HALF_SUM
 from tnncc.passes.manager import Context, graph_pass
 
 LARGEST_HALF = float(np.finfo(np.float16).max)
@@ -19,6 +22,12 @@ LARGEST_HALF = float(np.finfo(np.float16).max)
 def _data(node: Value) -> tuple[Value, ...]:
     """The operands that would be halves, as against indices and tables."""
     return node.operands[:1] if isinstance(node.op, ops.Resample | ops.Gather | ops.Pool) else node.operands
+
+
+def _is_long_depthwise(conv: Value) -> bool:
+    """Its kernel has no float32 totals to gather a long sum in."""
+    _, channels, *kernel = conv.operands[1].shape
+    return channels == 1 and math.prod(kernel) > LONGEST_HALF_SUM
 
 
 def half_layers(graph: Graph, exclude: frozenset[str]) -> set[Value]:
@@ -32,7 +41,7 @@ def half_layers(graph: Graph, exclude: frozenset[str]) -> set[Value]:
         is_excluded = not exclude.isdisjoint((node.name, *node.layers))
         return is_float and not is_excluded and all(np.abs(data).max() <= LARGEST_HALF for data in constants)
 
-    chosen = {node for node in graph if may(node, ops.Conv)}
+    chosen = {node for node in graph if may(node, ops.Conv) and not _is_long_depthwise(node)}
     after = graph.downstream(chosen)
     between = after & graph.upstream(chosen)
     for node in reversed(graph.computed()):

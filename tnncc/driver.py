@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import shlex
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 from tnncc import progress
 from tnncc.codegen.module import generate
+from tnncc.errors import BuildError
 from tnncc.formats.samples import Samples
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.interpreter import trace
@@ -57,8 +59,12 @@ def quantized_within_budget(graph: Graph, samples: Samples, scheme: Scheme, min_
 
 def variants(target: Target, graphs: Sequence[Graph], toolchain: Toolchain) -> list[Core]:
     """The cores to build for. An instruction set that nobody asked for is left out if the C compiler is too old."""
-    *better, last = target.cores_for(any(node.type.is_quantized for graph in graphs for node in graph))
-    return [*(core for core in better if not target.is_default or toolchain.supports(core)), last]
+    cores = target.cores_for(any(node.type.is_quantized for graph in graphs for node in graph))
+    beyond = [core for core in cores[:-1] if not toolchain.supports(core)]
+    if asked := [core.isa for core in beyond if not target.is_default or core == target.core]:
+        compiler, flags = shlex.join(toolchain.command), " ".join(asked[0].flags)
+        raise BuildError(f"{compiler} cannot build for {asked[0].name}, as it refuses {flags}: set CC to a newer one")
+    return [core for core in cores if core not in beyond]
 
 
 def build_package(

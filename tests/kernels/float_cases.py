@@ -97,7 +97,8 @@ def nan_wins_comparisons(net):
 def nan_through_every_function(net):
     x = net.given(np.array([np.nan, 0.5, 1, np.nan], np.float32))
     unary = [kind for kind in RECORDS.values() if issubclass(kind, ops.Elementwise) and kind.arity == 1]
-    plain = [kind() for kind in unary if kind not in (ops.Where, ops.Cast, ops.Exact, ops.Saturate, ops.Not)]
+    special = (ops.Where, ops.Cast, ops.Convert, ops.Exact, ops.Saturate, ops.Not)
+    plain = [kind() for kind in unary if kind not in special]
     other = net.given(np.array([0, np.nan, np.nan, 2], np.float32))
     return [*(net(op, x) for op in [*plain, ops.Clip(0, 6)]), net(ops.Pow(), x, other), net(ops.PRelu(), x, other)]
 

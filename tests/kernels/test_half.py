@@ -86,8 +86,21 @@ def test_a_long_sum_is_gathered_in_float32(core):
     net = Net(0)
     x, image = net.given(np.ones((1, 5000), np.float32)), net.given(np.ones((1, 100, 7, 8), np.float32))
     dense = net(ops.Dense(), x, np.ones((3, 5000), np.float32), np.zeros(3))
-    outputs = check(*net.finish([dense, net(ops.Conv(), image, np.ones((3, 100, 7, 7)), np.zeros(3))]), core, 0)
-    assert outputs["y0"].tolist() == [[5000] * 3]
+    row, plane = net.given(np.ones((1, 96, 1, 128), np.float32)), net.given(np.ones((1, 2, 56, 56), np.float32))
+    grouped = net(ops.Conv(groups=2), row, np.ones((4, 48, 1, 128)), np.zeros(4))
+    depthwise = net(ops.Conv(groups=2), plane, np.ones((2, 1, 56, 56)), np.zeros(2))
+    whole = net(ops.Conv(), image, np.ones((3, 100, 7, 7)), np.zeros(3))
+    outputs = check(*net.finish([dense, whole, grouped, depthwise]), core, 0)
+    assert [outputs[f"y{i}"].max() for i in range(4)] == [5000, 4900, 6144, 3136]
+
+
+def test_a_value_within_an_expression_may_pass_the_largest_half(core):
+    net, identity = Net(0), np.eye(LANES).reshape(LANES, LANES, 1, 1)
+    x = net(ops.Conv(), net.given(np.full((1, LANES, 4, 4), 400, np.float32)), identity, np.zeros(LANES))
+    x = net.pool(ops.MaxPool, x, 2)
+    small = net(ops.Maximum(), net(ops.Mul(), net(ops.Mul(), x, x), 1 / 1024), 0.0)
+    outputs = check(*net.finish([net(ops.Conv(), small, identity, np.zeros(LANES))]), core, 0)
+    assert outputs["y0"].max() == 156.25
 
 
 @pytest.mark.slow

@@ -73,7 +73,7 @@ def test_a_native_compile_on_a_64_bit_kernel_is_for_the_32_bit_python(monkeypatc
     monkeypatch.delenv("CC", raising=False)
     monkeypatch.setattr(platform, "machine", lambda: "aarch64")
     monkeypatch.setattr(sys, "maxsize", 2**31 - 1)
-    machine, _ = resolve_target("native")
+    machine = resolve_target("native").machine
     found = toolchain.find_toolchain(machine)
     assert (machine, found.command, found.header_shims()) == ("armv7l", ("gcc",), {})
 

@@ -199,7 +199,7 @@ def test_source_does_not_grow_with_weights_or_with_repeated_blocks():
         return module_of(b.build(x)).source
 
     assert blocks(200).count("cdef void") - blocks(10).count("cdef void") == 3  # stages of the forward pass
-    assert blocks(200).count("\n") - blocks(10).count("\n") < 190 * 12  # each block's calls, and its named buffers
+    assert blocks(200).count("\n") - blocks(10).count("\n") < 190 * 10  # each block's calls, and its named buffers
     b = tnncc.GraphBuilder()
     gemm = b.dense(b.input("x", (1, 4096)), np.random.default_rng(0).random((4096, 4096), np.float32))
     assert len(module_of(b.build(gemm)).source) < 50_000

@@ -13,6 +13,7 @@ from tnncc import driver
 from tnncc.ir import ops
 from tnncc.packaging.toolchain import Toolchain, find_toolchain
 from tnncc.passes.manager import PassManager
+from tnncc.quantization.measures import output_sqnr
 from tnncc.runtime.package import read_manifest
 from tnncc.targets.catalog import CPUS, TYPICAL, core_of_parts, host_machine
 from tnncc.targets.target import resolve_target
@@ -134,3 +135,25 @@ def test_check_names_the_layer_that_loses_the_precision(tmp_path, arm64):
     assert re.search(
         r"fp16 reaches \S+ dB, less than 20, and loses most in 'difference'", " ".join(failed.stderr.split())
     )
+
+
+def test_check_names_a_layer_whose_sums_overflow_on_their_way(tmp_path, arm64):
+    b, there_and_back = tnncc.GraphBuilder(), np.reshape([9000] * 32 + [-9000] * 32 + [1], (1, 65, 1, 1))
+    x = b.clip(b.input("x", (1, 65, 2, 2)), 1, 1)
+    path, *_ = tnncc.save(b.build(b.conv(x, there_and_back, name="sum")), tmp_path / "m.tnnir")
+    failed = cli("check", path, "--cpu", "pi5", "--precision", "fp16", check=False)
+    assert "overflow in fp16, or lose too much: add --exclude sum" in " ".join(failed.stderr.split())
+
+
+def test_an_infinity_that_both_results_have_is_no_noise():
+    exact, rounded = np.array([-np.inf, np.nan, 100]), np.array([-np.inf, np.nan, 101])
+    assert output_sqnr([{"y": rounded}], [{"y": exact}]) == {"y": 40}
+    assert output_sqnr([{"y": -rounded}], [{"y": exact}]) == {"y": -np.inf}
+
+
+def test_a_compiler_that_is_too_old_for_fp16_is_refused(monkeypatch):
+    monkeypatch.setattr(Toolchain, "supports", lambda self, core: False)
+    old = Toolchain("aarch64", ("old-cc",), "gcc 7")
+    assert [core.name for core in driver.variants(resolve_target("arm64"), [], old)] == ["neon"]
+    with pytest.raises(tnncc.BuildError, match="old-cc cannot build for dotprod"):
+        driver.variants(resolve_target("arm64", precision="fp16"), [], old)

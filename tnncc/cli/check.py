@@ -82,7 +82,7 @@ def run(arguments: argparse.Namespace) -> None:
             continue  # the interpreter has found the cause already
         tolerance = max(arguments.tolerance, _HALF_TOLERANCE) if in_half else arguments.tolerance
         check = CompiledCheck(built, target.machine, Context(core, target.precision, scheme), tolerance)
-        result["compiled"].append(check.run(few, expected))
+        result["compiled"].append(check.run(few, expected) | ({"precision": "fp16"} if in_half else {}))
     if arguments.model.suffix.lower() == ".onnx":
         expected = expected if built is graph else reference(graph)
         result["onnxruntime"] = OnnxRuntimeCheck(arguments.model, request, graph, arguments.tolerance).run(
@@ -103,8 +103,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _judged(comparison: report.Report, arguments: argparse.Namespace, least: float) -> report.Report:
     least = least if arguments.min_sqnr is None else arguments.min_sqnr
-    passed = min(comparison["outputs"].values()) >= least and not comparison.get("overflowing")
-    return {**comparison, "min_sqnr": least, "passed": passed}
+    return {**comparison, "min_sqnr": least, "passed": min(comparison["outputs"].values()) >= least}
 
 
 def _own_request(arguments: argparse.Namespace) -> Request:
@@ -172,17 +171,21 @@ def _failures(result: report.Report) -> list[str]:
     if "fp16" in result and not (half := result["fp16"])["passed"]:
         layers = half["overflowing"] or half["worst"]
         low = f"reaches {min(half['outputs'].values()):.1f} dB, less than {half['min_sqnr']:g}, and loses most"
-        flags = " ".join(f"--exclude {shlex.quote(layer)}" for layer in layers)
-        failures.append(
-            f"fp16 {'overflows' if half['overflowing'] else low} in {', '.join(map(repr, layers))}: add {flags}"
-        )
+        fault = "overflows" if half["overflowing"] else low
+        failures.append(f"fp16 {fault} in {', '.join(map(repr, layers))}: add {_excluding(layers)}")
     return failures
+
+
+def _excluding(layers: list[str]) -> str:
+    return " ".join(f"--exclude {shlex.quote(layer)}" for layer in layers)
 
 
 def _fault(comparison: report.Report) -> str:
     text = "the outputs differ"
     if first := comparison.get("first_difference"):
         text = f"the first layer that differs is {', '.join(map(repr, first['layers']))}, by {first['error']:.2g}"
+        if comparison.get("precision") == "fp16":
+            return f"{text}; its sums overflow in fp16, or lose too much: add {_excluding(first['layers'][:1])}"
     return text + (f"; the fault is in {comparison['cause']}" if "cause" in comparison else "")
 
 

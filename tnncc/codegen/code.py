@@ -63,6 +63,7 @@ class Function:
         self._parameters: list[str] = []
         self._last_parameters: list[str] = []
         self._variables: dict[str, str] = {}
+        self._declared_in_place: set[str] = set()
         self._callees: dict[Definition, None] = {}
         self._lines: list[str] = []
         self._depth = 1
@@ -78,12 +79,15 @@ class Function:
         self._lines.append("    " * self._depth + text)
 
     def declare(self, ctype: str, name: str) -> str:
-        """Cython allows no `cdef` inside a loop, so declarations are gathered at the top."""
+        """Cython allows no `cdef` inside a loop, so such declarations are gathered at the top."""
         assert self._variables.setdefault(name, ctype) == ctype, f"{name} has two types"
         return name
 
     def let(self, ctype: str, name: str, value: object) -> str:
-        self.line(f"{self.declare(ctype, name)} = {value}")
+        in_place = self._depth == 1 and name not in self._variables
+        self.line(f"{f'cdef {ctype} ' * in_place}{self.declare(ctype, name)} = {value}")
+        if in_place:
+            self._declared_in_place.add(name)
         return name
 
     def index(self, name: str, value: Index | str) -> Index:
@@ -176,7 +180,8 @@ class Function:
     def body(self) -> str:
         by_type: dict[str, list[str]] = {}
         for name, ctype in self._variables.items():
-            by_type.setdefault(ctype, []).append(name)
+            if name not in self._declared_in_place:
+                by_type.setdefault(ctype, []).append(name)
         head = [f"    # {self.summary}"] if self.summary else []
         for ctype, names in by_type.items():
             each = 1 if ctype[-1] in "*]" else 12  # as in C, a star or a length goes with one name only

@@ -39,10 +39,12 @@ def computing_in(code: Function, expression: Expression | None, dtypes: Iterable
     def fits(value: float) -> bool:
         return value == 0 or float(_HALF.tiny) <= abs(value) <= float(_HALF.max)
 
-    all_half = "f16" in code.library.core.isa.vectors and set(dtypes) == {"f16"}
-    return Vectors(
-        code, "f16" if all_half and (not expression or expression.fold(lambda _: True, fits, suits)) else "f32"
-    )
+    in_half = "f16" in code.library.core.isa.vectors and set(dtypes) == {"f16"}
+    if in_half and expression:
+        # Between two of these, a value could overflow though the result would not.
+        arithmetic = sum(isinstance(op, ops.Add | ops.Sub | ops.Mul) for op in expression.ops)
+        in_half = arithmetic <= 1 and expression.fold(lambda _: True, fits, suits)
+    return Vectors(code, "f16" if in_half else "f32")
 
 
 def _write(v: Vectors, expression: Expression, arguments: int) -> None:

@@ -14,7 +14,7 @@ from tnncc.codegen.tile import Tile, prefetch_ahead
 from tnncc.codegen.vectors import Vectors
 from tnncc.ir.index import Index, ceil_div, variable
 from tnncc.ir.ops.conv import MatMul, PackedConv, as_image
-from tnncc.ir.schedule import Gemm
+from tnncc.ir.schedule import LONGEST_HALF_SUM, Gemm
 from tnncc.targets.cost import best_tile, leaves_cache
 
 _PIXEL_AXES = (0, 2, 3)
@@ -107,6 +107,8 @@ class _GemmConv:
                     code.advance(w, steps * self.weights.strides[2])
                     if prefetch:
                         prefetch_ahead(code, prefetch[0], steps * prefetch[1])
+                if channels * width > LONGEST_HALF_SUM:
+                    tile.gather()
             tile.gather()
 
 

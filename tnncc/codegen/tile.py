@@ -6,11 +6,11 @@ from tnncc.codegen.code import Function, Loop
 from tnncc.codegen.tensor import Pointer
 from tnncc.codegen.vectors import Vectors, spell
 from tnncc.ir.index import ceil_div
+from tnncc.ir.schedule import LONGEST_HALF_SUM
 from tnncc.ir.types import ALIGNMENT
 from tnncc.targets.isa import MultiplyStep
 
-_LONGEST_HALF_SUM = 384  # products; a longer sum is gathered in float32,
-_HALF_SUM = 256  # this many at a time
+_HALF_SUM = 256  # products of a long sum that are gathered at a time
 
 Weights = Callable[
     [int], list[str]
@@ -31,7 +31,7 @@ class Tile:
         self._sums = [[code.declare(self.v.ctype, f"acc{i}_{j}") for j in shape[1]] for i in shape[0]]
         for column, value in zip(zip(*self._sums), initial):
             code.line(" = ".join([*column, value]))
-        self._totals = _Totals(self.v, self._sums) if step.sums == "f16" and length > _LONGEST_HALF_SUM else None
+        self._totals = _Totals(self.v, self._sums) if step.sums == "f16" and length > LONGEST_HALF_SUM else None
 
     def packed(self, weights: Pointer, columns: Sequence[int]) -> list[str]:
         """Loads of a step's packed weights, for the vectors that start at these filters."""
@@ -47,7 +47,7 @@ class Tile:
         """
         step = self.step
         turn = step.k * (step.by_lane if stride == 1 and (overreads or length % step.by_lane == 0) else 1)
-        splits = self._totals and length > _LONGEST_HALF_SUM
+        splits = self._totals and length > LONGEST_HALF_SUM
         for (block,) in self.code.tiles([Loop("k_block", length, _HALF_SUM if splits else length)]):
             padded = ceil_div(block.size, step.k) * step.k
             for (k,) in self.code.tiles([Loop("k", padded, turn)]):
@@ -62,6 +62,7 @@ class Tile:
         """Move long half-precision sums into their float32 totals. Call it after each run, or each few short ones."""
         if self._totals and not self._gathered:
             self._totals.add()
+            self._gathered = True
 
     def results(self) -> tuple[Vectors, list[list[str]]]:
         """The registers' type, and each row's sums."""

@@ -17,6 +17,7 @@ from tnncc.ir.record import Record
 from tnncc.ir.types import ALIGNMENT, BYTES, Array, DType, Pair, Shape
 
 LARGEST_PAIR = 128  # of two weights' sum: 255 times this fits in 16 bits
+LONGEST_HALF_SUM = 384  # products; a longer sum is done in float32, or gathered there in parts
 
 
 def _padded(array: Array, axis: int, multiple: int) -> Array:
@@ -111,7 +112,8 @@ class Gemm(Schedule, name="gemm"):
         return Gemm(depth=self.depth, halved=self.halved, whole_rows=self.whole_rows, sum_lanes=self.sum_lanes)
 
     def input_need(self, weights: Shape, itemsize: int) -> Need:
-        overread = -self.runs(weights)[1] % max(self.depth, self.loaded) * itemsize  # by a run's last load
+        load = max(self.depth, self.loaded)
+        overread = (load - 1) * itemsize if self.runs(weights)[1] % load else 0  # by the last load of joined runs
         return Need(None if self.planar else 1, gapless=self.whole_rows, overread=overread)
 
     def runs(self, weights: Shape) -> Pair:
@@ -198,7 +200,7 @@ class Winograd(Schedule, name="winograd"):
     """Winograd's algorithm for patches of `patch` results, `block` patches at a time.
 
     Each position of a transformed patch is a matrix product over the channels, with a register tile of `rows` patches
-    by `cols` filters. Packed as [panels, filter rows, filter columns, channels / depth, cols * depth], once transformed.
+    by `cols` filters. Packed as [panels, filter rows, filter columns, channels / depth, cols * depth], transformed.
 
     Bytes take the `exact` form: both operands become 16-bit integers, and the 32-bit sums may wrap, since the result
     is the direct sum times a known gain, modulo 2^32.

@@ -30,6 +30,14 @@ def decibels(noise: float, signal: float = 1) -> float:
     return 10 * math.log10(signal / noise) if signal > 0 and math.isfinite(noise) else -math.inf
 
 
+def noise_and_signal(actual: Array, expected: Array) -> tuple[Array, Array]:
+    """An infinity or a NaN that both have, such as a mask's, counts as neither."""
+    shared = ~np.isfinite(expected) & ((actual == expected) | (np.isnan(actual) & np.isnan(expected)))
+    actual, expected = (np.where(shared, 0, x).astype(np.float64) for x in (actual, expected))
+    with np.errstate(invalid="ignore"):
+        return actual - expected, expected
+
+
 def output_energy(y: Array) -> float:
     """The sum of squares. Class scores are centred first, as adding one number to them all changes nothing."""
     y = y.astype(np.float64)
@@ -43,6 +51,6 @@ def output_sqnr(actual: Iterable[Mapping[str, Array]], expected: Iterable[Mappin
     energies: dict[str, Array] = {}
     for found, wanted in zip(actual, expected):
         for name, y in wanted.items():
-            pair = np.array([output_energy(found[name].astype(np.float64) - y), output_energy(y)])
+            pair = np.array([output_energy(part) for part in noise_and_signal(found[name], y)])
             energies[name] = energies.get(name, 0) + pair
     return {name: decibels(*pair) for name, pair in energies.items()}

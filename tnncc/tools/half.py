@@ -11,7 +11,7 @@ from tnncc.ir.interpreter import Sample, trace
 from tnncc.passes import pipeline
 from tnncc.passes.lower_precision import LARGEST_HALF, half_layers, lower_precision
 from tnncc.passes.manager import Context, PassManager
-from tnncc.quantization.measures import decibels, output_sqnr
+from tnncc.quantization.measures import decibels, noise_and_signal, output_sqnr
 
 _NAMED = 3  # layers, when none overflows
 
@@ -28,9 +28,7 @@ def compare_half(graph: Graph, context: Context, samples: Sequence[Sample]) -> d
     for sample in progress.track(samples, "Comparing fp16 with float32", len(samples)):
         exact, found = dict(trace(floats, sample)), {node.name: value for node, value in trace(halves, sample)}
         for index, node in enumerate(layers):
-            y = exact[node].astype(np.float64)
-            with np.errstate(all="ignore"):
-                energies[index] += np.square(found[node.name] - y).sum(), np.square(y).sum()
+            energies[index] += [np.square(part).sum() for part in noise_and_signal(found[node.name], exact[node])]
             values = (exact[x] for x in (node, *node.operands) if x.type.dtype == "f32")
             largest[index] = max(largest[index], *(np.abs(x[np.isfinite(x)]).max(initial=0) for x in values))
         actual.append({name: y.data if y.is_constant else found[y.name] for name, y in halves.outputs.items()})
