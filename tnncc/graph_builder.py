@@ -13,7 +13,7 @@ from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.op import Op, require
 from tnncc.ir.ops.quantized import quant_of
-from tnncc.ir.types import DTYPES, Quant, TensorType, dtype_of
+from tnncc.ir.types import DTYPES, Quant, TensorType, model_dtype
 
 Sizes = int | Sequence[int]
 Name = str | None
@@ -98,7 +98,7 @@ class GraphBuilder:
                 all(isinstance(extent, int | np.integer) and extent > 0 for extent in shape),
                 f"sizes must be positive whole numbers, not {list(shape)}",
             )
-            return Tensor(self, self._b.input(name, TensorType(tuple(shape), dtype_of(dtype))))
+            return Tensor(self, self._b.input(name, TensorType(tuple(shape), model_dtype(dtype))))
 
     def build(self, outputs: Tensor | Sequence[Tensor] | Mapping[str, Tensor]) -> Graph:
         """The graph that computes `outputs`, which a dict names. The builder can go on afterwards."""
@@ -230,7 +230,7 @@ class GraphBuilder:
         return self._layer("matmul", name, lambda a, b: ops.matmul(self._b, a, b), a, b)
 
     def cast(self, x: Tensor, dtype: DTypeLike, *, name: Name = None) -> Tensor:
-        return self._op(ops.Cast(dtype_of(dtype)), name, x)
+        return self._op(ops.Cast(model_dtype(dtype)), name, x)
 
     # Pooling
 

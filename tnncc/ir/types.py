@@ -41,6 +41,13 @@ def dtype_of(dtype: npt.DTypeLike) -> DType:
     raise UnsupportedError(f"tensors of {np.dtype(dtype).name} are not supported")
 
 
+def model_dtype(dtype: npt.DTypeLike) -> DType:
+    """As `dtype_of`, among the types that a model may have."""
+    if (name := dtype_of(dtype)) == "i16":
+        raise UnsupportedError("tensors of int16 are not supported")
+    return name
+
+
 def along(values: npt.ArrayLike, axis: int, rank: int) -> Array:
     """`values`, one or one per index of `axis`, shaped to broadcast against a tensor of `rank`."""
     flat = np.ravel(values)
