@@ -7,11 +7,19 @@ import pytest
 from conv_cases import CONV
 from float_cases import FLOAT, MOVES
 from int8_cases import INT8_CONV, INT8_OTHER
+from run_time_cases import RUN_TIME
 
 import harness
 from tnncc.targets.catalog import CPUS, TYPICAL
 
-FAMILIES = {"float_conv": CONV, "float_other": FLOAT, "moves": MOVES, "int8_conv": INT8_CONV, "int8_other": INT8_OTHER}
+FAMILIES = {
+    "float_conv": CONV,
+    "float_other": FLOAT,
+    "moves": MOVES,
+    "int8_conv": INT8_CONV,
+    "int8_other": INT8_OTHER,
+    "run_time": RUN_TIME,
+}
 
 
 def usual_cases(family, target):

@@ -23,14 +23,11 @@ GENERAL_REASONS = "the empty tensor"
 REASONS = {
     "BatchNormalization": "training mode",
     "Dropout": "training mode",
-    "ConvTranspose": "only 1-D and 2-D",
     "GridSample": "cubic sampling",
     "MaxPool": "output 1 is not supported",
     "Mod": "only known at run time",
     "Pow": "only known at run time",
-    "If": "only known at run time",
-    "ScatterElements": "a scatter that reduces",
-    "ScatterND": "a scatter that reduces",
+    "Scan": "opset 8's form",
 }
 # Its expected values count the cells that ceil_mode adds, and ONNX Runtime's do not.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"

@@ -98,3 +98,15 @@ def test_an_opset_from_the_future_is_a_warning(path):
     tnncc.load(write_onnx(path, text, 29))
     with pytest.warns(tnncc.TnnccWarning, match="opset 30, and tnncc knows up to 29"):
         assert tnncc.interpret(tnncc.load(write_onnx(path, text, 30)), {"x": [1, 2]})["y"].tolist() == [-1, -2]
+
+
+@pytest.mark.parametrize("mode", ["avg", "max"])
+@pytest.mark.parametrize("samples", [0, 2])
+@pytest.mark.parametrize("coordinates", ["half_pixel", "output_half_pixel"])
+def test_roi_align_on_boxes_that_are_tiny_or_reach_outside(path, mode, samples, coordinates):
+    attributes = f'mode = "{mode}", sampling_ratio = {samples}, coordinate_transformation_mode = "{coordinates}"'
+    text = f"""(float[2,3,9,11] x) => (float[] y) {{
+        y = RoiAlign<output_height = 2, output_width = 3, spatial_scale = 0.5, {attributes}>(x, boxes, images)
+    }}"""
+    boxes = np.float32([[0, 0, 22, 18], [-9, -7, 8, 30], [5, 5, 5.2, 5.1], [3.3, 1.7, 17.1, 9.9], [40, 40, 50, 50]])
+    assert_matches_onnx_runtime(write_onnx(path, text, boxes=boxes, images=ints(0, 1, 1, 0, 1)))

@@ -161,6 +161,10 @@ _NETWORK = {
     "Pooling adaptive": one("Pooling", "1 1 1 1 1 0 0 -1 -1 -1 0 1 2 3"),
     "Pooling1D": one("Pooling1D", "0 3 2 1 -1 -1 -1 1", x=_LINE),
     "Pooling1D as the converter writes it": one("Pooling1D", "1 3 2 1 -1 -1 -1 0 0 -1 -1", x=_LINE),
+    **{
+        f"Convolution3D {params}": one("Convolution3D", params, x=_VOLUME, **filters(2, 2, _VOLUME.shape[1], 2, 3, 2))
+        for params in ("1 0 2 2 3 2 1 1 2 1 1 0 1 -1 2 1 1 1", "1 0 2 2 3 2 2 2 1 0 0 0 1 0 1 1 1 0")
+    },
     "Pooling3D": one("Pooling3D", "0 2 3 2 2 2 1 0 1 0 -1 -1 -1 -1 0", x=_VOLUME),
     "Pooling3D average": one("Pooling3D", "1 3 2 3 2 2 2 1 0 1 -1 -1 -1 -1 1 0 -1 -1", x=_VOLUME),
     "Pooling3D global": one("Pooling3D", "1 0 0 0 1 1 1 0 0 0 -1 -1 -1 -1 0", x=_VOLUME),
@@ -248,6 +252,12 @@ _INDEX = {
     "ScatterND": Case(["ScatterND x z > y"], {"z": noise(2, 3, 5)}, records={"y": {"indices": ints([0, 3], [0, 1])}}),
     "ScatterND by inputs": one("ScatterND", "", ints([0, 3, 1], [0, 1, 2]), noise(2, 5)),
     "Scatter": Case(["Scatter x z > y : 2"], {"z": noise(1, 2, 1, 3)}, records={"y": {"indices": _ELEMENTS}}),
+    "ScatterND at run time": Case(["ScatterND x i z > y"], {"i": ints([0, 3], [0, 1]), "z": noise(2, 3, 5)}),
+    "ScatterElements adding": one("ScatterElements", "2 1", _ELEMENTS, noise(1, 2, 1, 3)),
+    **{
+        f"RoiAlign {params}": one("RoiAlign", params, floats([1, 0.5, 7, 5], [-4, 2, 3, 2.5]), ints(0, 0))
+        for params in ("1 2 3 2 0.5", "1 2 2 0 1", "0 1 2 2 0.75")
+    },
     "ScatterElements": one("ScatterElements", "2 0", _ELEMENTS, noise(1, 2, 1, 3)),
     "TopK": one("TopK", "-1 1 1 3", outputs="y z"),
     "TopK smallest": one("TopK", "1 0 1 1", ints(2), outputs="y z"),

@@ -111,8 +111,6 @@ def test_what_has_no_effect_is_let_through(case, plain, tmp_path):
 @pytest.mark.parametrize(
     ("case", "words"),
     [
-        (one("ScatterElements", "0 1", ints([[[0]]]), noise(1, 1, 1, 1)), "a scatter that adds"),
-        (Case(["ScatterND x z x > y"], {"x": noise(1, 2), "z": ints([0])}), "only known at run time"),
         (one("Gather", "1 0 1", indices=ints(4)), "outside an axis of length 4"),
         (two("GridSample", "3 0 0", noise(1, 2, 2, 2)), "sampling mode 3"),
         (one("Reshape", "0 0 0 0", floats(np.inf)), "not finite"),

@@ -74,8 +74,8 @@ def test_wrong_weights_say_what_is_wrong(tmp_path, data, words):
 
 
 def test_all_unsupported_layers_are_listed_at_once(tmp_path):
-    with pytest.raises(tnncc.UnsupportedError, match=r"(?s)RoiAlign.*first.*HDRGuide.*second|HDRGuide.*RoiAlign"):
-        tnncc.load(written(tmp_path, proto("RoiAlign first 1 1 x a", "HDRGuide second 1 1 a y")))
+    with pytest.raises(tnncc.UnsupportedError, match=r"(?s)ROIPooling.*first.*HDRGuide.*second|HDRGuide.*ROIPooling"):
+        tnncc.load(written(tmp_path, proto("ROIPooling first 1 1 x a", "HDRGuide second 1 1 a y")))
 
 
 def test_half_precision_buffers_equal_the_same_numbers_in_float(tmp_path):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tnncc.codegen import depthwise, gemm, nest, pool, reduce, resample, scalar, strips, winograd  # noqa: F401
+from tnncc.codegen import depthwise, gemm, nest, pool, recurrent, reduce, regions, resample, scalar, strips, winograd  # noqa: F401
 from tnncc.codegen.code import Library
 from tnncc.codegen.halo import fill_halo
 from tnncc.codegen.kernel import Kernel, build_kernel

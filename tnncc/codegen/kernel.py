@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from tnncc.codegen.code import Function, Library
+from tnncc.codegen.code import INDEX, Function, Library
 from tnncc.codegen.tensor import Pointer, Tensor
 from tnncc.errors import UnsupportedError
+from tnncc.ir.index import Index, variable
 from tnncc.ir.op import Op
 from tnncc.ir.types import Array
 
@@ -24,6 +25,7 @@ class Kernel(Function):
         super().__init__(library, stem)
         self.arguments: list[tuple[str, Tensor]] = []  # each parameter's name, and its value as the caller knows it
         self.from_thread = ["begin", "end"]  # the fields of `Thread` that follow them
+        self.turns = 1
         self._tables = tables
 
     def takes(self, name: str, tensor: Tensor, writes: bool = False) -> Tensor:
@@ -35,6 +37,13 @@ class Kernel(Function):
         """An attribute of the op, as a constant in memory."""
         name = f"{name}{len(self.arguments)}"
         return self.takes(name, self._tables(data))
+
+    def repeats(self, turns: int) -> Index:
+        """Have all items done so many times, each turn after the last is complete. Returns the turn's number."""
+        self.turns = turns
+        self.from_thread.insert(0, "turn")
+        self._last_parameters.insert(0, f"{INDEX} turn")
+        return variable("turn")
 
     def scratch(self) -> tuple[Pointer, str]:
         """The bytes that the op asked for, which no other thread uses, and a test of whether they are as it left them.

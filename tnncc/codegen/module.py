@@ -108,8 +108,11 @@ def _stage(library: Library, steps: list[_Step], first: int) -> Function:
         code.line(f"# Layer {', '.join(map(_plain, node.layer_names[:6]))}")
         for kernel in kernels:
             named = [buffer(x.name or f"{node.name}_{role}", x.pointer) for role, x in kernel.arguments]
-            with code.block(f"while claim(thread, {kernel.items})"):
-                code.line(code.call(kernel, *named, *(f"thread.{field}" for field in kernel.from_thread)))
+            with code.loop("turn", kernel.turns) as turn:
+                if "turn" in kernel.from_thread:
+                    code.line(f"start_turn(thread, {turn})")
+                with code.block(f"while claim(thread, {kernel.items})"):
+                    code.line(code.call(kernel, *named, *(f"thread.{field}" for field in kernel.from_thread)))
         code.line(f"finish_step(thread, {index})")
     return code
 

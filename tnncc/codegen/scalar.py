@@ -8,7 +8,7 @@ from tnncc.codegen.loops import aligned, loops_over, shared_tiles
 from tnncc.codegen.tensor import C_TYPES, Tensor
 from tnncc.codegen.vectors import literal
 from tnncc.ir import ops
-from tnncc.ir.index import minimum, variable
+from tnncc.ir.index import Index, variable
 from tnncc.ir.op import Op
 from tnncc.ir.types import FLOATS, DType
 
@@ -59,12 +59,37 @@ def gather(code: Kernel, op: ops.Gather, y: Tensor, x: Tensor, indices: Tensor) 
         code.line(f"memcpy({y.at(*spans)}, {x.at(*spans[: op.axis], index, *spans[stop:])}, {y.itemsize * run})")
 
 
+_COMBINED = {
+    "replace": "{1}",
+    "add": "{0} + {1}",
+    "mul": "{0} * {1}",
+    "max": "{1} if {1} > {0} or {1} != {1} else {0}",
+    "min": "{1} if {1} < {0} or {1} != {1} else {0}",
+}
+
+
+@generates(ops.Scatter)
+def scatter(code: Kernel, op: ops.Scatter, y: Tensor, x: Tensor, places: Tensor, updates: Tensor) -> None:
+    """Threads share the columns, so that updates of one element keep their order."""
+    rows, width = x.shape
+    for (columns,) in code.shared([Loop("column", width, 256)]):
+        with code.loop("row", rows) as row:
+            code.line(f"memcpy({y.at(row, columns)}, {x.at(row, columns)}, {columns.size * y.itemsize})")
+        with code.loop("update", places.shape[0]) as update:
+            row = code.index("place", f"clamp_index({places.at(update)[0]}, {rows})")
+            with code.loop("k", columns.size) as k:
+                old, new = y.at(row, columns.start + k)[0], updates.at(update, columns.start + k)[0]
+                code.line(f"{old} = {_COMBINED[op.kind].format(old, new)}")
+
+
 @generates(ops.ArgReduce)
 def arg_reduce(code: Kernel, op: ops.ArgReduce, y: Tensor, x: Tensor) -> None:
+    if op.count > 1:
+        code.scratch()
     for spans in shared_tiles(code, loops_over([1 if i == op.axis else n for i, n in enumerate(y.shape)])):
         source = x.pick([op.axis]).moved_to(code.pointer("source", x.at(*spans)))
         target = y.pick([op.axis]).moved_to(code.pointer("target", y.at(*spans)))
-        (_find_best if op.count == 1 else _insert_in_order)(code, op, target, source)
+        (_find_best if op.count == 1 else _rank)(code, op, target, source)
 
 
 def _beats(op: ops.ArgReduce, new: str, old: str) -> str:
@@ -84,17 +109,25 @@ def _find_best(code: Kernel, op: ops.ArgReduce, y: Tensor, x: Tensor) -> None:
     code.line(f"{y.pointer[0]} = {index}")
 
 
-def _insert_in_order(code: Kernel, op: ops.ArgReduce, y: Tensor, x: Tensor) -> None:
-    """`y` holds the indices of the best so far. Each element moves up past those that it beats."""
-    with code.loop("k", x.shape[0]) as k:
-        place = variable(code.let(INDEX, "place", minimum(k, y.shape[0])))
-        rival = y.at(place - 1)[0]
-        with code.block(f"while {place} > 0 and {_beats(op, x.at(k)[0], x.at(variable(rival))[0])}"):
-            with code.block(f"if {place} < {y.shape[0]}"):
-                code.line(f"{y.at(place)[0]} = {rival}")
-            code.line(f"{place} -= 1")
-        with code.block(f"if {place} < {y.shape[0]}"):
-            code.line(f"{y.at(place)[0]} = {k}")
+def _rank(code: Kernel, op: ops.ArgReduce, y: Tensor, x: Tensor) -> None:
+    """The first few elements make a heap, later ones that are better displace its worst, and then it is emptied."""
+    code.library.headers.add("ranking")
+    heap, count, length = code.let("Ranked*", "heap", "<Ranked*>scratch"), op.count, x.shape[0]
+
+    def index(turn: Index) -> Index:
+        return length - 1 - turn if op.last else turn
+
+    def key(turn: Index) -> str:
+        value, flips = x.at(index(turn))[0], op.kind == "min"
+        return f"float_key({'-' * flips}{value})" if x.dtype == "f32" else f"{'~' * flips}<int64_t>{value}"
+
+    with code.loop("k", count) as k:
+        code.line(f"sink({heap}, {count}, {count - 1 - k}, Ranked({key(count - 1 - k)}, {count - 1 - k}))")
+    with code.loop("k", length, count) as k, code.block(f"if {code.let('int64_t', 'key', key(k))} > {heap}.key"):
+        code.line(f"sink({heap}, {count}, 0, Ranked(key, {k}))")
+    with code.loop("k", count) as k:
+        code.line(f"{y.at(count - 1 - k)[0]} = {index(variable(f'{heap}.turn'))}")
+        code.line(f"sink({heap}, {count - 1 - k}, 0, {heap}[{count - 1 - k}])")
 
 
 @generates(ops.Detect)

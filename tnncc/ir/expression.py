@@ -15,6 +15,15 @@ T = TypeVar("T")
 class Expression(Record):
     def fold(self, argument: Callable[[int], T], number: Callable[[float], T], apply: Callable[..., T]) -> T:
         """Interpret the tree from its leaves up. Equal subtrees are interpreted once."""
+        return self.fold_together([self], argument, number, apply)[0]
+
+    @staticmethod
+    def fold_together(
+        trees: Sequence["Expression"],
+        argument: Callable[[int], T],
+        number: Callable[[float], T],
+        apply: Callable[..., T],
+    ) -> list[T]:
         done: dict[Expression, T] = {}
 
         def visit(tree: Any) -> T:
@@ -25,7 +34,7 @@ class Expression(Record):
                     done[tree] = argument(tree.index) if isinstance(tree, Argument) else number(tree.value)
             return done[tree]
 
-        return visit(self)
+        return list(map(visit, trees))
 
     @property
     def size(self) -> int:

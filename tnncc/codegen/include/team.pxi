@@ -98,6 +98,7 @@ cdef struct Thread:
     bint has_chunk
     uint32_t finished  # chunks that the team has not been told of
     Py_ssize_t begin, end  # the items of its chunk
+    Py_ssize_t turn  # of a kernel that repeats
     uint8_t* scratch
 
 
@@ -171,13 +172,22 @@ cdef bint claim(Thread* thread, Py_ssize_t items) noexcept nogil:
     return False
 
 
-cdef void finish_step(Thread* thread, int step) noexcept nogil:
+cdef inline void wait_for_others(Thread* thread) noexcept nogil:
     """Wait for the chunks that others hold. A thread that holds none is not waited for."""
     if thread.job.threads > 1:
         if thread.finished and add_shared(&thread.team.done.value, thread.finished) == thread.job.done:
             wake(&thread.team.done)
         thread.finished = 0
         wait_for(&thread.team.done, thread.job.done)
+
+
+cdef inline void start_turn(Thread* thread, Py_ssize_t turn) noexcept nogil:
+    wait_for_others(thread)
+    thread.turn = turn
+
+
+cdef void finish_step(Thread* thread, int step) noexcept nogil:
+    wait_for_others(thread)
     if thread.job.clock != NULL and thread.index == 0:
         thread.job.clock[step + 1] = nanoseconds()
 

@@ -1,10 +1,10 @@
-"""Picks or places elements by index. It all comes down to `gather` on a flattened tensor."""
+"""Picks or places elements by index. It all comes down to `gather` or `scatter` on a flattened tensor."""
 
 from typing import Literal
 
 import numpy as np
 
-from tnncc.formats.advice import not_constant
+from tnncc.errors import UnsupportedError
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
@@ -66,22 +66,29 @@ def gather_nd(b: Builder, x: Value, indices: Value, batch_axes: int) -> Value:
     return b(ops.Gather(), *_rows(b, x, indices, batch_axes))
 
 
-def _replace_rows(b: Builder, rows: Value, places: Value, updates: Value) -> Value:
-    if not places.is_constant:
-        raise not_constant("the list of indices", places)
-    picks = np.arange(rows.shape[0])
-    picks[places.data.ravel()] = len(picks) + np.arange(places.type.size)
-    both = ops.concat(b, [rows, ops.reshape(b, updates, (places.type.size, *rows.shape[1:]))], 0)
-    return b(ops.Gather(), both, picks)
+def _update_rows(b: Builder, rows: Value, places: Value, updates: Value, kind: str) -> Value:
+    """`kind` is one of `scatter`'s, or "mean"."""
+    rows = ops.flatten(b, rows, 1)
+    places, updates = ops.reshape(b, places, (-1, 1)), ops.reshape(b, updates, (places.type.size, rows.shape[1]))
+    if kind == "replace" and places.is_constant:
+        picks = np.arange(rows.shape[0])
+        picks[places.data.ravel()] = len(picks) + np.arange(places.type.size)
+        return b(ops.Gather(), ops.concat(b, [rows, updates], 0), picks)
+    if kind != "mean":
+        return b(ops.Scatter(kind), rows, places, updates)  # type: ignore[arg-type]
+    if rows.type.dtype != "f32":
+        raise UnsupportedError("a mean of integers is not supported")
+    counts = b(ops.Scatter("add"), np.ones((rows.shape[0], 1)), places, np.ones((places.type.size, 1)))
+    return b(ops.Div(), b(ops.Scatter("add"), rows, places, updates), counts)
 
 
-def scatter_elements(b: Builder, x: Value, indices: Value, updates: Value, axis: int) -> Value:
+def scatter_elements(b: Builder, x: Value, indices: Value, updates: Value, axis: int, kind: str = "replace") -> Value:
     places = _element_places(b, x, indices, axis)
-    return ops.reshape(b, _replace_rows(b, ops.reshape(b, x, [-1]), places, updates), x.shape)
+    return ops.reshape(b, _update_rows(b, ops.reshape(b, x, [-1]), places, updates, kind), x.shape)
 
 
-def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value) -> Value:
-    return ops.reshape(b, _replace_rows(b, *_rows(b, x, indices, 0), updates), x.shape)
+def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value, kind: str = "replace") -> Value:
+    return ops.reshape(b, _update_rows(b, *_rows(b, x, indices, 0), updates, kind), x.shape)
 
 
 def top_k(b: Builder, x: Value, count: int, axis: int, largest: bool) -> list[Value]:

@@ -38,7 +38,7 @@ def _activated(n: OnnxNode, x: Value, attributes: dict[str, float]) -> Value | S
     return translate(OnnxNode(n.b, n.source, kind, n.opset, [x], attributes, n.exact))
 
 
-@translates("com.microsoft.FusedConv", exceptions="3-D")
+@translates("com.microsoft.FusedConv")
 def _fused_conv(n: OnnxNode) -> Value | Sequence[Value]:
     names, values = _parameters(n), n.attribute("activation_params", [])
     if len(values) < len(names):

@@ -27,17 +27,16 @@ def _gather_nd(n: OnnxNode) -> Value:
     return indexing.gather_nd(n.b, n[0], n[1], n.attribute("batch_dims", 0))
 
 
-@translates("ScatterND", "ScatterElements", exceptions="reductions; indices that are only known at run time")
+@translates("ScatterND", "ScatterElements", "Scatter", exceptions="a mean of integers")
 def _scatter(n: OnnxNode) -> Value:
     x, indices, updates = n.operands
-    if n.attribute("reduction", "none") != "none":
-        raise UnsupportedError("a scatter that reduces is not supported")
-    if n.constant(1) is None:  # there is nothing to place
+    kind = n.choice("reduction", "none", "add", "mul", "max", "min", "mean").replace("none", "replace")
+    if indices.type.size == 0:  # there is nothing to place
         n.ignore("axis")
         return x
     if n.kind == "ScatterND":
-        return indexing.scatter_nd(n.b, x, indices, updates)
-    return indexing.scatter_elements(n.b, x, indices, updates, n.axis(0))
+        return indexing.scatter_nd(n.b, x, indices, updates, kind)
+    return indexing.scatter_elements(n.b, x, indices, updates, n.axis(0), kind)
 
 
 @translates("TopK")
@@ -83,3 +82,16 @@ def _grid_sample(n: OnnxNode) -> Value:
     nearest = n.choice("mode", "linear", "bilinear", "nearest") == "nearest"
     padding = n.choice("padding_mode", "zeros", "border", "reflection")
     return grid_sample(n.b, n[0], n[1], Sampling(nearest, padding, bool(n.attribute("align_corners", 0))))
+
+
+@translates("RoiAlign")
+def _roi_align(n: OnnxNode) -> Value:
+    modes = ("half_pixel", "output_half_pixel") if n.opset >= 16 else ("output_half_pixel",)
+    op = ops.RoiAlign(
+        (n.attribute("output_height", 1), n.attribute("output_width", 1)),
+        n.attribute("spatial_scale", 1.0),
+        n.attribute("sampling_ratio", 0),
+        "mean" if n.choice("mode", "avg", "max") == "avg" else "max",
+        n.choice("coordinate_transformation_mode", *modes) == "half_pixel",
+    )
+    return n.b(op, n[0], n[1], n[2])

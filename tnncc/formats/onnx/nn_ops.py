@@ -1,6 +1,6 @@
 """ONNX's convolutions, pooling, matrix products and normalisations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,24 +8,26 @@ import numpy as np
 
 from tnncc.errors import FormatError, UnsupportedError
 from tnncc.formats.advice import UnsupportedFormError
+from tnncc.formats.composites import volumes
 from tnncc.formats.composites.einsum import einsum
 from tnncc.formats.onnx.node import OnnxNode, defined_by_function, translates
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
 from tnncc.ir.op import require
-from tnncc.ir.ops.window import same_padding
+from tnncc.ir.ops.window import Window, same_padding
 from tnncc.ir.types import Pads, Pair, Shape
 
-_THREE_D = "3-D"
+_PER_AXIS = ("kernel_shape", "strides", "dilations", "output_padding", "output_shape")
 
-defined_by_function("Attention", "RotaryEmbedding", "GeGLU", "SwiGLU")
+defined_by_function("Attention", "RotaryEmbedding", "GeGLU", "SwiGLU", "LinearAttention", "CausalConvWithState")
+defined_by_function("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
 
 
 def _as_2d(n: OnnxNode, x: Value) -> Value:
     """A 1-D signal is an image of one row."""
     if x.type.rank > 4:
-        raise UnsupportedError(f"only 1-D and 2-D windows are supported, and this one is for {x.type}")
+        raise UnsupportedError(f"windows have at most three axes, and this one is for {x.type}")
     require(x.type.rank >= 3, f"expected a batch, channels and a length, not {x.type}")
     return ops.unsqueeze(n.b, x, [2]) if x.type.rank == 3 else x
 
@@ -56,10 +58,9 @@ def _explicit_pads(n: OnnxNode) -> Pads:
     return (*_pair(n, "pads", 0, pads[:half]), *_pair(n, "pads", 0, pads[half:]))
 
 
-def _filters(n: OnnxNode, weights: Value) -> Value:
+def _check_kernel(n: OnnxNode, weights: Value) -> None:
     kernel = n.attribute("kernel_shape", None)
     require(not kernel or tuple(kernel) == weights.shape[2:], f"kernel_shape {kernel} does not fit {weights.type}")
-    return _as_2d(n, weights)
 
 
 def _split_pads(totals: Sequence[int], more_at_end: bool) -> Pads:
@@ -67,49 +68,79 @@ def _split_pads(totals: Sequence[int], more_at_end: bool) -> Pads:
     return (top, left, totals[0] - top, totals[1] - left)
 
 
-def _geometry(n: OnnxNode, x: Value, kernel: Sequence[int]) -> tuple[Pair, Pads, Pair]:
+def _geometry(n: OnnxNode, size: Shape, kernel: Sequence[int]) -> tuple[Pair, Pads, Pair]:
     """Stride, padding and dilation."""
     stride, dilation, mode = _pair(n, "strides", 1), _pair(n, "dilations", 1), _auto_pad(n)
     if not mode.startswith("SAME"):
         return stride, _explicit_pads(n), dilation
-    totals = [max(same_padding(x.shape[2 + i], dilation[i] * (kernel[i] - 1) + 1, stride[i]), 0) for i in range(2)]
+    totals = [max(same_padding(size[i], dilation[i] * (kernel[i] - 1) + 1, stride[i]), 0) for i in range(2)]
     return stride, _split_pads(totals, mode == "SAME_UPPER"), dilation
 
 
+def _volume(
+    n: OnnxNode, x: Value, weights: Value, op_of: Callable[[OnnxNode, Shape, Shape], Any]
+) -> tuple[Any, Window]:
+    """For a 3-D node, the op that `op_of` gives for each plane, and the window along the depth."""
+    require(weights.type.rank == 5, f"weights {weights.type} do not fit {x.type}")
+    line = _along_axes(n, n.b.constant(np.zeros((1, 1, 1))), slice(1))  # of their inputs, only the rank is read
+    plane = _along_axes(n, n.b.constant(np.zeros((1, 1, 1, 1))), slice(1, 3))
+    op = op_of(line, (1, x.shape[2]), (1, weights.shape[2]))
+    depth = Window((weights.shape[2], 1), op.stride[::-1], op.dilation[::-1], (op.pads[1], 0, op.pads[3], 0))
+    return op_of(plane, x.shape[3:], weights.shape[3:]), depth
+
+
+def _conv_op(n: OnnxNode, size: Shape, kernel: Shape) -> ops.Conv:
+    return ops.Conv(*_geometry(n, size, kernel), n.attribute("group", 1))
+
+
 def convolve(n: OnnxNode, x: Value, weights: Value, bias: Value | None) -> Value:
-    x, weights = _as_2d(n, x), _filters(n, weights)
-    stride, pads, dilation = _geometry(n, x, weights.shape[2:])
-    x, pads = ops.crop_negative_pads(n.b, x, pads)
-    op = ops.Conv(stride, pads, dilation, n.attribute("group", 1))
-    return _like_input(n, n.b(op, x, weights, bias or np.zeros(weights.shape[0], np.float32)))
+    _check_kernel(n, weights)
+    bias = bias or n.b.constant(np.zeros(weights.shape[0]))
+    if x.type.rank == 5:
+        return volumes.conv(n.b, *_volume(n, x, weights, _conv_op), x, weights, bias)
+    x, weights = _as_2d(n, x), _as_2d(n, weights)
+    op = _conv_op(n, x.shape[2:], weights.shape[2:])
+    x, pads = ops.crop_negative_pads(n.b, x, op.pads)
+    return _like_input(n, n.b(op.replace(pads=pads), x, weights, bias))
 
 
-@translates("Conv", exceptions=_THREE_D)
+@translates("Conv")
 def _conv(n: OnnxNode) -> Value:
     return convolve(n, n[0], n[1], n.optional(2))
 
 
-@translates("ConvTranspose", exceptions=_THREE_D)
-def _conv_transpose(n: OnnxNode) -> Value:
-    x, weights, groups = _as_2d(n, n[0]), _filters(n, n[1]), n.attribute("group", 1)
+def _conv_transpose_op(n: OnnxNode, size: Shape, kernel: Shape) -> ops.ConvTranspose:
     stride, dilation, extra = _pair(n, "strides", 1), _pair(n, "dilations", 1), _pair(n, "output_padding", 0)
-    mode, size = _auto_pad(n), n.attribute("output_shape", None)
+    mode, shape = _auto_pad(n), n.attribute("output_shape", None)
     pads = _explicit_pads(n)
-    if size or mode.startswith("SAME"):
-        wanted = _pair(n, "output_shape", 1, size[2 - n[0].type.rank :]) if size else np.multiply(x.shape[2:], stride)
-        full = [
-            (x.shape[2 + i] - 1) * stride[i] + extra[i] + dilation[i] * (weights.shape[2 + i] - 1) + 1 for i in (0, 1)
-        ]
+    if shape or mode.startswith("SAME"):
+        wanted = _pair(n, "output_shape", 1, shape[2 - n[0].type.rank :]) if shape else np.multiply(size, stride)
+        full = [(size[i] - 1) * stride[i] + extra[i] + dilation[i] * (kernel[i] - 1) + 1 for i in (0, 1)]
         totals = [int(full[i] - wanted[i]) for i in range(2)]
         top, left, _, _ = _split_pads([max(total, 0) for total in totals], mode == "SAME_UPPER")
         pads = (top, left, totals[0] - top, totals[1] - left)
-    op = ops.ConvTranspose(stride, (*pads[:2], pads[2] - extra[0], pads[3] - extra[1]), dilation, groups)
-    return _like_input(n, n.b(op, x, weights, n.optional(2) or np.zeros(weights.shape[1] * groups, np.float32)))
+    pads = (*pads[:2], pads[2] - extra[0], pads[3] - extra[1])
+    return ops.ConvTranspose(stride, pads, dilation, n.attribute("group", 1))
+
+
+@translates("ConvTranspose")
+def _conv_transpose(n: OnnxNode) -> Value:
+    x, weights = n[0], n[1]
+    _check_kernel(n, weights)
+    bias = n.optional(2) or n.b.constant(np.zeros(weights.shape[1] * n.attribute("group", 1)))
+    if x.type.rank == 5:
+        return volumes.conv_transpose(n.b, *_volume(n, x, weights, _conv_transpose_op), x, weights, bias)
+    x, weights = _as_2d(n, x), _as_2d(n, weights)
+    return _like_input(n, n.b(_conv_transpose_op(n, x.shape[2:], weights.shape[2:]), x, weights, bias))
 
 
 def _along_axes(n: OnnxNode, x: Value, axes: slice) -> OnnxNode:
-    """A 3-D pooling node cut down to some of its axes, for the input `x`."""
-    lists = {name: value[axes] for name, value in n.attributes.items() if isinstance(value, list)}
+    """A 3-D node cut down to some of its axes, for the input `x`."""
+    lists = {name: value for name, value in n.attributes.items() if isinstance(value, list) and name in _PER_AXIS}
+    for name, values in lists.items():
+        if len(values) not in ((3, 5) if name == "output_shape" else (0, 3)):
+            raise FormatError(f"{name} {values} do not fit {n[0].type}")
+    lists = {name: values[-3:][axes] for name, values in lists.items()}
     if pads := n.attribute("pads", None):
         lists["pads"] = pads[:3][axes] + pads[3:][axes]
     return replace(n, inputs=[x], attributes=n.attributes | lists)
@@ -124,7 +155,7 @@ def pool(n: OnnxNode, x: Value, kind: Any, **options: Any) -> Value:
         lines = n.b(ops.Transpose((0, 2, 1)), pool(_along_axes(n, lines, slice(1)), lines, kind, **options))
         return ops.reshape(n.b, lines, (batch, channels, -1, *planes.shape[2:]))
     x, kernel = _as_2d(n, x), _pair(n, "kernel_shape", 1, n.attribute("kernel_shape"))
-    stride, pads, dilation = _geometry(n, x, kernel)
+    stride, pads, dilation = _geometry(n, x.shape[2:], kernel)
     overhang = [0, 0]
     rounds_up = n.attribute("ceil_mode", 0) and _auto_pad(n) != "VALID"  # as ONNX's formula has it
     for i in range(2) if rounds_up else ():

@@ -104,7 +104,7 @@ def _real_bias(n: OnnxNode, index: int, scales: tuple[int, int]) -> Value | None
     return n.b(ops.Mul(), n.b(ops.Cast("f32"), bias), step)
 
 
-@translates("QLinearConv", exceptions="3-D", keeps_scales=True)
+@translates("QLinearConv", keeps_scales=True)
 def _qlinear_conv(n: OnnxNode) -> Value:
     return _quantized(n, nn_ops.convolve(n, _dequantized(n, 0), _dequantized(n, 3, 0), _real_bias(n, 8, (1, 4))), 6)
 

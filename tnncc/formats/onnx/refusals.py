@@ -7,12 +7,11 @@ from tnncc.formats.advice import UnsupportedFormError
 from tnncc.formats.onnx.walk import DEFAULT_DOMAINS, kind_of, name_of, text
 from tnncc.formats.unsupported import Refusal
 
-_UNROLL = "export with a fixed number of steps, so that the loop unrolls, or export one step and loop in your own code"
-_BY_KIND = {
-    "NonMaxSuppression": "export the model without it, and filter the boxes in your own code",
-    "Loop": _UNROLL,
-    "Scan": _UNROLL,
-}
+_BY_KIND = {"NonMaxSuppression": "export the model without it, and filter the boxes in your own code"}
+
+
+class LostValueError(Exception):
+    """A node reads what a refused node would have made, so it cannot be translated either."""
 
 
 def refused_form(node: onnx.NodeProto, layer: str, error: UnsupportedError) -> Refusal:

@@ -1,13 +1,16 @@
-"""ONNX's ops that run along a sequence. Its length is known, so they unroll."""
+"""ONNX's ops that run along a sequence."""
+
+import numpy as np
 
 from tnncc.errors import UnsupportedError
-from tnncc.formats.composites.recurrent import Recurrence, gru, lstm
+from tnncc.formats.composites.recurrent import Recurrence, gru, lstm, rnn
 from tnncc.formats.onnx.node import OnnxNode, translates
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
-from tnncc.ir.op import require
+from tnncc.ir.op import Op, require
 
-_ACTIVATIONS = {"GRU": [b"Sigmoid", b"Tanh"], "LSTM": [b"Sigmoid", b"Tanh", b"Tanh"]}
+_ACTIVATIONS = {b"sigmoid": ops.Sigmoid(), b"tanh": ops.Tanh(), b"relu": ops.Relu()}
+_USUAL = {"RNN": [b"tanh"], "GRU": [b"sigmoid", b"tanh"], "LSTM": [b"sigmoid", b"tanh", b"tanh"]}
 
 
 @translates("CumSum")
@@ -28,16 +31,20 @@ def _cumulative_sum(n: OnnxNode) -> Value:
     return x
 
 
-def _check_plain(n: OnnxNode, length: int, directions: int) -> None:
-    usual = _ACTIVATIONS[n.kind] * directions
-    if n.attribute("activations", usual) != usual or "clip" in n.attributes or n.attribute("input_forget", 0):
+def _activations(n: OnnxNode, directions: int) -> list[Op]:
+    count = len(_USUAL[n.kind])
+    names = [name.lower() for name in n.attribute("activations", _USUAL[n.kind] * directions)][: count * directions]
+    is_plain = names == names[:count] * directions and len(names) >= count and _ACTIVATIONS.keys() >= set(names)
+    if not is_plain or "clip" in n.attributes or n.attribute("input_forget", 0):
         raise UnsupportedError("other activations, clipping and coupled gates are not supported")
-    n.ignore("activation_alpha", "activation_beta")  # the usual activations have no parameters
-    if set(n.numbers("sequence_lens", 4, [length])) != {length}:
-        raise UnsupportedError("sequences of several lengths are not supported")
+    n.ignore("activation_alpha", "activation_beta")  # these activations have no parameters
+    return [_ACTIVATIONS[name] for name in names[:count]]
 
 
-@translates("LSTM", "GRU", exceptions="other activations; `clip`; `input_forget`; sequences of several lengths")
+@translates(
+    *_USUAL,
+    exceptions="activations other than sigmoid, tanh and ReLU, or that differ by direction; `clip`; `input_forget`",
+)
 def _recurrent(n: OnnxNode) -> list[Value]:
     b, batch_first, direction = n.b, n.attribute("layout", 0), n.attribute("direction", "forward")
     backward = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
@@ -50,11 +57,16 @@ def _recurrent(n: OnnxNode) -> list[Value]:
 
     x, size = time_first(n[0]), n[2].shape[2]
     require(n.attribute("hidden_size", size) == size, f"hidden_size does not fit the weights {n[2].type}")
-    _check_plain(n, x.shape[0], len(backward))
-    layer = Recurrence(n[1], n[2], n.optional(3), backward)
+    lengths, activations = n.optional(4), _activations(n, len(backward))
+    if lengths and lengths.is_constant and np.all(lengths.data == x.shape[0]):
+        lengths = None
+    starts = [start(5), start(6)] if n.kind == "LSTM" else [start(5)]
+    layer = Recurrence(n[1], n[2], n.optional(3), backward, starts, lengths)
     if n.kind == "LSTM":
-        y, *finals = lstm(b, x, layer, [start(5), start(6)], peepholes=n.optional(7))
+        y, *finals = lstm(b, x, layer, activations, peepholes=n.optional(7))
+    elif n.kind == "GRU":
+        y, *finals = gru(b, x, layer, activations, bool(n.attribute("linear_before_reset", 0)))
     else:
-        y, *finals = gru(b, x, layer, start(5), bool(n.attribute("linear_before_reset", 0)))
+        y, *finals = rnn(b, x, layer, activations)
     y = b(ops.Transpose((2, 0, 1, 3)), y) if batch_first else y
     return [y, *map(time_first, finals)]

@@ -32,13 +32,6 @@ def _constant(n: OnnxNode) -> Value:
     return n.b.constant(as_inner(np.asarray(n.attribute(name), np.int64 if "int" in name else None)))
 
 
-@translates("If", exceptions="a condition that is only known at run time")
-def _if(n: OnnxNode) -> list[Value]:
-    condition = np.all(n.constant(0))
-    n.ignore("else_branch" if condition else "then_branch")
-    return n.attribute("then_branch" if condition else "else_branch")()
-
-
 @translates("Shape", keeps_scales=True)
 def _shape(n: OnnxNode) -> Value:
     return n.b.constant(np.array(n[0].shape[n.attribute("start", 0) : n.attribute("end", None)], np.int64))

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 
 import onnx
 
+from tnncc import limits
 from tnncc.errors import FormatError, UnsupportedError, located
 from tnncc.formats.advice import UnsupportedFormError
 from tnncc.formats.onnx import (  # noqa: F401  (they fill the table)
+    control_ops,
     fused_ops,
     index_ops,
     math_ops,
@@ -23,7 +25,7 @@ from tnncc.formats.onnx import (  # noqa: F401  (they fill the table)
 )
 from tnncc.formats.onnx.node import OPS, OnnxNode
 from tnncc.formats.onnx.own_types import OwnTypes
-from tnncc.formats.onnx.refusals import refused_form, unknown_op
+from tnncc.formats.onnx.refusals import LostValueError, refused_form, unknown_op
 from tnncc.formats.onnx.tensors import read_tensor
 from tnncc.formats.onnx.walk import Functions, kind_of, live_nodes, name_of, opset_of, reads, text
 from tnncc.formats.unsupported import Refusal
@@ -38,10 +40,6 @@ class _Lost(enum.Enum):
 
 
 LOST = _Lost.LOST  # in place of a value that a refused node would have made, or that depends on one
-
-
-class _LostValueError(Exception):
-    """A node reads a `LOST` value, so it cannot be translated either."""
 
 
 class _Attribute(NamedTuple):
@@ -79,6 +77,7 @@ class Translator:
         self.b = Builder(Graph())
         self.own_types = OwnTypes(self.b)
         self.refusals: list[Refusal] = []
+        self._unrolled = 0  # layers of the branches and bodies so far
 
     def translate(self, nodes: Sequence[onnx.NodeProto], outputs: Iterable[str], scope: Scope) -> None:
         """Adds the values that `nodes` write to `scope`."""
@@ -103,7 +102,7 @@ class Translator:
         if value is None:
             raise FormatError(f"no input, initializer or output of a node is called '{name}'")
         if value is LOST:
-            raise _LostValueError
+            raise LostValueError
         return value
 
     def cast(self, x: Value, dtype: DType) -> Value:
@@ -127,7 +126,7 @@ class Translator:
                 for index, output in list(enumerate(node.output))[len(results) :]:
                     if output and text(output) in needed:
                         raise UnsupportedError(f"output {index} is not supported")
-            except _LostValueError:
+            except LostValueError:
                 return False
             except UnsupportedError as error:
                 self.refusals.append(refused_form(node, name, error))
@@ -172,9 +171,20 @@ class Translator:
         self.translate(live_nodes(nodes, outputs), outputs, scope)
         return [self.value(name, scope) for name in outputs]
 
-    def _branch(self, branch: onnx.GraphProto, scope: Scope) -> list[Value]:
-        inner = replace(scope, values=scope.values.new_child({text(x.name): x for x in branch.initializer}))
-        return self._body(branch.node, [text(output.name) for output in branch.output], inner)
+    def _branch(self, branch: onnx.GraphProto, scope: Scope, *arguments: Value) -> list[Value]:
+        """The results of a branch, or of one trip through a loop's body."""
+        self._unrolled += 1 + len(branch.node)
+        limits.check("the number of layers, with loops unrolled,", self._unrolled, limits.LAYERS)
+        own: dict[str, Any] = {text(x.name): x for x in branch.initializer}
+        names = [text(x.name) for x in branch.input]
+        if len(arguments) > len(names) or not own.keys() >= set(names[len(arguments) :]):
+            raise FormatError(f"its graph takes {len(names)} inputs, but gets {len(arguments)}")
+        inner = replace(scope, values=scope.values.new_child(own | dict(zip(names, arguments))))
+        caller = self.b.stem, self.b.layers
+        try:
+            return list(map(self.plain, self._body(branch.node, [text(y.name) for y in branch.output], inner)))
+        finally:
+            self.b.stem, self.b.layers = caller
 
     def _call(self, function: onnx.FunctionProto, n: OnnxNode, attributes: dict[str, _Attribute]) -> list[Value]:
         arguments = {text(name): n.optional(index) for index, name in enumerate(function.input)}

@@ -13,7 +13,6 @@ from tnncc.ir.graph import Value
 from tnncc.ir.op import require
 from tnncc.ir.types import TensorType
 
-_RUN_TIME_INDICES = "indices that are only known at run time"
 _NEAREST, _LINEAR = 1, 2
 _GRID_PADDINGS = {0: "zeros", 1: "reflection", 2: "border"}
 
@@ -53,7 +52,7 @@ def _indices_and_updates(n: TnnLayer) -> list[Value]:
     return operands
 
 
-@reads("ScatterND", "Scatter", exceptions=_RUN_TIME_INDICES)
+@reads("ScatterND", "Scatter")
 def _scatter(n: TnnLayer) -> Value:
     indices, updates = _indices_and_updates(n)
     if n.kind == "ScatterND":
@@ -61,12 +60,10 @@ def _scatter(n: TnnLayer) -> Value:
     return indexing.scatter_elements(n.b, n[0], indices, updates, n.axis(0))
 
 
-@reads("ScatterElements", exceptions=f"adding; {_RUN_TIME_INDICES}")
+@reads("ScatterElements")
 def _scatter_elements(n: TnnLayer) -> Value:
     axis, adds = n.axis(0), n.p.integer(0)
-    if adds:
-        raise UnsupportedError("a scatter that adds is not supported")
-    return indexing.scatter_elements(n.b, n[0], n[1], n[2], axis)
+    return indexing.scatter_elements(n.b, n[0], n[1], n[2], axis, "add" if adds else "replace")
 
 
 @reads("TopK")
@@ -114,3 +111,10 @@ def _grid_sample(n: TnnLayer) -> Value:
     if padding not in _GRID_PADDINGS:
         raise FormatError(f"there is no padding mode {padding}")
     return grid_sample(n.b, n[0], n[1], Sampling(mode == _NEAREST, _GRID_PADDINGS[padding], bool(align_corners)))
+
+
+@reads("RoiAlign")
+def _roi_align(n: TnnLayer) -> Value:
+    mode, height, width, samples = n.p.integers(1, None, None, None)
+    op = ops.RoiAlign((height, width), n.p.real(), max(samples, 0), "mean" if mode == 1 else "max", half_pixel=False)
+    return n.b(op, n[0], n[1], n[2])

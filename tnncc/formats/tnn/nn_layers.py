@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tnncc.errors import FormatError, UnsupportedError
+from tnncc.formats.composites import volumes
 from tnncc.formats.tnn.layer import TnnLayer, reads
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
@@ -35,6 +36,12 @@ class ConvParams(NamedTuple):
         else:
             kh, kw, sh, sw, ph, pw, has_bias, pad_type, dh, dw, activation = n.p.integers(*[None] * 7, 0, 1, 1, 0)
             window = Window((kh, kw), (sh, sw), (dh, dw), (ph, pw, ph, pw))
+        return cls.checked(n, groups, filters, window, has_bias, pad_type, activation)
+
+    @classmethod
+    def checked(
+        cls, n: TnnLayer, groups: int, filters: int, window: Window, has_bias: int, pad_type: int, activation: int
+    ) -> "ConvParams":
         window.check()
         if activation not in ACTIVATIONS:
             raise UnsupportedError(f"activation {activation} is not supported")
@@ -74,6 +81,25 @@ def _convolution(n: TnnLayer) -> Value:
     params, op, x, shape = conv_parts(n, n[0])
     y = n.b(op, x, n.weights(shape), n.per_channel("bias", params.filters, 0, params.has_bias))
     y = ops.squeeze(n.b, y, [2]) if n.kind.endswith("1D") else y
+    return n.b(params.activation, y) if params.activation else y
+
+
+@reads("Convolution3D")
+def _convolution_3d(n: TnnLayer) -> Value:
+    require(n[0].type.rank == 5, f"expected an NCDHW volume, not {n[0].type}")
+    groups, _, filters, kd, kh, kw, sd, sh, sw, pd, ph, pw, has_bias, pad_type = n.p.integers(*[None] * 14)
+    dd, dh, dw, activation = n.p.integers(1, 1, 1, 0)
+    plane = Window((kh, kw), (sh, sw), (dh, dw), (ph, pw, ph, pw))
+    params = ConvParams.checked(n, groups, filters, plane, has_bias, pad_type, activation)
+    depth = Window((kd, 1), (sd, 1), (dd, 1), (pd, 0, pd, 0))
+    depth.check()
+    sides = (window_pads((n[0].shape[2], 1), depth, pad_type), window_pads(n[0].shape[3:], plane, pad_type))
+    (front, _, back, _), (top, left, bottom, right) = sides
+    x = ops.take(n.b, n[0], {i: range(max(-pad, 0), n[0].shape[i]) for i, pad in enumerate((front, top, left), 2)})
+    op = ops.Conv((sh, sw), (max(top, 0), max(left, 0), bottom, right), (dh, dw), groups)
+    weights = n.b.constant(n.weights((filters, n.channels // groups, kd, kh, kw)))
+    bias = n.b.constant(n.per_channel("bias", filters, 0, params.has_bias))
+    y = volumes.conv(n.b, op, depth._replace(pads=(max(front, 0), 0, back, 0)), x, weights, bias)
     return n.b(params.activation, y) if params.activation else y
 
 

@@ -11,6 +11,7 @@ from tnncc.ir.graph import Value
 from tnncc.ir.op import require
 
 _BACKWARD = {0: [False], 1: [True], 2: [False, True]}
+_LSTM_ACTIVATIONS = (ops.Sigmoid(), ops.Tanh(), ops.Tanh())
 
 
 @reads("LSTMONNX")
@@ -25,8 +26,8 @@ def _lstm(n: TnnLayer) -> list[Value]:
     shapes = [(count, 4 * size, features), (count, 4 * size, size), (count, 8 * size)]
     input_weights, state_weights, biases = (n.learned(index, shape) for index, shape in enumerate(shapes, 1))
     starts = [n.learned(index, (count, batch, size)) if len(n.inputs) >= 6 else None for index in (4, 5)]
-    layer = Recurrence(input_weights, state_weights, biases, _BACKWARD[direction])
-    hidden, *finals = lstm(b, ops.reshape(b, n[0], (length, batch, features)), layer, starts)
+    layer = Recurrence(input_weights, state_weights, biases, _BACKWARD[direction], starts)
+    hidden, *finals = lstm(b, ops.reshape(b, n[0], (length, batch, features)), layer, _LSTM_ACTIVATIONS)
     y = ops.reshape(b, b(ops.Transpose((0, 2, 1, 3)), hidden), (length, batch, count * size))
     return [y, *finals][: len(n.layer.outputs)]
 

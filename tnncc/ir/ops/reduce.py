@@ -9,6 +9,7 @@ import numpy as np
 from tnncc.ir.builder import Builder
 from tnncc.ir.expression import Expression
 from tnncc.ir.graph import Value
+from tnncc.ir.needs import Need, Needs
 from tnncc.ir.op import Op, require, require_axes, require_float
 from tnncc.ir.ops.activation import Clip
 from tnncc.ir.ops.elementwise import Abs, Add, Cast, Div, Exp, Log, Mul, Sqrt, Sub
@@ -115,3 +116,6 @@ class ArgReduce(Op, name="arg_reduce"):
 
     def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
         return operands[0].size
+
+    def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
+        return Needs([Need()], scratch=16 * self.count * (self.count > 1))  # a heap of keys and indices

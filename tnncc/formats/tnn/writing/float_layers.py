@@ -230,6 +230,21 @@ def _gather(d: Draft, node: Node[ops.Gather]) -> Blob:
     return d.layer(node, "Gather", axis, 0, 0, inputs=node.operands)
 
 
+@writes(ops.Scatter)
+def _scatter(d: Draft, node: Node[ops.Scatter]) -> Blob:
+    if node.op.kind != "replace" or node.type.dtype != "f32":
+        raise UnsupportedError("that combines, or of other types than float")
+    return d.layer(node, "ScatterND", inputs=node.operands)
+
+
+@writes(ops.RoiAlign)
+def _roi_align(d: Draft, node: Node[ops.RoiAlign]) -> Blob:
+    op = node.op
+    if op.half_pixel:
+        raise UnsupportedError("with half_pixel coordinates")
+    return d.layer(node, "RoiAlign", op.kind == "mean", *op.size, op.samples, op.scale, inputs=node.operands)
+
+
 @writes(ops.Pad)
 def _pad(d: Draft, node: Node[ops.Pad]) -> Blob:
     op, mode = node.op, PAD_MODES.index(node.op.mode)

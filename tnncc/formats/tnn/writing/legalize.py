@@ -306,9 +306,14 @@ def use_identity(node: Value, rw: Rewriter) -> None:
         rw.replace(node, _IDENTITIES[node.op](rw, *node.operands))
 
 
+@pattern(ops.Recur)
+def unroll(node: Node[ops.Recur], rw: Rewriter) -> None:
+    rw.replace(node, node.op.unrolled(rw, *node.operands))
+
+
 PATTERNS = [
     *(computed_filters, other_dilation, uneven_conv_padding, uneven_cropping, empty_windows, uneven_pool_padding),
     *(equal_ranks, equal_batches, flat_indices, gather_taps, last_extreme, general_slope),
     *(hard_swish_of_high_rank, falling_hard_sigmoid, softplus_overflow, log_softmax_underflow, infinite_maximum),
-    *(backward_slice, reduction_along_no_axis, expand_other_forms, use_identity),
+    *(backward_slice, reduction_along_no_axis, expand_other_forms, use_identity, unroll),
 ]

@@ -1,0 +1,84 @@
+"""ONNX's branches and loops. A loop is unrolled, and a choice that is made at run time becomes a `where`."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from tnncc.errors import FormatError, ShapeError, UnsupportedError
+from tnncc.formats.advice import not_constant
+from tnncc.formats.onnx.node import OnnxNode, translates
+from tnncc.formats.onnx.refusals import LostValueError
+from tnncc.ir import ops
+from tnncc.ir.builder import Builder
+from tnncc.ir.graph import Value
+from tnncc.ir.op import require
+
+
+def _chosen(b: Builder, condition: Value, firsts: Sequence[Value], seconds: Sequence[Value]) -> list[Value]:
+    if [x.type.bare for x in firsts] != [x.type.bare for x in seconds]:
+        raise not_constant("a condition that decides a shape or a type", condition)
+    return [x if x is y else b(ops.Where(), ops.reshape(b, condition, ()), x, y) for x, y in zip(firsts, seconds)]
+
+
+def _stacked(b: Builder, steps: Sequence[Value], axis: int = 0) -> Value:
+    return ops.concat(b, [ops.unsqueeze(b, x, [axis]) for x in steps], axis)
+
+
+@translates("If", exceptions="a run-time condition, if the branches' results differ in shape")
+def _if(n: OnnxNode) -> list[Value]:
+    branches = [n.attribute("then_branch"), n.attribute("else_branch")]
+    if n[0].is_constant:
+        return branches[not np.all(n[0].data)]()
+    try:
+        results = [branch() for branch in branches]
+    except (LostValueError, ShapeError):  # the branch that fails may be one that this user never takes
+        raise not_constant("the condition of a branch that cannot be compiled", n[0]) from None
+    return _chosen(n.b, n[0], *results)
+
+
+@translates("Scan", exceptions="opset 8's form")
+def _scan(n: OnnxNode) -> list[Value]:
+    if n.opset < 9:
+        raise UnsupportedError("opset 8's form is not supported")
+    b, body, count = n.b, n.attribute("body"), n.attribute("num_scan_inputs")
+    require(0 < count <= len(n.inputs), f"it cannot scan {count} of {len(n.inputs)} inputs")
+    states, inputs = n.operands[:-count], n.operands[-count:]
+
+    def for_each(name: str, values: Sequence[object]) -> list[int]:
+        if len(numbers := n.attribute(name, [0] * len(values))) != len(values):
+            raise FormatError(f"{name} has {len(numbers)} entries, not {len(values)}")
+        return numbers
+
+    axes = [ops.positive_axis(axis, x.type.rank) for axis, x in zip(for_each("scan_input_axes", inputs), inputs)]
+    lengths, directions = {x.shape[axis] for x, axis in zip(inputs, axes)}, for_each("scan_input_directions", inputs)
+    require(len(lengths) == 1, f"its inputs have different lengths: {sorted(lengths)}")
+    steps, rows = range(lengths.pop()), []
+    for step in steps:
+        places = [steps[-1 - step] if backward else step for backward in directions]
+        items = [ops.take(b, x, {axis: range(i, i + 1)}) for x, axis, i in zip(inputs, axes, places)]
+        results = body(*states, *(ops.squeeze(b, x, [axis]) for x, axis in zip(items, axes)))
+        states = results[: len(states)]
+        rows.append(results[len(states) :])
+    series = list(zip(*rows))
+    forms = zip(series, for_each("scan_output_axes", series), for_each("scan_output_directions", series))
+    return [*states, *(_stacked(b, values[::-1] if backward else values, axis) for values, axis, backward in forms)]
+
+
+@translates("Loop", exceptions="a number of trips, or a length of results, that is only known at run time")
+def _loop(n: OnnxNode) -> list[Value]:
+    b, body, most = n.b, n.attribute("body"), n.constant(0)
+    going, states, rows = n.optional(1) or b.constant(True), [n[i] for i in range(2, len(n.inputs))], []
+    for trip in itertools.count() if most is None else range(most.item()):
+        if going.is_constant and not np.all(going.data):
+            break
+        again, *results = body(b.constant(np.int64(trip)), going, *states)
+        rows.append(results[len(states) :])
+        if going.is_constant:
+            states = results[: len(states)]
+        elif most is None or rows[-1]:
+            raise not_constant("a condition that decides the number of trips", going)
+        else:
+            states, again = _chosen(b, going, results, states), b(ops.And(), going, again)
+        going = again
+    return [*states, *(_stacked(b, values) for values in zip(*rows))]
