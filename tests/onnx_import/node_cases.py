@@ -16,7 +16,7 @@ from tnncc.formats.onnx.node import OPS
 
 # The inputs of each op that decide a shape or the graph's structure, and so must be known at compile time.
 _SHAPE_LIKE = {
-    **dict.fromkeys(["ConstantOfShape", "Range", "NonZero"], slice(None)),
+    **dict.fromkeys(["ConstantOfShape", "Range", "If", "NonZero"], slice(None)),
     **dict.fromkeys(["Reshape", "Squeeze", "Unsqueeze", "Split", "Slice", "Expand", "Tile", "Dropout"], slice(1, None)),
     **dict.fromkeys(["Resize", "Upsample", *(kind for kind in OPS if kind.startswith("Reduce"))], slice(1, None)),
     **dict.fromkeys(["TopK", "CumSum", "Trilu", "OneHot"], slice(1, 2)),
