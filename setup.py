@@ -5,5 +5,5 @@ from setuptools import find_packages, setup
 setup(
     packages=[*find_packages(include=["tnncc", "tnncc.*"]), "tnncc.passes", "tnncc.runtime"],
     package_dir={"tnncc": "tnncc", "tnncc.passes": "passes", "tnncc.runtime": "runtime"},
-    package_data={"": ["*.pxi", "py.typed"]},
+    package_data={"": ["*.pxi", "*.c", "*.h", "*.pc", "*.cmake", "py.typed"]},
 )

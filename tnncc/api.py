@@ -20,6 +20,7 @@ from tnncc.formats.tnnir import read_tnnir, write_tnnir
 from tnncc.ir.graph import Graph, Preprocessing
 from tnncc.ir.interpreter import random_inputs
 from tnncc.ir.types import TensorType
+from tnncc.packaging.library import check_library_name
 from tnncc.packaging.package import check_replaceable, is_package
 from tnncc.packaging.toolchain import find_toolchain
 from tnncc.packaging.wheel import check_wheel_name
@@ -221,12 +222,14 @@ def compile(
     exclude: Iterable[str] = (),
     min_sqnr: float | None = None,
     wheel: bool = False,
+    library: bool = False,
     stop_at: Names = (),
     fix: Values | None = None,
 ) -> Path:
     """Build an importable package in the folder `output`, and return its path or, with `wheel`, the wheel's.
 
-    A list of graphs, the same model loaded with different input shapes, goes into one package.
+    A list of graphs, the same model loaded with different input shapes, goes into one package. With `library`, the
+    folder also gets a C library and its header.
     """
     is_path = not isinstance(model, Graph | list | tuple)
     if output is None and not is_path:
@@ -237,6 +240,8 @@ def compile(
     check_replaceable(folder)
     if wheel:
         check_wheel_name(folder.resolve().name)
+    if library:
+        check_library_name(folder.resolve().name)
     if int8 is None and min_sqnr is not None:
         raise Error("--min-sqnr chooses among int8 layers, so it needs --int8")
     if int8 is None and scheme.exclude and chosen.precision == "f32":
@@ -253,4 +258,4 @@ def compile(
     lowering = PassManager(Context(precision=chosen.precision, scheme=scheme))
     cores = driver.variants(chosen, graphs, toolchain)
     variants = ((driver.lowered(graph, each, lowering), each) for each in cores for graph in graphs)
-    return driver.build_package(variants, toolchain, folder, wheel)
+    return driver.build_package(variants, toolchain, folder, wheel, library)

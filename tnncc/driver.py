@@ -68,7 +68,11 @@ def variants(target: Target, graphs: Sequence[Graph], toolchain: Toolchain) -> l
 
 
 def build_package(
-    lowered: Iterable[tuple[Graph, Core]], toolchain: Toolchain, folder: Path, wheel: bool = False
+    lowered: Iterable[tuple[Graph, Core]],
+    toolchain: Toolchain,
+    folder: Path,
+    wheel: bool = False,
+    library: bool = False,
 ) -> Path:
     """Generate and build lowered graphs, best instruction set first. Returns `folder`, or the wheel beside it."""
     weights = WeightStore()
@@ -77,7 +81,7 @@ def build_package(
         with progress.stage(f"Generating {core.name} kernels"):
             return Variant(graph, core, generate(graph, core, weights.add))
 
-    return write_package(itertools.starmap(generated, lowered), weights, toolchain, folder, wheel)
+    return write_package(itertools.starmap(generated, lowered), weights, toolchain, folder, wheel, library)
 
 
 def tapped(graph: Graph, names: Iterable[str]) -> Graph:

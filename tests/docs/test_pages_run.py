@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from manual import PAGES, blocks
 from PIL import Image
 
 import harness
+import tnncc
 from harness import ROOT, native_python
 from onnx_models import write_onnx
 
@@ -81,6 +83,17 @@ def test_a_page(page, folder):
             code += block.text
             if block == python[-1]:
                 native_python("-c", code, cwd=folder)
+
+
+def test_the_c_example_by_its_own_commands(folder):
+    source = shutil.copy(ROOT / "examples/classify.c", folder)
+    picture = Image.open(folder / "cat.png").convert("RGB").resize((224, 224))
+    picture.save(folder / "cat.ppm")
+    run_shell("\n".join(re.findall(r"\* {5}(.*)", Path(source).read_text())) + " > best.txt", folder)
+    x = (np.float32(picture) - np.float32([123.675, 116.28, 103.53])) * np.float32([0.017125, 0.017507, 0.017429])
+    (scores,) = tnncc.load_package(folder / "classifier").Model()(x.transpose(2, 0, 1)[None])
+    best = np.argsort(-scores)[:5]
+    assert np.loadtxt(folder / "best.txt", np.float32).T.tolist() == [best.tolist(), scores[best].tolist()]
 
 
 def test_single_conv():

@@ -20,12 +20,14 @@ def declare(parser: argparse.ArgumentParser) -> None:
     options.add_int8(parser)
     options.add_min_sqnr(parser)
     parser.add_argument("--wheel", action="store_true", help="also write a wheel, beside DIR")
+    parser.add_argument("--library", action="store_true", help="also write a C library and its header, inside DIR")
     options.add_pass_reports(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    shared = ("target", "isa", "cpu", "precision", "int8", "mean", "scale", "bgr", "exclude", "min_sqnr", "wheel")
+    shared = ("target", "isa", "cpu", "precision", "int8", "mean", "scale", "bgr", "exclude", "min_sqnr")
+    flags = {name: getattr(arguments, name) for name in shared}
     output = arguments.output or api.package_name(arguments.model)
     with options.pass_reports(arguments):
         graphs = options.load_variants(arguments)
-        print(api.compile(graphs, output, **{name: getattr(arguments, name) for name in shared}))
+        print(api.compile(graphs, output, wheel=arguments.wheel, library=arguments.library, **flags))

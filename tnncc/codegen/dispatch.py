@@ -63,7 +63,7 @@ class Dispatcher:
 
     def _placed(self, x: Value, layout: Layout) -> Tensor:
         if layout.buffer in self.external:
-            buffer = Pointer(f"tensors[{self.external[layout.buffer]}]", "u8", writable=True)
+            buffer = Pointer(f"read_address(tensors + {self.external[layout.buffer]})", "u8", writable=True)
         else:
             buffer = Pointer("arena", "u8", writable=True) + self.graph.addresses[layout.buffer]
         strides = list(layout.strides)

@@ -57,8 +57,9 @@ def generate(graph: Graph, core: Core, store: Store) -> Module:
         forward.line(forward.call(_stage(library, steps[first : first + _STEPS_PER_STAGE], first), "thread"))
 
     arena, scratch = arena_bytes(graph), round_up(max(step.node.needs.scratch for step in steps), ALIGNMENT)
-    sizes = f"cdef size_t ARENA_BYTES = {arena}\ncdef size_t SCRATCH_BYTES = {scratch}"
-    module = assemble(library, forward.finished("forward"), sizes, "team")
+    offset = Function(library, "scratch_offset", "size_t", inline=True)
+    offset.line(f"return {arena}ULL + {offset.parameter('size_t', 'thread')} * {scratch}ULL")
+    module = assemble(library, forward.finished("forward"), offset.finished("scratch_offset").text(), "team")
     module.arena_bytes, module.scratch_bytes, module.steps = arena, scratch, [_describe(step.node) for step in steps]
     return module
 

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from tnncc.errors import BuildError
 from tnncc.files import write_files
 from tnncc.generated import Module
+from tnncc.packaging.library import kernels_alone
 from tnncc.packaging.toolchain import Toolchain, python_headers
 from tnncc.runtime.cpu import usable_cpus
 from tnncc.targets.isa import Core
@@ -29,13 +30,16 @@ _OUT_OF_ROOM = ("No space left on device", "Disk quota exceeded", "File too larg
 class Extension(NamedTuple):
     name: str
     files: dict[str, bytes]  # the library, and its sources for reading
+    kernels: bytes | None  # an object file for the C library, if that was asked for
 
     @property
     def library(self) -> bytes:
         return self.files[f"{self.name}.abi3.so"]
 
 
-def build_extension(module: Module, core: Core, toolchain: Toolchain, stop: threading.Event | None = None) -> Extension:
+def build_extension(
+    module: Module, core: Core, toolchain: Toolchain, stop: threading.Event | None = None, for_c: bool = False
+) -> Extension:
     """Another thread may set `stop` to end the build early, with an error."""
     headers, units = module.headers, [unit.encode() for unit in module.units]
     tools = [toolchain, toolchain.flags(core), toolchain.header_shims(), _LINK_FLAGS]
@@ -43,17 +47,24 @@ def build_extension(module: Module, core: Core, toolchain: Toolchain, stop: thre
     key = hashlib.sha256(b"\0".join([repr(tools).encode(), *units, *headers.values()])).hexdigest()
     # The loader never reads a path twice, so a rebuilt model must not have the name of the one before.
     name = f"_{core.isa.name}_{key[:10]}"
-    library = _cached(key)
-    if library is None:
+    library, kernels = _cached(key), _cached(f"{key}.c") if for_c else None
+    if library is None or (for_c and kernels is None):
         sources = {f"{name}_{index}.pyx" if index else f"{name}.pyx": unit for index, unit in enumerate(units)}
-        library = _compile(sources, headers, core, toolchain, stop or threading.Event())
+        library, kernels = _compile(sources, headers, core, toolchain, stop or threading.Event(), for_c)
         _remember(key, library)
-    return Extension(name, {f"{name}.pyx": module.source.encode(), **headers, f"{name}.abi3.so": library})
+        if kernels:
+            _remember(f"{key}.c", kernels)
+    return Extension(name, {f"{name}.pyx": module.source.encode(), **headers, f"{name}.abi3.so": library}, kernels)
 
 
 def _compile(
-    units: dict[str, bytes], headers: dict[str, bytes], core: Core, toolchain: Toolchain, stop: threading.Event
-) -> bytes:
+    units: dict[str, bytes],
+    headers: dict[str, bytes],
+    core: Core,
+    toolchain: Toolchain,
+    stop: threading.Event,
+    for_c: bool,
+) -> tuple[bytes, bytes | None]:
     shims = {f"shims/{path}": text.encode() for path, text in toolchain.header_shims().items()}
     names = [Path(path).stem for path in units]
     spec = {
@@ -74,7 +85,8 @@ def _compile(
                 raise OSError(causes[0])
             if status:
                 raise BuildError("\n".join([f"building the {core.isa.name} kernels failed:", *log.splitlines()[:40]]))
-            return Path(folder, f"{names[0]}.abi3.so").read_bytes()
+            kernels = kernels_alone([f"{name}.o" for name in names], toolchain, Path(folder)) if for_c else None
+            return Path(folder, f"{names[0]}.abi3.so").read_bytes(), kernels
     except OSError as error:
         raise BuildError(f"cannot build in the temporary folder (TMPDIR): {error.strerror or error}") from None
 

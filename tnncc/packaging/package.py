@@ -21,6 +21,7 @@ from tnncc.ir.graph import Graph, Preprocessing, Value
 from tnncc.ir.index import ceil_div
 from tnncc.ir.types import DTYPES
 from tnncc.packaging.extension import Extension, build_extension
+from tnncc.packaging.library import build_library
 from tnncc.packaging.machines import PORTS
 from tnncc.packaging.toolchain import Toolchain
 from tnncc.packaging.weights import WeightStore
@@ -83,14 +84,19 @@ def check_replaceable(folder: Path) -> None:
 
 
 def write_package(
-    variants: Iterable[Variant], weights: WeightStore, toolchain: Toolchain, folder: Path, wheel: bool = False
+    variants: Iterable[Variant],
+    weights: WeightStore,
+    toolchain: Toolchain,
+    folder: Path,
+    wheel: bool = False,
+    library: bool = False,
 ) -> Path:
     """Build variants, whose constants go to `weights` as they are made. Returns `folder`, or the wheel beside it."""
     folder = folder.resolve()
     check_replaceable(folder)
     if PORTS[toolchain.machine].bits == 32:
         variants = _within_32_bits(variants, weights)
-    built, preprocessing = _build(variants, toolchain)
+    built, preprocessing = _build(variants, toolchain, library)
     files = {"__init__.py": _INIT.encode(), "py.typed": b""}
     for source in resources.files("tnncc.runtime").iterdir():
         if source.name.endswith(".py"):
@@ -101,17 +107,19 @@ def write_package(
     with staging(folder) as scratch:
         new = scratch / "package"
         (new / "_runtime").mkdir(parents=True)
-        for name, data in files.items():
-            (new / name).write_bytes(data)
-        manifest = {
+        manifest: dict[str, Any] = {
             "tnncc_package": FORMAT_VERSION,
             "compiler": __version__,
             "machine": toolchain.machine,
             "preprocessing": vars(preprocessing),
             "weights": _write_weights(weights, new / "weights.bin"),
-            "files": sorted({name.partition("/")[0] for name in files} | {"manifest.json", "weights.bin"}),
             "variants": [{"module": x.name, "module_crc": zlib.crc32(x.library), **entry} for entry, x in built],
         }
+        if library:
+            files |= build_library(folder.name, manifest, [x.kernels for _, x in built if x.kernels], toolchain)
+        manifest["files"] = sorted({name.partition("/")[0] for name in files} | {"manifest.json", "weights.bin"})
+        for name, data in files.items():
+            (new / name).write_bytes(data)
         (new / "manifest.json").write_text(json.dumps(manifest, indent=1))
         moves, outdated = {new: folder}, None
         if wheel:
@@ -149,13 +157,15 @@ def _mib(size: int) -> str:
 
 
 def _build(
-    variants: Iterable[Variant], toolchain: Toolchain
+    variants: Iterable[Variant], toolchain: Toolchain, for_c: bool
 ) -> tuple[list[tuple[dict[str, Any], Extension]], Preprocessing]:
     """Each variant's manifest entry and extension. One is generated while those before it are compiled."""
     pool, stop, jobs = ThreadPoolExecutor(usable_cpus()), threading.Event(), []
     try:
         for graph, core, module in variants:
-            jobs.append((_variant(graph, core, module), pool.submit(build_extension, module, core, toolchain, stop)))
+            jobs.append(
+                (_variant(graph, core, module), pool.submit(build_extension, module, core, toolchain, stop, for_c))
+            )
         built = [(entry, job.result()) for entry, job in progress.track(jobs, "Compiling kernels", len(jobs))]
     finally:
         stop.set()

@@ -18,6 +18,7 @@ from tnncc.targets.isa import Core, Machine
 _FLAGS = [
     *("-O2", "-g0", "-fPIC", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno", "-fvisibility=hidden", "-w"),
     "-ffp-contract=off",  # a multiply and an add that the compiler fused would change int8 results
+    *("-ffunction-sections", "-fdata-sections"),  # so that the C library can leave Python's part out
     "-U_FORTIFY_SOURCE",
     "-DNDEBUG",
     "-DPy_LIMITED_API=0x030A0000",
@@ -60,6 +61,10 @@ class Toolchain:
     def supports(self, core: Core) -> bool:
         command = [*self.command, *core.isa.flags, "-xc", "-c", "-", "-o", os.devnull]
         return subprocess.run(command, input=b"", capture_output=True).returncode == 0
+
+    def program(self, name: str) -> str:
+        """One of the binutils for this compiler's machine."""
+        return _ask(self.command, f"-print-prog-name={name}")
 
     @property
     def is_cross(self) -> bool:

@@ -21,7 +21,7 @@ def wheel_name(package: Path, name: str, machine: str) -> str:
     # The content is part of the version, or pip would take a recompiled model for the one that it has.
     version = f"1.0+h{hashlib.sha256((package / 'manifest.json').read_bytes()).hexdigest()[:8]}"
     # Our own code needs nothing new, but flags in `CC` could, and the tag must stay true.
-    needed = [int(n) for path in package.glob("*.so") for n in re.findall(rb"GLIBC_2\.(\d+)", path.read_bytes())]
+    needed = [int(n) for path in package.glob("*.abi3.so") for n in re.findall(rb"GLIBC_2\.(\d+)", path.read_bytes())]
     project = re.sub("_+", "_", name.strip("_").lower())
     return f"{project}-{version}-cp310-abi3-manylinux_2_{max([_GLIBC_MINOR, *needed])}_{machine}.whl"
 

@@ -20,7 +20,8 @@ cdef inline Bins bins_between(float start, float stop, int bins, int samples, in
 
 
 cdef inline Sample sample_of(Bins bins, Py_ssize_t bin, Py_ssize_t index, Py_ssize_t extent) noexcept nogil:
-    cdef float place = bins.start + <float>bin * bins.width + (<float>index + <float>0.5) * bins.width / <float>bins.samples
+    cdef float within = (<float>index + <float>0.5) * bins.width / <float>bins.samples
+    cdef float place = bins.start + <float>bin * bins.width + within
     cdef bint inside = -1 <= place <= <float>extent
     cdef Sample sample
     place = min(max(place, <float>0), <float>(extent - 1)) if inside else 0

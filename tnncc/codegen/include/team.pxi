@@ -3,7 +3,6 @@
 cdef extern from * nogil:
     """
     #include <limits.h>
-    #include <linux/futex.h>
     #include <sys/syscall.h>
     #include <time.h>
     #include <unistd.h>
@@ -11,8 +10,12 @@ cdef extern from * nogil:
     #define read_shared(p) __atomic_load_n(p, __ATOMIC_SEQ_CST)
     #define add_shared(p, n) __atomic_add_fetch(p, n, __ATOMIC_SEQ_CST)
     #define read_wide read_shared
+    #define read_address(p) __atomic_load_n(p, __ATOMIC_RELAXED)
+    #define copy_shared(to, from) for (size_t i_ = 0; i_ < sizeof *(to) / sizeof(size_t); i_++) \\
+        __atomic_store_n((size_t *)(to) + i_, read_address((size_t *)(from) + i_), __ATOMIC_RELAXED)
     #define exchange_wide(p, seen, next) __atomic_compare_exchange_n(p, seen, next, 1, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)
     #define fence() __atomic_thread_fence(__ATOMIC_SEQ_CST)
+    enum { FUTEX_WAIT_PRIVATE = 128, FUTEX_WAKE_PRIVATE };  /* musl has no header for them */
     #define futex_wait(p, seen) syscall(SYS_futex, p, FUTEX_WAIT_PRIVATE, seen, 0, 0, 0)
     #define futex_wake(p) syscall(SYS_futex, p, FUTEX_WAKE_PRIVATE, INT_MAX, 0, 0, 0)
 
@@ -44,6 +47,8 @@ cdef extern from * nogil:
     uint32_t add_shared(uint32_t* p, int n)
     uint64_t read_wide(uint64_t* p)
     bint exchange_wide(uint64_t* p, uint64_t* seen, uint64_t next)  # if it fails, `seen` gets what is there
+    char* read_address(char** p)
+    void copy_shared(void* to, void* source)  # a struct, word by word, so that a torn copy is no data race
     void fence()
     void futex_wait(uint32_t* p, uint32_t seen)
     void futex_wake(uint32_t* p)
@@ -195,7 +200,7 @@ cdef void finish_step(Thread* thread, int step) noexcept nogil:
 cdef void take_part(void* state) noexcept nogil:
     cdef Thread* thread = <Thread*>state
     cdef uint64_t mode = float_mode()
-    thread.scratch = <uint8_t*>thread.job.arena + ARENA_BYTES + thread.index * SCRATCH_BYTES
+    thread.scratch = <uint8_t*>thread.job.arena + scratch_offset(thread.index)
     thread.visited = thread.has_chunk = thread.finished = 0
     set_float_mode(FAST_FLOAT_MODE)
     forward(thread)
@@ -205,49 +210,69 @@ cdef void take_part(void* state) noexcept nogil:
 cdef void post(Team* team, Job job) noexcept nogil:
     add_shared(&team.posted.value, 1)
     fence()
-    team.job = job
+    copy_shared(&team.job, &job)
     add_shared(&team.posted.value, 1)
     wake(&team.posted)
 
 
-def run(size_t team_address, int threads, size_t weights, size_t arena, size_t tensors, size_t clock):
-    """One forward pass. With more than one thread, up to that many less one may be in `serve` for this team."""
+cdef public void team_run(
+    void* team, int threads, char* weights, char* arena, char** tensors, int64_t* clock
+) noexcept nogil:
+    """One forward pass. With more than one thread, up to that many less one may be serving this team."""
     cdef Thread thread
-    thread.job = Job(<char*>weights, <char*>arena, <char**>tensors, <int64_t*>clock, threads, 0, 0, take_part)
-    thread.team = <Team*>team_address
+    thread.job = Job(weights, arena, tensors, clock, threads, 0, 0, take_part)
+    thread.team = <Team*>team
     thread.index = 0
-    with nogil:
-        if clock:
-            thread.job.clock[0] = nanoseconds()
-        if threads > 1:
-            thread.job.taken = read_wide(&share_of(thread.team, 0).taken) >> STOLEN_BITS
-            thread.job.done = read_shared(&thread.team.done.value)
-            post(thread.team, thread.job)
-        take_part(&thread)
+    if clock:
+        clock[0] = nanoseconds()
+    if threads > 1:
+        thread.job.taken = read_wide(&share_of(thread.team, 0).taken) >> STOLEN_BITS
+        thread.job.done = read_shared(&thread.team.done.value)
+        post(thread.team, thread.job)
+    take_part(&thread)
 
 
-def serve(size_t team_address, int index):
-    """Work as thread `index` of a team, until `dismiss`. In a pass that is over already, it finds nothing to claim."""
+cdef public void team_serve(void* team, int index) noexcept nogil:
+    """Work as thread `index`, until the team is dismissed. In a pass that is over, it finds nothing to claim."""
     cdef Thread thread
     cdef uint32_t posted = 0
-    thread.team = <Team*>team_address
+    thread.team = <Team*>team
     thread.index = index
+    while True:
+        wait_for(&thread.team.posted, posted + 2)
+        posted = read_shared(&thread.team.posted.value) & ~1u
+        copy_shared(&thread.job, &thread.team.job)
+        fence()
+        if read_shared(&thread.team.posted.value) != posted:  # the next was being written over it
+            continue
+        if thread.job.work == NULL:
+            break
+        thread.job.work(&thread)
+
+
+cdef public void team_dismiss(void* team) noexcept nogil:
+    post(<Team*>team, Job(NULL, NULL, NULL, NULL, 0, 0, 0, NULL))
+
+
+cdef public size_t team_size(int threads) noexcept nogil:
+    return TEAM_SIZE + threads * sizeof(Share)
+
+
+# The same for Python. The C library is linked without these.
+
+def run(size_t team, int threads, size_t weights, size_t arena, size_t tensors, size_t clock):
     with nogil:
-        while True:
-            wait_for(&thread.team.posted, posted + 2)
-            posted = read_shared(&thread.team.posted.value) & ~1u
-            thread.job = thread.team.job
-            fence()
-            if read_shared(&thread.team.posted.value) != posted:  # the next was being written over it
-                continue
-            if thread.job.work == NULL:
-                break
-            thread.job.work(&thread)
+        team_run(<void*>team, threads, <char*>weights, <char*>arena, <char**>tensors, <int64_t*>clock)
 
 
-def dismiss(size_t team_address):
-    post(<Team*>team_address, Job(NULL, NULL, NULL, NULL, 0, 0, 0, NULL))
+def serve(size_t team, int index):
+    with nogil:
+        team_serve(<void*>team, index)
+
+
+def dismiss(size_t team):
+    team_dismiss(<void*>team)
 
 
 def team_bytes(int threads):
-    return TEAM_SIZE + threads * sizeof(Share)
+    return team_size(threads)

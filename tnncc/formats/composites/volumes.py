@@ -22,7 +22,7 @@ def conv(b: Builder, op: ops.Conv, depth: Window, x: Value, weights: Value, bias
     count, _ = depth.positions(TensorType((*x.shape[:3], 1)))
     if weights.shape[3:] == op.stride == (1, 1) and op.pads == NO_PADS:  # each plane is one row of an image
         rows, filters = (ops.reshape(b, each, (*each.shape[:3], -1)) for each in (x, weights))
-        y = b(ops.Conv(depth.stride, depth.pads, depth.dilation, op.groups), rows, filters, bias)
+        y = b(op.replace(stride=depth.stride, pads=depth.pads, dilation=depth.dilation), rows, filters, bias)
         return ops.reshape(b, y, (*y.shape[:3], *x.shape[3:]))
     (stride, _), (gap, _) = depth.stride, depth.dilation
     firsts = {tap: tap * gap - depth.pads[0] for tap in range(weights.shape[2])}

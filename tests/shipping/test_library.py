@@ -1,0 +1,174 @@
+"""The C library: the package's bytes with no Python, and a status and a message for each mistake."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import harness
+import tnncc
+from tnncc.packaging.machines import PORTS
+from tnncc.targets.catalog import ISAS, host_machine
+from tnncc.tools.emulator import EMULATORS, run_emulated
+
+CALLER = Path(__file__).with_name("caller.c")
+STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
+ODD_NAME = 'x"); */ ??/ \\ %s NAME é'
+X = (np.arange(8 * 12 * 9, dtype=np.float32) % 17 / 8 - 1).reshape(1, 8, 12, 9)
+
+
+def network(height):
+    rng, b = np.random.default_rng(0), tnncc.GraphBuilder()
+    x = b.relu(b.conv(b.input("x", (1, 8, height, 9)), rng.standard_normal((24, 8, 3, 3)), padding=1))
+    return b.build({"y": b.conv(x, rng.standard_normal((5, 24, 1, 1)))})
+
+
+def build(folder, cc=("gcc",), **options):
+    """Compiles both models, and links the caller with their archives."""
+    b = tnncc.GraphBuilder()
+    tnncc.compile([network(8), network(12)], folder / "first", library=True, **options)
+    tnncc.compile(b.build(b.input(ODD_NAME, (1, 2)) * np.float32([3, 5])), folder / "second", library=True, **options)
+    parts = ["-Ifirst", "-Isecond", "first/libfirst.a", "second/libsecond.a", "-pthread"]
+    subprocess.run([*cc, "-std=c99", *STRICT, CALLER, *parts, "-o", "caller"], cwd=folder, check=True)
+    return folder
+
+
+def call(folder, mode, weights="first/weights.bin", runner=()):
+    command = [*runner, "./caller", mode, weights, "second/weights.bin"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, timeout=harness.TIMEOUT)
+    assert (done.returncode, done.stderr.decode()) == (0, "")
+    return done.stdout
+
+
+def expected(y):
+    return 3 * y.tobytes() + np.float32([3, 10]).tobytes() + ODD_NAME.encode()
+
+
+def by_python(folder):
+    return tnncc.load_package(folder / "first").Model()(X)
+
+
+def needs(*programs):
+    if missing := [program for program in programs if not shutil.which(program)]:
+        pytest.skip(f"{missing[0]} is not installed")
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("library"))
+
+
+def test_several_callers_and_two_models_get_the_packages_bytes(built):
+    assert call(built, "results") == expected(by_python(built))
+    harness.assert_same_outputs({"y": by_python(built)}, tnncc.interpret(network(12), {"x": X}))
+
+
+def test_each_mistake_has_a_status_and_a_message(built):
+    *lines, last = call(built, "mistakes").decode().splitlines()
+    assert lines == [
+        "0 ",
+        "1 model is null",
+        "1 the model has 1 inputs and 1 outputs, not 2 and 1",
+        "1 got 'x' [1, 8, 8, 5], but the model was compiled for 'x' [1, 8, 8, 9] or 'x' [1, 8, 12, 9]",
+        "1 'x' has null for its data",
+        "1 'x' must be of float32",
+        "1 'x' is not aligned to 4 bytes",
+        "1 'y' needs 1440 bytes, and has 4",
+        "1 'y' overlaps 'x'",
+        "1 there is no output 1, of 1",
+        "2 cannot read the weights in missing.bin: No such file or directory",
+    ]
+    assert re.fullmatch(r"2 second/weights.bin has \d+ bytes in place of \d+", last)
+
+
+@pytest.mark.parametrize(("place", "words"), [(20, "is damaged or belongs to another build"), (300, "is damaged")])
+def test_changed_weights_are_refused(built, tmp_path, place, words):
+    data = bytearray((built / "first/weights.bin").read_bytes())
+    data[place] ^= 1
+    (path := tmp_path / "weights.bin").write_bytes(data)
+    assert call(built, "results", path).decode() == f"2 {path} {words}\n"
+
+
+def test_the_shared_library_needs_only_libc_and_exports_only_the_header(built):
+    def output(*command):
+        return subprocess.check_output([*command, built / "first/libfirst.so"], text=True)
+
+    needed = re.findall(r"NEEDED.*\[(.*)\]", output("readelf", "-d"))
+    assert all(name.startswith(("libc.", "libpthread.", "ld-")) for name in needed)
+    declared = set(re.findall(r"(first_\w+)\(", (built / "first/first.h").read_text()))
+    assert {line.split()[-1] for line in output("nm", "-D", "--defined-only").splitlines()} == declared
+
+
+def test_pkg_config_and_cmake_find_it_for_c_plus_plus(built, tmp_path):
+    needs("pkg-config", "cmake", "g++", "make")
+    (tmp_path / "main.cpp").write_text('#include "first.h"\nint main() { return first_input_count() - 1; }\n')
+    flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", built / "first/first.pc"], text=True).split()
+    subprocess.run(["g++", *STRICT, "main.cpp", *flags], cwd=tmp_path, check=True)
+    subprocess.run([tmp_path / "a.out"], env={"LD_LIBRARY_PATH": built / "first"}, check=True)
+    lists = "cmake_minimum_required(VERSION 3.10)\nproject(p CXX)\nfind_package(first REQUIRED)\n"
+    (tmp_path / "CMakeLists.txt").write_text(
+        f"{lists}add_executable(m main.cpp)\ntarget_link_libraries(m first::static)"
+    )
+    for command in (["cmake", ".", f"-Dfirst_DIR={built / 'first'}"], ["cmake", "--build", "."], ["./m"]):
+        subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+
+
+def test_a_recompile_without_it_leaves_no_stale_library(built, tmp_path):
+    folder = shutil.copytree(built / "first", tmp_path / "first")
+    tnncc.compile(network(8), folder)
+    assert not list(folder.glob("*first*"))
+
+
+def test_a_name_that_c_cannot_use_is_refused(tmp_path):
+    with pytest.raises(tnncc.BuildError, match="'my-net' cannot name a C library"):
+        tnncc.compile(network(8), tmp_path / "my-net", library=True)
+
+
+def test_it_can_test_for_every_feature():
+    known = set(re.findall(r'\{"(\w+)",', (harness.ROOT / "tnncc/packaging/c/linux.c").read_text()))
+    assert known == {feature for isa in ISAS.values() for feature in isa.features}
+
+
+def test_it_chooses_the_instruction_set_that_the_package_does(tmp_path):
+    build(tmp_path, target={"x86_64": "x86_64", "aarch64": "arm64", "armv7l": "armhf"}[host_machine()])
+    assert call(tmp_path, "isa").decode().strip() == tnncc.load_package(tmp_path / "first").Model().isa
+
+
+@pytest.mark.parametrize(
+    ("machine", "options", "cpu", "too_old", "lacking"),
+    [
+        ("aarch64", {"cpu": "pi5", "precision": "fp16"}, "cortex-a76", "cortex-a72", "asimddp"),
+        pytest.param("armv7l", {"target": "armhf"}, "cortex-a7", "cortex-a9,neon=off", "neon", marks=pytest.mark.slow),
+    ],
+)
+def test_on_arm(tmp_path, machine, options, cpu, too_old, lacking):
+    if reason := harness.why_not_emulated(machine):
+        pytest.skip(reason)
+    build(tmp_path, [f"{PORTS[machine].triplet}-gcc", "-static"], **options)
+    alone = tnncc.compile(network(12), tmp_path / "alone", **options)
+    qemu, (results,) = [EMULATORS[machine].program, "-cpu"], run_emulated(alone, [{"x": X}])
+    assert call(tmp_path, "results", runner=[*qemu, cpu]) == expected(results["y"])
+    assert re.match(f"3 .* this CPU lacks {lacking}", call(tmp_path, "results", runner=[*qemu, too_old]).decode())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "cc",
+    [
+        "clang",
+        "musl-gcc",
+        "gcc -fsanitize=address,undefined -fno-sanitize-recover=all --param=asan-globals=0",
+        "gcc -fsanitize=thread -Wno-tsan",
+    ],
+)
+def test_other_compilers_and_the_sanitizers(built, tmp_path, monkeypatch, cc):
+    needs(cc.split()[0])
+    monkeypatch.setenv("CC", cc)
+    build(tmp_path, cc.split())
+    runner = ["setarch", os.uname().machine, "-R"] if "thread" in cc else []  # TSan wants addresses that it knows
+    assert call(tmp_path, "results", runner=runner) == expected(by_python(built))
+    assert call(tmp_path, "mistakes", runner=runner) == call(built, "mistakes")

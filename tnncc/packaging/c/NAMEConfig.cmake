@@ -1,0 +1,13 @@
+# The targets NAME::shared and NAME::static, and the path NAME_WEIGHTS.
+set(NAME_WEIGHTS "${CMAKE_CURRENT_LIST_DIR}/weights.bin")
+if(NOT TARGET NAME::shared)
+  add_library(NAME::shared SHARED IMPORTED)
+  set_target_properties(NAME::shared PROPERTIES
+    IMPORTED_LOCATION "${CMAKE_CURRENT_LIST_DIR}/libNAME.so"
+    INTERFACE_INCLUDE_DIRECTORIES "${CMAKE_CURRENT_LIST_DIR}")
+  add_library(NAME::static STATIC IMPORTED)
+  set_target_properties(NAME::static PROPERTIES
+    IMPORTED_LOCATION "${CMAKE_CURRENT_LIST_DIR}/libNAME.a"
+    INTERFACE_INCLUDE_DIRECTORIES "${CMAKE_CURRENT_LIST_DIR}"
+    INTERFACE_LINK_LIBRARIES "-pthread")
+endif()

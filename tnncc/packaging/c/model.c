@@ -1,0 +1,336 @@
+/* The functions of the header. The kernels, and the way that threads share them, are the Python package's. */
+
+#define _POSIX_C_SOURCE 200809L
+#include "NAME.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "system.h"
+
+typedef struct { /* the model for one instruction set and one set of shapes */
+    const char *isa;
+    const char *const *features; /* up to a null */
+    const tnncc_tensor *tensors; /* the inputs, then the outputs */
+    size_t arena_bytes, scratch_bytes;
+    void (*run)(void *team, int threads, const char *weights, char *arena, void **tensors, int64_t *clock);
+    void (*serve)(void *team, int index);
+    void (*dismiss)(void *team);
+    size_t (*team_bytes)(int threads);
+} Variant;
+
+#include "tables.h" /* VARIANTS, best instruction set first; INPUTS, OUTPUTS; and WEIGHTS_BYTES, _STAMP, _CHECKSUM */
+
+enum { TENSORS = INPUTS + OUTPUTS, ALIGNMENT = 64, PAGE = 4096, MOST_CHECKED = 32 << 20, HUGE_PAGE = 2 << 20 };
+static const Variant *const END = VARIANTS + sizeof VARIANTS / sizeof *VARIANTS;
+static const size_t ITEM_BYTES[] = {0, 4, 2, 1, 1, 4, 8, 1};
+static const char *const TYPE_WORDS[] = {"", "float32", "float16", "int8", "uint8", "int32", "int64", "bool"};
+
+typedef struct Arena { /* heads its own mapping */
+    struct Arena *next;
+} Arena;
+
+typedef struct {
+    NAME_model *model;
+    pthread_t thread;
+} Worker;
+
+struct NAME_model {
+    const Variant *first, *end; /* those for this CPU */
+    const char *weights;
+    void *own_weights; /* if it must unmap them */
+    size_t arena_bytes, team_bytes;
+    pthread_mutex_t lock; /* for `arenas` */
+    Arena *arenas;        /* those not in use: each call in progress holds one */
+    bool busy;
+    void *team;
+    void *tensors[TENSORS]; /* of the team's pass. A worker that comes late may still read them */
+    pid_t process;          /* a forked child has none of the workers, and so does their share itself */
+    int threads;
+    Worker workers[]; /* the first is the caller */
+};
+
+/* Errors */
+
+static _Thread_local char message[512];
+
+const char *NAME_error(void) { return message; }
+
+__attribute__((format(printf, 1, 2))) static void explain(const char *format, ...) {
+    size_t length = strlen(message);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message + length, sizeof message - length, format, arguments);
+    va_end(arguments);
+}
+
+#define FAIL(status, ...) (message[0] = 0, explain(__VA_ARGS__), status)
+
+static void explain_shapes(const tnncc_tensor *inputs) {
+    for (int i = 0; i < INPUTS; i++) {
+        explain("%s'%s' [", i ? ", " : "", VARIANTS->tensors[i].name);
+        for (int axis = 0; axis < inputs[i].rank && axis < TNNCC_MAX_RANK; axis++)
+            explain("%s%lld", axis ? ", " : "", (long long)inputs[i].shape[axis]);
+        explain("]");
+    }
+}
+
+/* Weights */
+
+static uint32_t crc32_of(uint32_t crc, const void *data, size_t bytes) {
+    crc = ~crc;
+    for (size_t i = 0; i < bytes; i++) {
+        crc ^= ((const uint8_t *)data)[i];
+        for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (0xEDB88320u & -(crc & 1));
+    }
+    return ~crc;
+}
+
+/* As `weights_checksum` in the package's runtime. */
+static uint32_t checksum_of(const char *weights) {
+    size_t whole = WEIGHTS_BYTES - WEIGHTS_BYTES % PAGE, words = PAGE / 8 / (whole / MOST_CHECKED + 1);
+    uint32_t crc = 0;
+    for (size_t page = 0; page < whole; page += PAGE) {
+        uint64_t sum = 0, word;
+        for (size_t i = 0; i < (words ? words : 1); i++) {
+            memcpy(&word, weights + page + 8 * i, 8);
+            sum += word;
+        }
+        crc = crc32_of(crc, &sum, 8);
+    }
+    return crc32_of(crc, weights + whole, WEIGHTS_BYTES - whole);
+}
+
+static tnncc_status check_weights(const char *weights, size_t bytes, const char *source) {
+    const size_t stamp = sizeof WEIGHTS_STAMP - 1;
+    if (bytes != WEIGHTS_BYTES)
+        return FAIL(TNNCC_BAD_WEIGHTS, "%s has %zu bytes in place of %zu", source, bytes, WEIGHTS_BYTES);
+    if (memcmp(weights, WEIGHTS_STAMP, stamp) || memcmp(weights + bytes - stamp, WEIGHTS_STAMP, stamp))
+        return FAIL(TNNCC_BAD_WEIGHTS, "%s is damaged or belongs to another build", source);
+    return checksum_of(weights) == WEIGHTS_CHECKSUM ? TNNCC_OK : FAIL(TNNCC_BAD_WEIGHTS, "%s is damaged", source);
+}
+
+/* A model's life */
+
+static const char *lacking_feature(const Variant *variant) {
+    const char *const *feature = variant->features;
+    while (*feature && cpu_has(*feature)) feature++;
+    return *feature;
+}
+
+static void *work(void *argument) {
+    Worker *worker = argument;
+    worker->model->first->serve(worker->model->team, (int)(worker - worker->model->workers));
+    return NULL;
+}
+
+/* If the system has too few threads to give, fewer give the same results. */
+static void start_workers(NAME_model *model, int threads) {
+    sigset_t all, before; /* signals are for the program's own threads */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    for (model->threads = 1; model->threads < threads; model->threads++) {
+        Worker *worker = &model->workers[model->threads];
+        worker->model = model;
+        if (pthread_create(&worker->thread, NULL, work, worker)) break;
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+/* On success, the model takes over `own_weights`. */
+static tnncc_status create(const char *weights, void *own_weights, int threads, NAME_model **result) {
+    if (threads < 0) return FAIL(TNNCC_BAD_ARGUMENT, "threads must be 0 or more, not %d", threads);
+    const Variant *first = VARIANTS, *end;
+    while (first < END && lacking_feature(first)) first++;
+    if (first == END)
+        return FAIL(TNNCC_WRONG_CPU, "the model was built for %s, and this CPU lacks %s: rebuild it with another --isa",
+                    END[-1].isa, lacking_feature(END - 1));
+    int cpus = usable_cpus();
+    threads = threads && threads < cpus ? threads : cpus;
+    size_t arena_bytes = 0, team_bytes = first->team_bytes(threads);
+    for (end = first; end < END && !strcmp(end->isa, first->isa); end++)
+        if (end->arena_bytes + threads * end->scratch_bytes > arena_bytes)
+            arena_bytes = end->arena_bytes + threads * end->scratch_bytes;
+
+    NAME_model *model = calloc(1, sizeof *model + threads * sizeof(Worker));
+    if (!model || !(model->team = map_zeros(team_bytes))) {
+        free(model);
+        return FAIL(TNNCC_OUT_OF_MEMORY, "there is no memory for the model");
+    }
+    model->first = first, model->end = end, model->weights = weights, model->own_weights = own_weights;
+    /* Room for its head and to align it, and for the kernels that read a little past an end. */
+    model->arena_bytes = arena_bytes + 2 * PAGE + (arena_bytes >= HUGE_PAGE / 4 ? 2 * HUGE_PAGE : 0);
+    model->team_bytes = team_bytes, model->process = getpid();
+    pthread_mutex_init(&model->lock, NULL);
+    start_workers(model, threads);
+    *result = model;
+    return TNNCC_OK;
+}
+
+tnncc_status NAME_create(const char *weights_path, int threads, NAME_model **model) {
+    if (model) *model = NULL;
+    if (!model || !weights_path) return FAIL(TNNCC_BAD_ARGUMENT, "%s is null", model ? "weights_path" : "model");
+    size_t bytes;
+    char *weights = map_file(weights_path, &bytes), cause[128] = "";
+    if (!weights) {
+        tnncc_status status = errno == ENOMEM ? TNNCC_OUT_OF_MEMORY : TNNCC_BAD_WEIGHTS;
+        strerror_r(errno, cause, sizeof cause);
+        return FAIL(status, "cannot read the weights in %s: %s", weights_path, cause);
+    }
+    tnncc_status status = check_weights(weights, bytes, weights_path);
+    if (status || (status = create(weights, weights, threads, model))) unmap(weights, bytes);
+    return status;
+}
+
+tnncc_status NAME_create_from_memory(const void *weights, size_t bytes, int threads, NAME_model **model) {
+    if (model) *model = NULL;
+    if (!model || !weights) return FAIL(TNNCC_BAD_ARGUMENT, "%s is null", model ? "weights" : "model");
+    tnncc_status status = check_weights(weights, bytes, "the block of weights");
+    if (status || (uintptr_t)weights % ALIGNMENT == 0) return status ? status : create(weights, NULL, threads, model);
+    char *copy = map_zeros(bytes);
+    if (!copy) return FAIL(TNNCC_OUT_OF_MEMORY, "there is no memory for a copy of the weights");
+    if ((status = create(memcpy(copy, weights, bytes), copy, threads, model))) unmap(copy, bytes);
+    return status;
+}
+
+void NAME_destroy(NAME_model *model) {
+    if (!model) return;
+    if (model->process == getpid()) {
+        model->first->dismiss(model->team);
+        for (int i = 1; i < model->threads; i++) pthread_join(model->workers[i].thread, NULL);
+    }
+    for (Arena *arena = model->arenas, *next; arena; arena = next) {
+        next = arena->next;
+        unmap(arena, model->arena_bytes);
+    }
+    unmap(model->team, model->team_bytes);
+    unmap(model->own_weights, WEIGHTS_BYTES);
+    pthread_mutex_destroy(&model->lock);
+    free(model);
+}
+
+/* Descriptions */
+
+const char *NAME_isa(const NAME_model *model) { return model ? model->first->isa : ""; }
+int NAME_threads(const NAME_model *model) { return model ? model->threads : 0; }
+int NAME_input_count(void) { return INPUTS; }
+int NAME_output_count(void) { return OUTPUTS; }
+
+static tnncc_status describe(const char *kind, int first, int count, int index, tnncc_tensor *tensor) {
+    if (!tensor) return FAIL(TNNCC_BAD_ARGUMENT, "tensor is null");
+    if (index < 0 || index >= count) return FAIL(TNNCC_BAD_ARGUMENT, "there is no %s %d, of %d", kind, index, count);
+    *tensor = VARIANTS->tensors[first + index];
+    for (const Variant *each = VARIANTS; each < END; each++)
+        if (each->tensors[first + index].bytes > tensor->bytes) tensor->bytes = each->tensors[first + index].bytes;
+    return TNNCC_OK;
+}
+
+tnncc_status NAME_describe_input(int index, tnncc_tensor *tensor) {
+    return describe("input", 0, INPUTS, index, tensor);
+}
+
+tnncc_status NAME_describe_output(int index, tnncc_tensor *tensor) {
+    return describe("output", INPUTS, OUTPUTS, index, tensor);
+}
+
+/* Running */
+
+static bool takes(const Variant *variant, const tnncc_tensor *inputs) {
+    for (int i = 0; i < INPUTS; i++) {
+        const tnncc_tensor *own = &variant->tensors[i];
+        if (inputs[i].rank != own->rank || memcmp(inputs[i].shape, own->shape, own->rank * sizeof *own->shape))
+            return false;
+    }
+    return true;
+}
+
+static const Variant *variant_for(const NAME_model *model, const tnncc_tensor *inputs) {
+    const Variant *variant;
+    for (variant = model->first; variant < model->end; variant++)
+        if (takes(variant, inputs)) return variant;
+    message[0] = 0;
+    explain("got ");
+    explain_shapes(inputs);
+    for (variant = model->first; variant < model->end; variant++) {
+        explain("%s", variant == model->first ? ", but the model was compiled for " : " or ");
+        explain_shapes(variant->tensors);
+    }
+    return NULL;
+}
+
+#define REFUSE(format, ...) FAIL(TNNCC_BAD_ARGUMENT, "'%s' " format, own->name, __VA_ARGS__)
+
+/* `addresses` has those of the tensors before this one. */
+static tnncc_status check_tensor(const Variant *variant, int index, const tnncc_tensor *given, void *const *addresses) {
+    const tnncc_tensor *own = &variant->tensors[index];
+    const uintptr_t start = (uintptr_t)given->data;
+    if (!given->data) return REFUSE("has null for its %s", "data");
+    if (given->type != own->type) return REFUSE("must be of %s", TYPE_WORDS[own->type]);
+    if (given->bytes < own->bytes) return REFUSE("needs %zu bytes, and has %zu", own->bytes, given->bytes);
+    if (start % ITEM_BYTES[own->type]) return REFUSE("is not aligned to %zu bytes", ITEM_BYTES[own->type]);
+    for (int i = 0; i < index && index >= INPUTS; i++) {
+        const uintptr_t other = (uintptr_t)addresses[i];
+        if (start < other + variant->tensors[i].bytes && other < start + own->bytes)
+            return REFUSE("overlaps '%s'", variant->tensors[i].name);
+    }
+    return TNNCC_OK;
+}
+
+static Arena *take_arena(NAME_model *model) {
+    pthread_mutex_lock(&model->lock);
+    Arena *arena = model->arenas;
+    if (arena) model->arenas = arena->next;
+    pthread_mutex_unlock(&model->lock);
+    return arena ? arena : map_zeros(model->arena_bytes);
+}
+
+static void return_arena(NAME_model *model, Arena *arena) {
+    pthread_mutex_lock(&model->lock);
+    arena->next = model->arenas;
+    model->arenas = arena;
+    pthread_mutex_unlock(&model->lock);
+}
+
+static void forward(NAME_model *model, const Variant *variant, Arena *arena, void **addresses) {
+    const uintptr_t alignment = model->arena_bytes > 2 * HUGE_PAGE ? HUGE_PAGE : PAGE;
+    char *memory = (char *)arena + (alignment - (uintptr_t)arena % alignment);
+    if (model->threads == 1 || __atomic_test_and_set(&model->busy, __ATOMIC_ACQUIRE)) {
+        variant->run(NULL, 1, model->weights, memory, addresses, NULL);
+        return;
+    }
+    for (int i = 0; i < TENSORS; i++) __atomic_store_n(&model->tensors[i], addresses[i], __ATOMIC_RELAXED);
+    variant->run(model->team, model->threads, model->weights, memory, model->tensors, NULL);
+    __atomic_clear(&model->busy, __ATOMIC_RELEASE);
+}
+
+tnncc_status NAME_run(
+    NAME_model *model, const tnncc_tensor *inputs, int input_count, tnncc_tensor *outputs, int output_count) {
+    if (!model || !inputs || !outputs)
+        return FAIL(TNNCC_BAD_ARGUMENT, "%s is null", !model ? "model" : !inputs ? "inputs" : "outputs");
+    if (input_count != INPUTS || output_count != OUTPUTS)
+        return FAIL(TNNCC_BAD_ARGUMENT, "the model has %d inputs and %d outputs, not %d and %d", INPUTS, OUTPUTS,
+                    input_count, output_count);
+    const Variant *variant = variant_for(model, inputs);
+    if (!variant) return TNNCC_BAD_ARGUMENT;
+    void *addresses[TENSORS];
+    for (int i = 0; i < TENSORS; i++) {
+        const tnncc_tensor *given = i < INPUTS ? &inputs[i] : &outputs[i - INPUTS];
+        if (check_tensor(variant, i, given, addresses)) return TNNCC_BAD_ARGUMENT;
+        addresses[i] = given->data;
+    }
+    Arena *arena = take_arena(model);
+    if (!arena) return FAIL(TNNCC_OUT_OF_MEMORY, "there is no memory for an arena of %zu bytes", model->arena_bytes);
+    forward(model, variant, arena, addresses);
+    return_arena(model, arena);
+    for (int i = 0; i < OUTPUTS; i++) {
+        outputs[i].rank = variant->tensors[INPUTS + i].rank;
+        memcpy(outputs[i].shape, variant->tensors[INPUTS + i].shape, sizeof outputs[i].shape);
+    }
+    return TNNCC_OK;
+}

@@ -1,0 +1,114 @@
+"""Links the kernels of a package's extensions, with none of their Python, into a C library."""
+
+import json
+import math
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tnncc.errors import BuildError
+from tnncc.packaging.machines import PORTS
+from tnncc.packaging.toolchain import Toolchain
+from tnncc.runtime.memory import weights_stamp
+
+_ENTRIES = {  # the public functions of `team.pxi`, in the order of their fields in `model.c`
+    "team_run": "void {}(void *, int, const char *, char *, void **, int64_t *)",
+    "team_serve": "void {}(void *, int)",
+    "team_dismiss": "void {}(void *)",
+    "team_size": "size_t {}(int)",
+}
+_SHIPPED = ("NAME.h", "NAME.pc", "NAMEConfig.cmake")
+_FLAGS = ("-std=c11", "-O2", "-fPIC", "-fvisibility=hidden", "-pthread")
+_PARTIAL_LINK = ("-r", "-nostdlib", "-Wl,--build-id=none")
+
+
+def check_library_name(name: str) -> None:
+    """It begins the names of the library's functions."""
+    if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or name in ("system", "tables"):
+        raise BuildError(f"'{name}' cannot name a C library, which takes letters, digits and _: choose another with -o")
+
+
+def kernels_alone(objects: Sequence[str], toolchain: Toolchain, folder: Path) -> bytes:
+    """One object file with what the entries need of an extension's `objects`. Only the entries are global."""
+    roots = [f"-Wl,--undefined={entry}" for entry in _ENTRIES]
+    _run(folder, *toolchain.command, *_PARTIAL_LINK, "-Wl,--gc-sections", *roots, *objects, "-o", "kernels.o")
+    kept = [f"--keep-global-symbol={entry}" for entry in _ENTRIES]
+    _run(folder, toolchain.program("objcopy"), "--strip-unneeded", *kept, "kernels.o")
+    return (folder / "kernels.o").read_bytes()
+
+
+def build_library(
+    name: str, manifest: Mapping[str, Any], kernels: Sequence[bytes], toolchain: Toolchain
+) -> dict[str, bytes]:
+    """The files to add to a package. `kernels` has an object file for each variant of the manifest."""
+    sources = {
+        source.name.replace("NAME", name): source.read_text().replace("NAME", name)
+        for source in resources.files("tnncc.packaging.c").iterdir()
+        if source.name.endswith((".c", ".h", *_SHIPPED))
+    }
+    cc, objcopy = [*toolchain.command, *PORTS[toolchain.machine].baseline], toolchain.program("objcopy")
+    shared, static = f"lib{name}.so", f"lib{name}.a"
+    with tempfile.TemporaryDirectory(prefix="tnncc-") as scratch:
+        folder, parts = Path(scratch), [f"variant{index}.o" for index in range(len(kernels))]
+        for path, text in (sources | {"tables.h": "\n".join(_tables(manifest))}).items():
+            (folder / path).write_text(text)
+        for index, (part, data) in enumerate(zip(parts, kernels)):
+            (folder / part).write_bytes(data)
+            _run(folder, objcopy, *(f"--redefine-sym={entry}={entry}_{index}" for entry in _ENTRIES), part)
+        _run(folder, *cc, *_FLAGS, "-c", "model.c", "linux.c")
+        _run(folder, *cc, *_PARTIAL_LINK, "model.o", "linux.o", *parts, "-o", "all.o")
+        _run(folder, objcopy, "--localize-hidden", "all.o")  # so that two models link into one program
+        _run(folder, toolchain.program("ar"), "rcsD", static, "all.o")
+        options = ("-shared", "-pthread", f"-Wl,-soname,{shared},-z,max-page-size=65536")
+        _run(folder, *cc, *options, "all.o", "-o", shared)
+        shipped = [shared, static, *(path.replace("NAME", name) for path in _SHIPPED)]
+        return {path: (folder / path).read_bytes() for path in shipped}
+
+
+def _run(folder: Path, *command: str) -> None:
+    try:
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise BuildError(f"--library needs {command[0]}, from binutils: {error.strerror}") from None
+    if done.returncode:
+        raise BuildError("\n".join(["building the C library failed:", *done.stderr.splitlines()[:40]]))
+
+
+def _escaped(data: bytes) -> str:
+    """A C string in which every byte is a number, so that none can be taken for code."""
+    return '"' + "".join(f"\\{byte:03o}" for byte in data) + '"'
+
+
+def _tensor(entry: Mapping[str, Any]) -> str:
+    name, shape = _escaped(entry["name"].encode("utf-8", "backslashreplace")), entry["shape"]
+    size = math.prod(shape) * np.dtype(entry["dtype"]).itemsize
+    return (
+        f"    {{{name}, TNNCC_{entry['dtype'].upper()}, {len(shape)}, {{{', '.join(map(str, shape)) or 0}}}, {size}u}},"
+    )
+
+
+def _tables(manifest: Mapping[str, Any]) -> Iterator[str]:
+    """The manifest as `model.c` reads it."""
+    variants, weights = manifest["variants"], manifest["weights"]
+    yield f"enum {{ INPUTS = {len(variants[0]['inputs'])}, OUTPUTS = {len(variants[0]['outputs'])} }};"
+    yield f"static const size_t WEIGHTS_BYTES = {weights['bytes']}u;"
+    yield f"static const char WEIGHTS_STAMP[] = {_escaped(weights_stamp(weights['sha256']))};"
+    yield f"static const uint32_t WEIGHTS_CHECKSUM = {weights['checksum']}u;"
+    rows = []
+    for index, variant in enumerate(variants):
+        yield from (prototype.format(f"{entry}_{index}") + ";" for entry, prototype in _ENTRIES.items())
+        features = ", ".join([*map(json.dumps, variant["features"]), "NULL"])
+        yield f"static const char *const FEATURES_{index}[] = {{{features}}};"
+        yield f"static const tnncc_tensor TENSORS_{index}[] = {{"
+        yield from map(_tensor, (*variant["inputs"], *variant["outputs"]))
+        yield "};"
+        fields = [json.dumps(variant["isa"]), f"FEATURES_{index}", f"TENSORS_{index}"]
+        fields += [f"{variant['arena_bytes']}u", f"{variant['scratch_bytes']}u"]
+        rows.append(f"    {{{', '.join([*fields, *(f'{entry}_{index}' for entry in _ENTRIES)])}}},")
+    yield from ("static const Variant VARIANTS[] = {", *rows, "};", "")
