@@ -1,5 +1,6 @@
 """Rewrites ops that have a kernel into ones whose kernel is faster for these shapes."""
 
+import itertools
 import math
 
 import numpy as np
@@ -12,6 +13,8 @@ from tnncc.passes.decompose import FEW_CHANNELS
 from tnncc.passes.manager import pattern_pass
 
 _LONG_REDUCTION = 256
+_SPARSE = 0.6  # the share of taps that meet the image, below which bands repay their own copies of the weights,
+_BAND_PIXELS = 48  # if each has this many pixels to use them on
 
 
 @pattern(ops.Conv)
@@ -23,6 +26,36 @@ def channel_multiplier(node: Node[ops.Conv], rw: Rewriter) -> None:
         source = np.repeat(np.arange(op.groups), filters // op.groups)
         zeros = op.input_zero if len(op.input_zero) == 1 else np.take(op.input_zero, source)
         rw.replace(node, rw(op.replace(groups=filters, input_zero=zeros), rw(ops.Gather(1), x, source), *others))
+
+
+def _bands(node: Node[ops.Conv], axis: int) -> list[tuple[range, range]]:
+    """Along an axis of the image, each run of results whose windows have the same taps inside it, with those taps."""
+    op, (x, weights, *_) = node.op, node.operands
+    starts = np.arange(node.shape[2 + axis]) * op.stride[axis] - op.pads[axis]
+    firsts, stops = (
+        np.clip(-((starts - edge) // op.dilation[axis]), 0, weights.shape[2 + axis]) for edge in (0, x.shape[2 + axis])
+    )
+    cuts = [0, *(np.flatnonzero(np.diff(firsts) | np.diff(stops)) + 1).tolist(), len(starts)]
+    return [(range(start, stop), range(firsts[start], stops[start])) for start, stop in itertools.pairwise(cuts)]
+
+
+@pattern(ops.Conv)
+def skip_padded_taps(node: Node[ops.Conv], rw: Rewriter) -> None:
+    """A filter that is wide for its image meets mostly padding. Each band of the result gets only the taps it needs."""
+    op, (x, weights, bias, *_) = node.op, node.operands
+    for axis in range(2) if x.type.rank == 4 and any(op.pads) and not op.epilogue else ():
+        bands, kernel = _bands(node, axis), weights.shape[2 + axis]
+        share = sum(len(results) * len(taps) for results, taps in bands) / (node.shape[2 + axis] * kernel)
+        pixels = min(len(results) for results, _ in bands) * node.type.size // (node.shape[1] * node.shape[2 + axis])
+        splits_well = len(bands) <= 3 and share <= _SPARSE and pixels >= _BAND_PIXELS and weights.shape[1] > 1
+        if not all(taps for _, taps in bands) or not (splits_well or (len(bands) == 1 and share < 1)):
+            continue
+        pads, parts = [0 if side % 2 == axis else pad for side, pad in enumerate(op.pads)], []
+        for results, taps in bands:
+            first, last = (results[i] * op.stride[axis] + taps[i] * op.dilation[axis] - op.pads[axis] for i in (0, -1))
+            inside = ops.take(rw, x, {2 + axis: range(first, last + 1)})
+            parts.append(rw(op.replace(pads=pads), inside, ops.take(rw, weights, {2 + axis: taps}), bias))
+        return rw.replace(node, ops.concat(rw, parts, 2 + axis))
 
 
 @pattern(ops.Gather)
@@ -82,5 +115,8 @@ def split_long_reduction(node: Node[ops.Reduce], rw: Rewriter) -> None:
 specialize = pattern_pass(
     "specialize",
     "Rewrite ops into ones whose kernel is faster for these shapes.",
-    [channel_multiplier, constant_gather, resample_rows_last, join_gathers, split_long_reduction, small_power],
+    [
+        *(channel_multiplier, skip_padded_taps, constant_gather),
+        *(resample_rows_last, join_gathers, split_long_reduction, small_power),
+    ],
 )
