@@ -10,6 +10,7 @@ from PIL import Image
 
 import tnncc
 from harness import ROOT, cli, native_python
+from onnx_models import write_onnx
 from tnncc.cli.main import COMMANDS
 from tnncc.cli.report import table
 from tnncc.codegen.dispatch import Dispatcher
@@ -170,3 +171,15 @@ def test_a_name_that_the_locale_lacks_is_escaped(tmp_path):
         r"\xe9: float32[1]"
         in native_python("-m", "tnncc", "show", tmp_path / "m.tnnir", env={"PYTHONIOENCODING": "ascii"}).stdout
     )
+
+
+def test_check_takes_a_qdq_model_as_the_integers_that_it_stands_for(tmp_path):
+    """In float, a few of these sums would round the other way."""
+    rng, nodes = np.random.default_rng(0), "q0 = QuantizeLinear(x, s)"
+    for i in range(3):
+        nodes += f"  d{i} = DequantizeLinear(q{i}, s)  c{i} = Conv<pads = [1,1,1,1]>(d{i}, f)"
+        nodes += f"  q{i + 1} = QuantizeLinear(c{i}, s)"
+    text = f"(float[1,8,32,32] x) => (float[] y) {{ f = DequantizeLinear(w, t)  {nodes}  y = DequantizeLinear(q3, s) }}"
+    weights = {"w": rng.integers(-3, 4, (8, 8, 3, 3), np.int8), "s": np.float32(0.013), "t": np.float32(0.1)}
+    path = write_onnx(tmp_path / "qdq.onnx", text, **{name: np.asarray(x) for name, x in weights.items()})
+    assert json.loads(cli("check", path, "--json").stdout)["compiled"][0]["errors"] == {"y": 0}

@@ -33,7 +33,7 @@ from tnncc.tools.int8 import check_input_ranges, compare_int8
 from tnncc.tools.onnx_runtime import OnnxRuntimeCheck
 
 _KERNEL_SAMPLES = 2  # a wrong kernel shows on any
-_HALF_TOLERANCE = 0.05  # kernels round as they sum, which the reference does not
+_HALF_TOLERANCE = 0.05  # an error past this, in a layer, is more than a half's rounding
 _RANKED = 5
 
 
@@ -65,6 +65,8 @@ def run(arguments: argparse.Namespace) -> None:
     graph = api.declare_preprocessing(graph, arguments.mean, arguments.scale, arguments.bgr)
     samples = _samples(arguments, graph)
     floats, built = _float_and_built(arguments, graph)
+    if api.is_quantized(graph) and arguments.model.suffix.lower() == ".onnx":
+        built = driver.simplified(built)  # its QDQ pairs stand for integer layers, which round a few values otherwise
     few = samples[:_KERNEL_SAMPLES]
 
     def reference(graph: Graph) -> list[Sample]:
@@ -82,7 +84,7 @@ def run(arguments: argparse.Namespace) -> None:
             continue  # the interpreter has found the cause already
         tolerance = max(arguments.tolerance, _HALF_TOLERANCE) if in_half else arguments.tolerance
         check = CompiledCheck(built, target.machine, Context(core, target.precision, scheme), tolerance)
-        result["compiled"].append(check.run(few, expected) | ({"precision": "fp16"} if in_half else {}))
+        result["compiled"].append(check.run(few, expected, result["fp16"]["min_sqnr"] if in_half else None))
     if arguments.model.suffix.lower() == ".onnx":
         expected = expected if built is graph else reference(graph)
         result["onnxruntime"] = OnnxRuntimeCheck(arguments.model, request, graph, arguments.tolerance).run(
@@ -184,7 +186,7 @@ def _fault(comparison: report.Report) -> str:
     text = "the outputs differ"
     if first := comparison.get("first_difference"):
         text = f"the first layer that differs is {', '.join(map(repr, first['layers']))}, by {first['error']:.2g}"
-        if comparison.get("precision") == "fp16":
+        if "sqnr" in comparison:
             return f"{text}; its sums overflow in fp16, or lose too much: add {_excluding(first['layers'][:1])}"
     return text + (f"; the fault is in {comparison['cause']}" if "cause" in comparison else "")
 
@@ -202,7 +204,8 @@ def _print(result: report.Report) -> None:
             print(f"skipped  {title}: {each['skipped']}")
             continue
         verdict = "ok" if each["passed"] else "note" if each.get("advisory") else "FAILED"
-        print(f"{verdict:9}{title}: off by {max(each['errors'].values()):.2g} of the largest output")
+        sqnr = f", at an SQNR of {each['sqnr']:.1f} dB" if "sqnr" in each else ""
+        print(f"{verdict:9}{title}: off by {max(each['errors'].values()):.2g} of the largest output{sqnr}")
         for swap in each.get("swapped", ()):
             layers = ", ".join(map(repr, swap["layers"]))
             print(f"{'':9}{swap['rows']} rows swapped in {layers}, among scores that tie within the tolerance")

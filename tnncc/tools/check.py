@@ -15,7 +15,7 @@ from tnncc.passes import pipeline
 from tnncc.passes.assign_layouts import assign_layouts
 from tnncc.passes.manager import Context, Pass, PassManager
 from tnncc.passes.plan_memory import plan_memory
-from tnncc.quantization.measures import relative_error
+from tnncc.quantization.measures import output_sqnr, relative_error
 from tnncc.targets.isa import Machine
 from tnncc.tools.run import run_package
 from tnncc.tools.ties import follow_ties, rankings
@@ -67,11 +67,19 @@ class CompiledCheck:
         self.graph, self.machine, self.tolerance = graph, machine, tolerance
         self.core, self.manager = context.core, PassManager(context)
 
-    def run(self, samples: Sequence[Sample], expected: Sequence[Sample]) -> dict[str, Any]:
-        """The build is the one that `compile` makes. Only if that is wrong are others made, to look inside."""
+    def run(
+        self, samples: Sequence[Sample], expected: Sequence[Sample], min_sqnr: float | None = None
+    ) -> dict[str, Any]:
+        """The build is the one that `compile` makes. Only if that is wrong are others made, to look inside.
+
+        With `min_sqnr`, for a build that rounds, that decides, and the tolerance only picks the layer to blame.
+        """
         actual = self._run(driver.lowered(driver.simplified(self.graph), self.core, self.manager), samples)
-        report, worst = compare(actual, expected, self.tolerance)
-        if worst is not None:
+        report, worst = compare(actual, expected, self.tolerance if min_sqnr is None else -1)
+        if min_sqnr is not None:
+            report["sqnr"] = min(output_sqnr(actual, expected).values())
+            report["passed"] = report["sqnr"] >= min_sqnr
+        if worst is not None and not report["passed"]:
             with progress.stage("Looking for the first layer that differs"):
                 report |= (
                     self._in_near_ties(samples, actual)
