@@ -64,7 +64,12 @@ def looping(condition, results="float[] y", more="", trips="most"):
     }}"""
 
 
-CONSTANTS = {"most": np.array(6), "yes": np.array(True), "bound": np.array(20, np.float32)}
+CONSTANTS = {
+    "most": np.array(6),
+    "endless": np.array(2**63 - 1),
+    "yes": np.array(True),
+    "bound": np.array(20, np.float32),
+}
 
 
 @pytest.mark.parametrize("condition", ["Identity(going)", "Less(k, two)"])
@@ -78,10 +83,24 @@ def test_a_loop_stops_when_the_data_says(path):
     assert_matches(path, *({"x": np.full(3, start, np.float32)} for start in (-9, 0, 4, 50)))
 
 
-@pytest.mark.parametrize("form", [{"trips": '""'}, {"results": "float[] y, float[] all", "more": "o = Neg(t)"}])
+@pytest.mark.parametrize(
+    "form", [{"trips": '""'}, {"trips": "endless"}, {"results": "float[] y, float[] all", "more": "o = Neg(t)"}]
+)
 def test_a_loop_of_unknown_length_is_refused(path, form):
     with pytest.raises(tnncc.UnsupportedError, match="a condition that decides the number of trips"):
         tnncc.load(write_onnx(path, looping("Less(top, bound)", **form), **CONSTANTS))
+
+
+def test_a_loop_over_doubles_is_folded_in_full(path):
+    text = """(float[1] x) => (float[] y) {
+        last = Loop<
+            body = trip (int64 i, bool going, double s) => (bool again, double t) {
+                again = Identity(going)  t = Add(s, s)
+            }
+        >(most, "", one)
+        factor = Cast<to = 1>(last)  y = Mul(x, factor)
+    }"""
+    assert_matches_onnx_runtime(write_onnx(path, text, one=np.array(1.0), **CONSTANTS))
 
 
 def test_an_endless_loop_is_refused(path, monkeypatch):
@@ -122,6 +141,12 @@ def test_a_recurrent_layer_with_lengths_that_come_at_run_time(path, kind, attrib
     for suffix in (".tnnir", ".tnnproto"):
         stored = tnncc.load(tnncc.save(tnncc.load(path), path.with_suffix(suffix))[0])
         assert_same_outputs(tnncc.interpret(stored, feeds[1]), onnx_runtime(path, feeds[1]))
+
+
+def test_a_long_sequence_fits_in_the_lines_of_tnns_files(path):
+    _, feed = recurrent(path, "RNN", 'direction = "forward"', steps=600, size=2)
+    stored = tnncc.load(tnncc.save(tnncc.load(path), path.with_suffix(".tnnproto"))[0])
+    assert_same_outputs(tnncc.interpret(stored, feed), onnx_runtime(path, feed))
 
 
 def test_a_long_sequence_is_one_loop_and_the_same_on_any_threads(path):

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -123,9 +124,16 @@ def test_a_recompile_without_it_leaves_no_stale_library(built, tmp_path):
     assert not list(folder.glob("*first*"))
 
 
-def test_a_name_that_c_cannot_use_is_refused(tmp_path):
-    with pytest.raises(tnncc.BuildError, match="'my-net' cannot name a C library"):
-        tnncc.compile(network(8), tmp_path / "my-net", library=True)
+@pytest.mark.parametrize("name", ["my-net", "sem"])
+def test_a_name_that_c_cannot_use_is_refused(tmp_path, name):
+    with pytest.raises(tnncc.BuildError, match=f"'{name}' cannot name a C library"):
+        tnncc.compile(network(8), tmp_path / name, library=True)
+
+
+def test_it_stays_out_of_a_wheel(built, tmp_path):
+    wheel = tnncc.compile(network(8), tmp_path / "first", library=True, wheel=True)
+    assert (tmp_path / "first/libfirst.so").exists()
+    assert not [name for name in zipfile.ZipFile(wheel).namelist() if "first" in Path(name).name]
 
 
 def test_it_can_test_for_every_feature():

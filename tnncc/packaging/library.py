@@ -24,14 +24,36 @@ _ENTRIES = {  # the public functions of `team.pxi`, in the order of their fields
     "team_size": "size_t {}(int)",
 }
 _SHIPPED = ("NAME.h", "NAME.pc", "NAMEConfig.cmake")
+# Our own headers, libc's libraries, and what libc has a `_create` or a `_destroy` for.
+_TAKEN = {
+    "system",
+    "tables",
+    "c",
+    "m",
+    "pthread",
+    "timer",
+    "timerfd",
+    "sem",
+    "mtx",
+    "cnd",
+    "thrd",
+    "tss",
+    "epoll",
+    "memfd",
+}
 _FLAGS = ("-std=c11", "-O2", "-fPIC", "-fvisibility=hidden", "-pthread")
 _PARTIAL_LINK = ("-r", "-nostdlib", "-Wl,--build-id=none")
 
 
 def check_library_name(name: str) -> None:
     """It begins the names of the library's functions."""
-    if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or name in ("system", "tables"):
-        raise BuildError(f"'{name}' cannot name a C library, which takes letters, digits and _: choose another with -o")
+    if name in _TAKEN or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+        cause = "it is taken" if name in _TAKEN else "that takes a letter, and then letters, digits and _"
+        raise BuildError(f"'{name}' cannot name a C library, as {cause}: choose another with -o")
+
+
+def library_files(name: str) -> list[str]:
+    return [f"lib{name}.so", f"lib{name}.a", *(path.replace("NAME", name) for path in _SHIPPED)]
 
 
 def kernels_alone(objects: Sequence[str], toolchain: Toolchain, folder: Path) -> bytes:
@@ -53,7 +75,7 @@ def build_library(
         if source.name.endswith((".c", ".h", *_SHIPPED))
     }
     cc, objcopy = [*toolchain.command, *PORTS[toolchain.machine].baseline], toolchain.program("objcopy")
-    shared, static = f"lib{name}.so", f"lib{name}.a"
+    shared, static, *_ = shipped = library_files(name)
     with tempfile.TemporaryDirectory(prefix="tnncc-") as scratch:
         folder, parts = Path(scratch), [f"variant{index}.o" for index in range(len(kernels))]
         for path, text in (sources | {"tables.h": "\n".join(_tables(manifest))}).items():
@@ -67,7 +89,6 @@ def build_library(
         _run(folder, toolchain.program("ar"), "rcsD", static, "all.o")
         options = ("-shared", "-pthread", f"-Wl,-soname,{shared},-z,max-page-size=65536")
         _run(folder, *cc, *options, "all.o", "-o", shared)
-        shipped = [shared, static, *(path.replace("NAME", name) for path in _SHIPPED)]
         return {path: (folder / path).read_bytes() for path in shipped}
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tnncc._version import __version__
 from tnncc.errors import BuildError
+from tnncc.packaging.library import library_files
 
 _GLIBC_MINOR = 28
 
@@ -27,7 +28,9 @@ def wheel_name(package: Path, name: str, machine: str) -> str:
 
 
 def write_wheel(package: Path, name: str, machine: str, folder: Path) -> Path:
-    paths = {f"{name}/{path.relative_to(package)}": path for path in sorted(package.rglob("*")) if path.is_file()}
+    for_c = {package / each for each in library_files(name)}  # they need this machine's glibc
+    files = (path for path in sorted(package.rglob("*")) if path.is_file() and path not in for_c)
+    paths = {f"{name}/{path.relative_to(package)}": path for path in files}
     target, record = folder / wheel_name(package, name, machine), ""
     project, version, tag = target.stem.split("-", 2)
     info = f"{project}-{version}.dist-info"

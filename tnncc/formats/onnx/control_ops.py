@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tnncc import limits
 from tnncc.errors import FormatError, ShapeError, UnsupportedError
 from tnncc.formats.advice import not_constant
 from tnncc.formats.onnx.node import OnnxNode, translates
@@ -76,9 +77,11 @@ def _loop(n: OnnxNode) -> list[Value]:
         rows.append(results[len(states) :])
         if going.is_constant:
             states = results[: len(states)]
-        elif most is None or rows[-1]:
+        elif most is None or most > limits.LAYERS or rows[-1]:
             raise not_constant("a condition that decides the number of trips", going)
         else:
             states, again = _chosen(b, going, results, states), b(ops.And(), going, again)
         going = again
+    if not rows and any(n.source.output[len(states) :]):
+        raise UnsupportedError("it makes no trip, so its results would be empty tensors")
     return [*states, *(_stacked(b, values) for values in zip(*rows))]

@@ -31,7 +31,7 @@ def _gather_nd(n: OnnxNode) -> Value:
 def _scatter(n: OnnxNode) -> Value:
     x, indices, updates = n.operands
     kind = n.choice("reduction", "none", "add", "mul", "max", "min", "mean").replace("none", "replace")
-    if indices.type.size == 0:  # there is nothing to place
+    if updates.type.size == 0:  # there is nothing to place
         n.ignore("axis")
         return x
     if n.kind == "ScatterND":

@@ -44,7 +44,8 @@ class OwnTypes:
         That the node was translated first has checked it, and has kept its results within the limits.
         """
         types = [dtype.name for dtype in self._types(n) if dtype.name in _AT_RUN_TIME]
-        if not types or not onnx.defs.has(n.kind):
+        has_body = any(map(callable, n.attributes.values()))  # whose own nodes have been corrected
+        if not types or has_body or not onnx.defs.has(n.kind):
             return results
         if all(value.is_constant for value in results) and (arrays := self._evaluate(n, attributes)):
             return [self.constant(array) for array in arrays]

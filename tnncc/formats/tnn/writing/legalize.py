@@ -14,6 +14,7 @@ from tnncc.ir.rewrite import Rewriter, pattern
 from tnncc.ir.types import NO_PADS, along
 
 _LOWEST = float(np.finfo(np.float32).min)
+_MOST_JOINED = 24  # by one layer, as TNN cuts a line that lists too many names
 _SOFTPLUS_IS_LINEAR = 20.0  # from here on, to float32's precision
 
 
@@ -306,6 +307,13 @@ def use_identity(node: Value, rw: Rewriter) -> None:
         rw.replace(node, _IDENTITIES[node.op](rw, *node.operands))
 
 
+@pattern(ops.Concat)
+def wide_concat(node: Node[ops.Concat], rw: Rewriter) -> None:
+    if len(parts := node.operands) > _MOST_JOINED and not node.type.is_quantized:
+        groups = [ops.concat(rw, parts[i : i + _MOST_JOINED], node.op.axis) for i in range(0, len(parts), _MOST_JOINED)]
+        rw.replace(node, rw(node.op, *groups))
+
+
 @pattern(ops.Recur)
 def unroll(node: Node[ops.Recur], rw: Rewriter) -> None:
     rw.replace(node, node.op.unrolled(rw, *node.operands))
@@ -315,5 +323,5 @@ PATTERNS = [
     *(computed_filters, other_dilation, uneven_conv_padding, uneven_cropping, empty_windows, uneven_pool_padding),
     *(equal_ranks, equal_batches, flat_indices, gather_taps, last_extreme, general_slope),
     *(hard_swish_of_high_rank, falling_hard_sigmoid, softplus_overflow, log_softmax_underflow, infinite_maximum),
-    *(backward_slice, reduction_along_no_axis, expand_other_forms, use_identity, unroll),
+    *(backward_slice, reduction_along_no_axis, expand_other_forms, use_identity, unroll, wide_concat),
 ]
