@@ -16,26 +16,26 @@ _SPARE_REGISTERS = 4
 def recur(code: Kernel, op: Recur, y: Tensor, weights: Tensor, starts: Tensor, *inputs: Tensor) -> None:
     """Each item of work is a panel of units for a few rows of the batch. Its gates never leave the registers."""
     v, step = Vectors(code, "f32"), code.repeats(op.steps)
-    (count, groups, batch, size), gates = starts.shape, weights.shape[3]
+    (count, batch, size), gates = starts.shape, weights.shape[2]
     room = code.library.core.isa.registers - _SPARE_REGISTERS
     rows = max(1, min(batch, room // gates))
     units = min(PANEL, v.lanes * max(1, room // (gates * rows)))
-    series = [x.broadcast((op.steps, groups, batch, size)) for x in inputs]
+    series = [x.broadcast((op.steps, batch, size)) for x in inputs]
 
     old = starts.moved_to(code.pointer("old", starts.pointer))
     with code.block(f"if {step} > 0"):
         code.line(f"{old.pointer} = {y.at(step - 1)}")
-    for group, panel, row in code.shared([Loop("group", groups), Loop("panel", size, PANEL), Loop("row", batch, rows)]):
+    for panel, row in code.shared([Loop("panel", size, PANEL), Loop("row", batch, rows)]):
         for (part,) in code.tiles([Loop("part", panel.size, units)]):
             chunks = list(v.chunks(part.size))
-            w = weights.at(group, panel.start // PANEL) + part.start
+            w = weights.at(panel.start // PANEL) + part.start
             columns = [w + gate * PANEL + start for start, _ in chunks for gate in range(gates)]
-            sums = _products(v, [old.at(0, group, row.start + i) for i in range(row.size)], columns, weights)
+            sums = _products(v, [old.at(0, row.start + i) for i in range(row.size)], columns, weights)
             for i, own in enumerate(sums):
                 for j, (start, length) in enumerate(chunks):
-                    place = (group, row.start + i, panel.start + part.start + start)
+                    place = (row.start + i, panel.start + part.start + start)
                     loads = [v.load(old.at(state, *place), length) for state in range(count)]
-                    loads += [v.load(x.at(step, *place), length, x.strides[3]) for x in series]
+                    loads += [v.load(x.at(step, *place), length, x.strides[2]) for x in series]
                     arguments = [*own[j * gates : (j + 1) * gates], *(v.let(f"x{k}", x) for k, x in enumerate(loads))]
                     states = [v.let(f"new{k}", formulas.apply(v, each, arguments)) for k, each in enumerate(op.cell)]
                     for state, value in enumerate(states):
@@ -44,10 +44,10 @@ def recur(code: Kernel, op: Recur, y: Tensor, weights: Tensor, starts: Tensor, *
 
 def _products(v: Vectors, rows: Sequence[Pointer], columns: Sequence[Pointer], weights: Tensor) -> list[list[str]]:
     sums = [v.start(f"acc{i}_", len(columns), v.constant(0)) for i in range(len(rows))]
-    with v.code.loop("k", weights.shape[2]) as k:
+    with v.code.loop("k", weights.shape[1]) as k:
         values = [v.let(f"a{i}", v.load(row + k, 1)) for i, row in enumerate(rows)]
         for column, own in zip(columns, zip(*sums)):
-            w = v.let("w", v.load(column + k * weights.strides[2], v.lanes))
+            w = v.let("w", v.load(column + k * weights.strides[1], v.lanes))
             for acc, a in zip(own, values):
                 v.code.line(f"{acc} = {v('fma', a, w, acc)}")
     return sums
