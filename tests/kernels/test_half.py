@@ -97,7 +97,6 @@ def test_a_long_sum_is_gathered_in_float32(core):
 def test_a_value_within_an_expression_may_pass_the_largest_half(core):
     net, identity = Net(0), np.eye(LANES).reshape(LANES, LANES, 1, 1)
     x = net(ops.Conv(), net.given(np.full((1, LANES, 4, 4), 400, np.float32)), identity, np.zeros(LANES))
-    x = net.pool(ops.MaxPool, x, 2)
     small = net(ops.Maximum(), net(ops.Mul(), net(ops.Mul(), x, x), 1 / 1024), 0.0)
     outputs = check(*net.finish([net(ops.Conv(), small, identity, np.zeros(LANES))]), core, 0)
     assert outputs["y0"].max() == 156.25

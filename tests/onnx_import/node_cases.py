@@ -13,10 +13,11 @@ from onnx.backend.test.case.node import collect_testcases
 import tnncc
 from tnncc.formats.onnx.importer import import_onnx
 from tnncc.formats.onnx.node import OPS
+from tnncc.formats.onnx.walk import reads
 
 # The inputs of each op that decide a shape or the graph's structure, and so must be known at compile time.
 _SHAPE_LIKE = {
-    **dict.fromkeys(["ConstantOfShape", "Range", "If", "NonZero"], slice(None)),
+    **dict.fromkeys(["ConstantOfShape", "Range", "NonZero"], slice(None)),
     **dict.fromkeys(["Reshape", "Squeeze", "Unsqueeze", "Split", "Slice", "Expand", "Tile", "Dropout"], slice(1, None)),
     **dict.fromkeys(["Resize", "Upsample", *(kind for kind in OPS if kind.startswith("Reduce"))], slice(1, None)),
     **dict.fromkeys(["TopK", "CumSum", "Trilu", "OneHot"], slice(1, 2)),
@@ -79,7 +80,7 @@ def _shape_like(graph: onnx.GraphProto) -> set[str]:
     for node in reversed(graph.node):
         names.update(node.input[_SHAPE_LIKE.get(node.op_type, slice(0))])
         if names.intersection(node.output) - {""} and node.op_type not in ("Shape", "Size"):
-            names.update(node.input[:1] if node.op_type == "CastLike" else node.input)
+            names.update(node.input[:1] if node.op_type == "CastLike" else reads(node))
     return names
 
 
