@@ -12,7 +12,7 @@ from tnncc.ir.builder import Builder
 from tnncc.ir.expression import Apply, Argument, Expression
 from tnncc.ir.graph import Value
 from tnncc.ir.op import Op, require
-from tnncc.ir.ops.recurrent import in_panels, row
+from tnncc.ir.ops.recurrent import in_panels
 
 Terms = Sequence[Expression]
 Cell = Callable[[Terms, Terms, Terms], Terms]  # from the products, the old states and the inputs, to the new states
@@ -56,7 +56,7 @@ class _Direction:
         shape = (len(self.layer.backward), *shape)
         value = value or self.b(ops.Broadcast(shape), 0.0)
         require(value.shape == shape, f"expected the shape {list(shape)}, not {value.type}")
-        return row(self.b, value, self.index)
+        return ops.pick(self.b, value, self.index)
 
     def _ordered(self, x: Value) -> Value:
         """From the order of time to that of the steps, or back."""
@@ -89,12 +89,12 @@ class _Direction:
         new = cell(arguments[: self.gates], states, terms)
         if self.within:
             new, inputs = [_f(ops.Where(), within, *pair) for pair in zip(new, states)], [*inputs, self.within]
-        starts = ops.concat(b, [ops.unsqueeze(b, start, [0]) for start in self.starts], 0)
+        starts = ops.stack(b, self.starts)
         return b(ops.Recur(self.steps, tuple(new)), in_panels(b, self.state_weights), starts, *inputs)
 
     def results(self, history: Value) -> list[Value]:
         """From every step's states, the hidden ones [length, 1, batch, size], and then each last state."""
-        b, last, hidden = self.b, row(self.b, history, self.steps - 1), ops.take(self.b, history, {1: range(1)})
+        b, last, hidden = self.b, ops.pick(self.b, history, self.steps - 1), ops.take(self.b, history, {1: range(1)})
         if self.within and self.layer.lengths:
             hidden = b(ops.Where(), ops.unsqueeze(b, self.within, [1]), hidden, 0.0)
             is_empty = b(ops.Less(), ops.unsqueeze(b, b(ops.Cast("f32"), self.layer.lengths), [1]), 1.0)
@@ -164,12 +164,12 @@ def _gru_that_resets_first(run: _Direction, gate: Op, news: Op) -> Value:
     weights, no_bias = ops.split(b, run.state_weights, 0, [run.size] * 3), b.constant(np.zeros(run.size))
 
     def total(index: int, state: Value, step: int) -> Value:
-        return b(ops.Add(), b(ops.Dense(), state, weights[index], no_bias), row(b, inputs[index], step))
+        return b(ops.Add(), b(ops.Dense(), state, weights[index], no_bias), ops.pick(b, inputs[index], step))
 
     for step in range(run.steps):
         update, reset = b(gate, total(0, hidden, step)), b(gate, total(1, hidden, step))
         new = b(news, total(2, b(ops.Mul(), hidden, reset), step))
         new = b(ops.Add(), new, b(ops.Mul(), update, b(ops.Sub(), hidden, new)))
-        hidden = b(ops.Where(), row(b, run.within, step), new, hidden) if run.within else new
+        hidden = b(ops.Where(), ops.pick(b, run.within, step), new, hidden) if run.within else new
         history.append(hidden)
     return ops.reshape(b, ops.concat(b, history, 0), (run.steps, 1, *hidden.shape))

@@ -22,10 +22,6 @@ def _chosen(b: Builder, condition: Value, firsts: Sequence[Value], seconds: Sequ
     return [x if x is y else b(ops.Where(), ops.reshape(b, condition, ()), x, y) for x, y in zip(firsts, seconds)]
 
 
-def _stacked(b: Builder, steps: Sequence[Value], axis: int = 0) -> Value:
-    return ops.concat(b, [ops.unsqueeze(b, x, [axis]) for x in steps], axis)
-
-
 @translates("If", exceptions="a run-time condition, if the branches' results differ in shape")
 def _if(n: OnnxNode) -> list[Value]:
     branches = [n.attribute("then_branch"), n.attribute("else_branch")]
@@ -57,13 +53,12 @@ def _scan(n: OnnxNode) -> list[Value]:
     steps, rows = range(lengths.pop()), []
     for step in steps:
         places = [steps[-1 - step] if backward else step for backward in directions]
-        items = [ops.take(b, x, {axis: range(i, i + 1)}) for x, axis, i in zip(inputs, axes, places)]
-        results = body(*states, *(ops.squeeze(b, x, [axis]) for x, axis in zip(items, axes)))
+        results = body(*states, *(ops.pick(b, x, place, axis) for x, place, axis in zip(inputs, places, axes)))
         states = results[: len(states)]
         rows.append(results[len(states) :])
     series = list(zip(*rows))
     forms = zip(series, for_each("scan_output_axes", series), for_each("scan_output_directions", series))
-    return [*states, *(_stacked(b, values[::-1] if backward else values, axis) for values, axis, backward in forms)]
+    return [*states, *(ops.stack(b, values[::-1] if backward else values, axis) for values, axis, backward in forms)]
 
 
 @translates("Loop", exceptions="a number of trips, or a length of results, that is only known at run time")
@@ -84,4 +79,4 @@ def _loop(n: OnnxNode) -> list[Value]:
         going = again
     if not rows and any(n.source.output[len(states) :]):
         raise UnsupportedError("it makes no trip, so its results would be empty tensors")
-    return [*states, *(_stacked(b, values) for values in zip(*rows))]
+    return [*states, *(ops.stack(b, values) for values in zip(*rows))]

@@ -66,17 +66,13 @@ class Recur(Op, name="recur"):
         _, size, gates, _ = weights.shape
         rows = shapes.reshape(b, b(shapes.Transpose((2, 0, 3, 1)), weights), (gates, -1, size))
         rows, no_bias = shapes.reshape(b, shapes.take(b, rows, {1: range(size)}), (-1, size)), np.zeros(gates * size)
-        states, history = [row(b, starts, index) for index in range(len(self.cell))], []
+        states, history = [shapes.pick(b, starts, index) for index in range(len(self.cell))], []
         for step in range(self.steps):
             products = shapes.split(b, b(Dense(), states[0], rows, no_bias), 1, [size] * gates)
-            arguments = [*products, *states, *(row(b, x, step % x.shape[0]) for x in inputs)]
+            arguments = [*products, *states, *(shapes.pick(b, x, step % x.shape[0]) for x in inputs)]
             states = Expression.fold_together(self.cell, arguments.__getitem__, b.constant, b)
             history += states
         return shapes.reshape(b, shapes.concat(b, history, 0), (self.steps, *starts.shape))
-
-
-def row(b: Builder, x: Value, index: int) -> Value:
-    return shapes.squeeze(b, shapes.take(b, x, {0: range(index, index + 1)}), [0])
 
 
 def in_panels(b: Builder, weights: Value) -> Value:

@@ -8,6 +8,7 @@ import numpy as np
 from tnncc import limits
 from tnncc.ir.needs import CHANNELS_LAST, Need, Needs
 from tnncc.ir.op import Op, require, require_float
+from tnncc.ir.ops.shape import clamp_indices
 from tnncc.ir.types import Array, Pair, TensorType
 
 MOST_SAMPLES = 1024  # along a side of one bin, so that a wild box cannot take for ever
@@ -56,7 +57,7 @@ class RoiAlign(Op, name="roi_align"):
 
     def reference(self, x: Array, boxes: Array, images: Array) -> Array:
         result = np.zeros((len(boxes), x.shape[1], *self.size), np.float32)
-        for y, box, image in zip(result, boxes, np.where(images < 0, images + len(x), images).clip(0, len(x) - 1)):
+        for y, box, image in zip(result, boxes, clamp_indices(images, len(x))):
             rows, row_weights = self._taps(box[1::2], self.size[0], x.shape[2])
             columns, column_weights = self._taps(box[::2], self.size[1], x.shape[3])
             terms = x[image][:, rows][..., columns] * np.multiply.outer(row_weights, column_weights)

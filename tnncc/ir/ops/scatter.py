@@ -7,6 +7,7 @@ import numpy as np
 
 from tnncc.ir.needs import ROW_MAJOR, Needs
 from tnncc.ir.op import Op, require
+from tnncc.ir.ops.shape import clamp_indices
 from tnncc.ir.types import Array, TensorType
 
 _FUNCTIONS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -31,7 +32,7 @@ class Scatter(Op, name="scatter"):
         return TensorType(x.shape, x.dtype)
 
     def reference(self, x: Array, places: Array, updates: Array) -> Array:
-        result, places = x.copy(), np.where(places < 0, places + len(x), places).clip(0, len(x) - 1)[:, 0]
+        result, places = x.copy(), clamp_indices(places[:, 0], len(x))
         if self.kind == "replace":
             result[places] = updates
         else:

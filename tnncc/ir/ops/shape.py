@@ -216,7 +216,7 @@ class Gather(Movement, name="gather"):
         return x.moved(shape, {axis: axis for axis in range(self.axis)})
 
     def reference(self, x: Array, indices: Array) -> Array:
-        return np.take(x, np.where(indices < 0, indices + x.shape[self.axis], indices), self.axis, mode="clip")
+        return np.take(x, clamp_indices(indices, x.shape[self.axis]), self.axis)
 
 
 class Pad(Movement, name="pad"):
@@ -252,6 +252,11 @@ class Pad(Movement, name="pad"):
 
 def _with(shape: Sequence[int], axis: int, extent: int) -> Shape:
     return (*shape[:axis], extent, *shape[axis + 1 :])
+
+
+def clamp_indices(indices: Array, extent: int) -> Array:
+    """As the kernels' `clamp_index`: negative ones count from the end, and those out of range are clamped."""
+    return np.where(indices < 0, indices + extent, indices).clip(0, extent - 1)
 
 
 def positive_axis(axis: int, rank: int) -> int:
@@ -297,6 +302,15 @@ def take(b: Builder, x: Value, ranges: dict[int, range]) -> Value:
     if not all(op.size):
         return b.constant(np.empty(op.size, DTYPES[x.type.dtype]))
     return x if whole == list(map(range, x.shape)) else b(op, x)
+
+
+def pick(b: Builder, x: Value, index: int, axis: int = 0) -> Value:
+    """One slice, without its axis."""
+    return squeeze(b, take(b, x, {axis: range(index, index + 1)}), [axis])
+
+
+def stack(b: Builder, operands: Sequence[Value], axis: int = 0) -> Value:
+    return concat(b, [unsqueeze(b, x, [axis]) for x in operands], axis)
 
 
 def split(b: Builder, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
