@@ -3,7 +3,8 @@
     python benchmarks/compare.py [--chart speed.png]              the five networks, in each precision that the CPU has
     python benchmarks/compare.py mobilenet_v2 --threads 1 4       one of them, as on a board with four cores
     python benchmarks/compare.py --isa avx2 --precision fp32      tnncc against OpenVINO, both held to AVX2
-    python benchmarks/compare.py a.onnx b.onnx:1,3,320,320        any float models with one input
+    python benchmarks/compare.py a.onnx b.onnx:1,3,320,320        any float models, with one input or with masks
+    python benchmarks/compare.py --free b.onnx:1,3,320,320        also with the sizes free that its file leaves so
 
 It runs on x86-64 and arm64, after `scripts/setup bench`. A peer that is missing, fails or is far off is left out, with
 a line that says why. Engines take turns, so that a noisy machine slows them alike, and only after their outputs agree.
@@ -33,6 +34,7 @@ import tnncc
 from tnncc.runtime.cpu import missing_features
 
 PAUSE = 0.06  # seconds between turns, in which the last engine's threads stop spinning
+FREE = "tnncc, free"
 COLOURS = {
     "tnncc": "#d1495b",
     "ONNX Runtime": "#30638e",
@@ -52,7 +54,7 @@ class Result:
     @property
     def lead(self) -> float | None:
         """The fastest peer's time divided by ours."""
-        theirs = [ms for engine, ms in self.milliseconds.items() if engine != "tnncc"]
+        theirs = [ms for engine, ms in self.milliseconds.items() if engine not in ("tnncc", FREE)]
         return min(theirs) / self.milliseconds["tnncc"] if theirs else None
 
 
@@ -105,23 +107,36 @@ def qualifies(peer: Peer, workload: Workload, precision: str) -> bool:
     return True
 
 
+def ours(package: Path, workload: Workload, precision: str, threads: int) -> engines.Runner:
+    model = tnncc.load_package(package).Model(threads)
+    masks = [np.ones(workload.shape, np.int64) for _ in model.inputs[1:]]
+
+    def run(x: np.ndarray) -> np.ndarray:
+        return model(x, *masks) if len(model.outputs) == 1 else model(x, *masks)[0]
+
+    if not (error := workload.error(run(workload.input))) <= TOLERANCE[precision]:
+        raise SystemExit(f"tnncc is {error:.2g} off on {workload.name} in {precision}, so timing it means nothing")
+    return run
+
+
 def measure(name: str, path: Path, given: tuple[int, ...], precision: str, options: argparse.Namespace) -> list[Result]:
     source = onnx.load(path, load_external_data=False).graph
-    first = next(x.name for x in source.input if x.name not in {tensor.name for tensor in source.initializer})
-    graph = tnncc.load(path, input_shapes={first: given} if given else None)
+    names = [x.name for x in source.input if x.name not in {tensor.name for tensor in source.initializer}]
+    graph = tnncc.load(path, input_shapes=dict.fromkeys(names, given) if given else None)
     workload = Workload(name, path, graph)
+    graphs = {"tnncc": graph.copy({size: size.typical for size in graph.input_sizes})}
+    graphs |= {FREE: tnncc.load(path)} if options.free else {}
     types = {"int8": workload.calibration} if precision == "int8" else {"precision": precision}
-    package = tnncc.compile(graph, options.work / f"{name}_{precision}", isa=options.isa or (), **types)
+    packages = {
+        engine: tnncc.compile(each, options.work / f"{name}_{precision}_{index}", isa=options.isa or (), **types)
+        for index, (engine, each) in enumerate(graphs.items())
+    }
     peers = [peer for peer in candidates(name, precision, options.isa) if qualifies(peer, workload, precision)]
 
     results = []
     for threads in options.threads:
-        model = tnncc.load_package(package).Model(threads)
-        ours = model if len(model.outputs) == 1 else lambda x, model=model: model(x)[0]
-        error = workload.error(ours(workload.input))
-        if not error <= TOLERANCE[precision]:
-            raise SystemExit(f"tnncc is {error:.2g} off on {name} in {precision}, so timing it means nothing")
-        runners = {"tnncc": ours} | {peer.name: peer.load(workload, precision, threads) for peer in peers}
+        runners = {engine: ours(package, workload, precision, threads) for engine, package in packages.items()}
+        runners |= {peer.name: peer.load(workload, precision, threads) for peer in peers}
         results.append(Result(name, precision, threads, race(runners, workload.input, options.rounds, options.seconds)))
     return results
 
@@ -180,6 +195,7 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=list(networks.MODELS), help="networks by name, or FILE[:SHAPE]")
     parser.add_argument("--precision", nargs="+", choices=list(TOLERANCE), default=list(TOLERANCE))
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
+    parser.add_argument("--free", action="store_true")
     parser.add_argument("--isa", choices=["avx2"])
     parser.add_argument(
         "--rounds", type=int, default=21, help="turns for each engine; with few, one noisy spell decides"

@@ -18,8 +18,9 @@ def onnx_runtime(model: Path, shape: tuple[int, ...], precision: str, threads: i
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    name = session.get_inputs()[0].name
-    return lambda x: session.run(None, {name: x})[0]
+    first, *others = (x.name for x in session.get_inputs())
+    masks = {name: np.ones(shape, np.int64) for name in others}
+    return lambda x: session.run(None, {first: x, **masks})[0]
 
 
 def openvino(model: Path, shape: tuple[int, ...], precision: str, threads: int) -> Runner:
@@ -27,12 +28,13 @@ def openvino(model: Path, shape: tuple[int, ...], precision: str, threads: int) 
 
     core = openvino.Core()
     network = core.read_model(model)
-    network.reshape(list(shape))
+    network.reshape({x: openvino.PartialShape(list(shape)) for x in network.inputs})
+    masks = [np.ones(shape, np.int64) for _ in network.inputs[1:]]
     # Without the hint it may compute in bfloat16. Pinning would outlast its turn, and bind the other engines too.
     hint = "f16" if precision == "fp16" else "f32"
     settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": hint, "ENABLE_CPU_PINNING": False}
     request = core.compile_model(network, "CPU", {"PERFORMANCE_HINT": "LATENCY", **settings}).create_infer_request()
-    return lambda x: request.infer([x], share_inputs=True)[0]
+    return lambda x: request.infer([x, *masks], share_inputs=True)[0]
 
 
 def ncnn(model: Path, shape: tuple[int, ...], precision: str, threads: int) -> Runner:

@@ -7,6 +7,8 @@ import argparse
 import re
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +18,7 @@ import numpy as np
 import tnncc
 
 TINY = Path(__file__).parents[1] / "tests/fixtures/quantizer/tiny.tnnproto"
-CHECKPOINTS = 10
+CHECKPOINTS, LOOKS = 10, 20
 ALLOWED_GROWTH_KIB = 512  # the allocators' own slack: a leak of 6 bytes in each call would pass it
 
 
@@ -28,6 +30,15 @@ class Usage(NamedTuple):
 
     @classmethod
     def now(cls) -> "Usage":
+        """The least of a few looks, since a thread that has been joined takes a moment to leave the system's lists."""
+        looks = [cls._look()]
+        while looks[-1].threads > threading.active_count() and len(looks) < LOOKS:
+            time.sleep(0.01)
+            looks.append(cls._look())
+        return min(looks, key=lambda usage: usage.threads)
+
+    @classmethod
+    def _look(cls) -> "Usage":
         process = Path("/proc/self")
         status = dict(re.findall(r"(\w+):\s+(\d+)", (process / "status").read_text()))
         mappings = (process / "maps").read_text().count("\n")
@@ -43,7 +54,6 @@ def stays_flat(title: str, action: Callable[[], None], count: int) -> bool:
             action()
         history.append(Usage.now())
         print(f"{checkpoint * (count // CHECKPOINTS):>10,}" + "".join(f"{n:>14,}" for n in history[-1]), flush=True)
-    # A joined thread may take a moment to leave the system's lists, so the last few checkpoints' least counts.
     growth = Usage(*(np.min(history[-3:], axis=0) - history[0]))
     return growth.resident_kib <= ALLOWED_GROWTH_KIB and max(growth.threads, growth.files) <= 0 and growth.mappings < 8
 

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 import tnncc
+from tnncc.ir.sizes import typical
 
 # Relative L2 error against the float result. For int8 it only tells a working model from a broken one.
 TOLERANCE = {"fp32": 2e-3, "fp16": 5e-2, "int8": 0.5}
@@ -38,9 +39,11 @@ def float_result(model: Path, graph: tnncc.Graph, x: np.ndarray) -> np.ndarray:
 
 class Workload:
     def __init__(self, name: str, model: Path, graph: tnncc.Graph) -> None:
-        """`model` is an ONNX file in float with one input, and `graph` is that file, loaded."""
-        self.name, self.model, self.shape = name, model, graph.inputs[0].shape
+        """`model` is an ONNX file in float, and `graph` is that file, loaded. Any input but the first gets ones."""
+        self.name, self.model, self.shape = name, model, typical(graph.inputs[0].shape)
         self.input, *self.calibration = pictures(self.shape, 9)
+        if graph.inputs[0].type.dtype == "i64":  # tokens
+            self.input = np.random.default_rng(0).integers(1000, 2000, self.shape)
         self.expected = float_result(model, graph, self.input).ravel()
 
     def error(self, output: np.ndarray) -> float:

@@ -15,6 +15,7 @@ from tnncc.ir.memory import external_buffers, input_buffer, output_buffer
 from tnncc.ir.needs import Need
 from tnncc.ir.op import Assembly, View
 from tnncc.ir.ops.shape import Copy
+from tnncc.ir.sizes import generous, sizes_in
 from tnncc.ir.strides import dense_strides, innermost
 from tnncc.ir.types import ALIGNMENT, NO_PADS, Layout, Pads, Shape
 from tnncc.passes.manager import Context, graph_pass
@@ -36,7 +37,9 @@ def _meets(need: Need, shape: Shape, layout: Layout) -> bool:
 
 def _order_of(shape: Shape, layout: Layout) -> Shape:
     """Axes from outermost to innermost. Those with no stride of their own go outside."""
-    weight = [abs(stride) if extent > 1 and stride else math.inf for extent, stride in zip(shape, layout.strides)]
+    weight = [
+        abs(generous(stride)) if extent != 1 and stride else math.inf for extent, stride in zip(shape, layout.strides)
+    ]
     return tuple(sorted(range(len(shape)), key=lambda axis: -weight[axis]))
 
 
@@ -101,15 +104,17 @@ class _Planner:
             elif need.contiguous is not None or (node in self.channels_last and not need.row_major):
                 order = innermost(1 if need.contiguous is None else need.contiguous, rank)
             elif alike and not need.row_major:
-                largest = max(alike, key=lambda x: x.type.size)
+                largest = max(alike, key=lambda x: generous(x.type.size))
                 order = _order_of(largest.shape, drafts[largest])
             else:
                 order = tuple(range(rank))
             self.orders[node], drafts[node] = order, _dense("", node.shape, order)
 
     def _can_live_at(self, node: Value, layout: Layout) -> bool:
-        is_free = node.is_computed and not isinstance(node.op, View) and node not in self.homes
-        return is_free and _meets(self.needs(node).result, node.shape, layout)
+        is_unplaced = node.is_computed and not isinstance(node.op, View) and node not in self.homes
+        # A stride may depend on a count that is only found later.
+        is_known = {*self.graph.input_sizes, *node.sizes}.issuperset(sizes_in(layout))
+        return is_unplaced and is_known and _meets(self.needs(node).result, node.shape, layout)
 
     def _suits_readers(self, node: Value, layout: Layout) -> bool:
         return _meets(Need(1 if node in self.channels_last else None, halo=self.halos[node]), node.shape, layout)
@@ -148,7 +153,7 @@ class _Planner:
         self.buffers += 1
         shape = node.shape
         # Pixels a large power of two apart would all fall in the same few sets of the cache.
-        collides = len(shape) == 4 and shape[1] * node.type.itemsize % _COLLIDING_PITCH == 0 and shape[3] > 1
+        collides = len(shape) == 4 and shape[1] * node.type.itemsize % _COLLIDING_PITCH == 0 and shape[3] != 1
         if collides and all(self.needs(x).result.contiguous == 1 for x in (node, *node.users)):
             shape = (shape[0], shape[1] + ALIGNMENT // node.type.itemsize, *shape[2:])
         return _dense(f"b{self.buffers}", shape, self.orders[node], self.halos[node])

@@ -1,12 +1,15 @@
 """Exporters spell one thing in many ways. These rules pick one spelling, so that later passes need know only it."""
 
 import math
+import operator
 
 import numpy as np
 
 from tnncc.ir import ops
 from tnncc.ir.graph import Node, Value
+from tnncc.ir.index import least
 from tnncc.ir.rewrite import Rewriter, pattern
+from tnncc.ir.sizes import sizes_in
 from tnncc.passes.manager import pattern_pass
 
 
@@ -149,22 +152,26 @@ def absorb_zero_padding(node: Value, rw: Rewriter) -> None:
     op, (source, *others) = node.op, node.operands
     if not (pad := source.produced_by(ops.Pad)):
         return
-    spatial = pad.type.rank == 4 and not any(pad.op.before[:2] + pad.op.after[:2])
+    spatial = pad.type.rank == 4 and not any(pad.op.before[:2] + pad.op.after[:2]) and not sizes_in(pad.op)
     if not spatial or (pad.op.mode, pad.op.value, pad.type.dtype) != ("constant", 0, "f32"):
         return rw.decline("the padding is not zeros round an image")
     if isinstance(op, ops.AveragePool):
         if any(op.pads) and not op.count_pads:
             return rw.decline("the average counts one padding and not the other")
         op = op.replace(count_pads=True)
-    pads = np.add(op.pads, pad.op.before[2:] + pad.op.after[2:])
+    pads = tuple(map(operator.add, op.pads, pad.op.before[2:] + pad.op.after[2:]))
     rw.absorb(pad)
     rw.replace(node, rw(op.replace(pads=pads), *pad.operands, *others))
+
+
+def _fits_window(x: Value) -> bool:
+    return all(0 < least(extent) <= 4096 for extent in x.shape[2:])
 
 
 @pattern(ops.Statistic)
 def spatial_mean_to_pool(node: Node[ops.Statistic], rw: Rewriter) -> None:
     (x,) = node.operands
-    if (node.op.kind, node.op.axes, x.type.rank) == ("mean", (2, 3), 4) and max(x.shape[2:]) <= 4096:
+    if (node.op.kind, node.op.axes, x.type.rank) == ("mean", (2, 3), 4) and _fits_window(x):
         rw.replace(node, rw(ops.AveragePool((x.shape[2], x.shape[3])), x))
 
 

@@ -5,5 +5,4 @@ from tnncc.passes.manager import Context, graph_pass
 @graph_pass("dce")
 def dce(graph: Graph, context: Context) -> None:
     """Remove what no output depends on. Inputs stay, as callers pass them."""
-    for node in graph:
-        graph.erase_if_dead(node)
+    graph.erase_dead()

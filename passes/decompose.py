@@ -4,8 +4,9 @@ import numpy as np
 
 from tnncc.ir import ops
 from tnncc.ir.graph import Node, Value
-from tnncc.ir.op import Op, require
+from tnncc.ir.op import Op
 from tnncc.ir.rewrite import Rewriter, pattern
+from tnncc.ir.sizes import require
 from tnncc.passes.manager import pattern_pass
 
 FEW_CHANNELS = 12  # fewer leave much of a vector idle

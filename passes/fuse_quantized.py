@@ -12,6 +12,7 @@ from tnncc.ir import ops
 from tnncc.ir.graph import Node, Value
 from tnncc.ir.ops.quantized import bytes_of, in_steps, quant_of
 from tnncc.ir.rewrite import Rewriter, pattern
+from tnncc.ir.sizes import typical
 from tnncc.ir.types import Quant
 from tnncc.passes.manager import pattern_pass
 
@@ -81,7 +82,7 @@ def quantize_each_part(node: Node[ops.Quantize], rw: Rewriter) -> None:
     concat, to = node.operands[0].produced_by(ops.Concat), node.op.to
     if not (concat and concat.only_user and (to.per_tensor or to.axis == concat.op.axis == 1)):
         return
-    stops = np.cumsum([x.shape[concat.op.axis] for x in concat.operands])
+    stops = np.cumsum([typical(x.shape[concat.op.axis]) for x in concat.operands])
     scales, zeros = (np.split(values, stops[:-1]) for values in to.spread(stops[-1]))
     grids = [Quant.of(scale, zero, to.dtype) for scale, zero in zip(scales, zeros)]
     rw.absorb(concat)
@@ -94,7 +95,7 @@ def keep_bytes(node: Value, rw: Rewriter) -> None:
     op, x = ops.QRelu() if isinstance(node.op, ops.Relu) else node.op, bytes_of(node.operands[0])
     if x is None or getattr(op, "epilogue", None):
         return
-    if isinstance(op, ops.MaxPool) and min(op.cells(x.shape[2:], axis).min() for axis in range(2)) == 0:
+    if isinstance(op, ops.MaxPool) and op.may_be_empty(x.shape[2:]):
         return rw.decline("an empty window's 0 is not the zero point")
     try:
         op.result_type([x.type])

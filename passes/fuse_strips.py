@@ -2,9 +2,11 @@
 
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
+from tnncc.ir.index import is_free
 from tnncc.ir.ops.strips import Strips
 from tnncc.ir.ops.window import Windowed
 from tnncc.ir.rewrite import Rewriter, apply_patterns, pattern
+from tnncc.ir.sizes import typical
 from tnncc.passes.manager import Context, graph_pass
 from tnncc.targets import cost
 from tnncc.targets.isa import Core
@@ -25,16 +27,19 @@ def _extend(node: Value, rw: Rewriter, core: Core) -> None:
         return rw.decline("the image is needed whole")
     if not cost.leaves_cache(core, x.type.nbytes):
         return rw.decline("the image stays in the cache anyway")
-    if x.shape[3] < _NARROWEST:
+    if typical(x.shape[3]) < _NARROWEST:
         return rw.decline("the image is too narrow")
     if (need := node.needs.operands[0]).fill[1:] and any(need.halo):
         return rw.decline("each channel has a padding value of its own")
     stages, counts = (x.op.stages, x.op.others) if isinstance(x.op, Strips) else ((x.op,), (len(x.operands) - 1,))
     chain, operands = Strips((*stages, node.op), (*counts, len(others))), [*x.operands, *others]
-    unfolded = chain.unfold([operand.type for operand in operands])
+    if any(is_free(*stage.window.kernel) for stage in chain.unfold([operand.type for operand in operands])):
+        return
+    unfolded = typical(chain).unfold([typical(operand.type) for operand in operands])
+    height = typical(node.shape[2])
     images = [stage.result for stage in unfolded[:-1]]
     for image, held in zip(images, chain.rows_held(unfolded)):
-        if held - image.shape[2] / node.shape[2] > _MOST_REPEATED * image.shape[2]:
+        if held - image.shape[2] / height > _MOST_REPEATED * image.shape[2]:
             return rw.decline("threads would repeat too many of each other's rows")
 
     def footprint(rows: int) -> int:
@@ -45,7 +50,7 @@ def _extend(node: Value, rw: Rewriter, core: Core) -> None:
     if footprint(1) + weights > core.cache_bytes:
         return rw.decline("even one row and the weights would not fit in the cache")
     rows = 1
-    while rows < node.shape[2] and footprint(rows + 1) <= core.cache_bytes // 3:
+    while rows < height and footprint(rows + 1) <= core.cache_bytes // 3:
         rows += 1
     rw.absorb(x)
     rw.replace(node, rw(chain.replace(rows=rows), *operands))

@@ -1,6 +1,6 @@
 from tnncc.errors import located
 from tnncc.ir.graph import Graph
-from tnncc.ir.op import require
+from tnncc.ir.sizes import require
 from tnncc.passes.manager import Context, graph_pass
 
 
@@ -8,7 +8,7 @@ from tnncc.passes.manager import Context, graph_pass
 def infer_shapes(graph: Graph, context: Context) -> None:
     """Give every value its type, by asking its op."""
     for node in graph.computed():
-        with located(node.label):
+        with located(node.label), graph.noting(node.layer_names[0]):
             inferred = node.op.result_type(node.operand_types).bare
             require(inferred.size, f"its result is the empty tensor {inferred}")
             node.known_type = node.known_type or inferred

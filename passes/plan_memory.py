@@ -6,6 +6,7 @@ from collections import defaultdict
 from tnncc import limits
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.memory import arena_bytes, buffer_sizes
+from tnncc.ir.sizes import typical
 from tnncc.passes.manager import Context, graph_pass
 
 
@@ -46,7 +47,7 @@ class _Arena:
 def plan_memory(graph: Graph, context: Context) -> None:
     """Give each buffer an address in one arena, reusing memory as soon as its value is dead."""
     nodes = graph.computed()
-    sizes = buffer_sizes(graph)
+    sizes = {buffer: typical(size) for buffer, size in buffer_sizes(graph).items()}
     last_use = {_buffer(value): node for node in nodes for value in (node, *node.operands)}
     dying: dict[Value, list[str]] = defaultdict(list)
     for buffer in sizes:

@@ -32,7 +32,7 @@ def _undo(rw: Rewriter, view: Value, x: Value) -> Value | None:
     for old, new in view.op.runs(source.shape):
         if all(shape[axis] == view.shape[axis] for axis in new):
             undone[old[0] : old[-1] + 1] = source.shape[old[0] : old[-1] + 1]
-        elif any(shape[axis] > 1 for axis in new):
+        elif any(shape[axis] != 1 for axis in new):
             return None
     return ops.reshape(rw, x, undone)
 

@@ -7,7 +7,9 @@ import numpy as np
 
 from tnncc.ir import ops
 from tnncc.ir.graph import Node, Value
+from tnncc.ir.index import is_free, most, surely
 from tnncc.ir.rewrite import Rewriter, pattern
+from tnncc.ir.sizes import typical
 from tnncc.passes.canonicalize import small_power
 from tnncc.passes.decompose import FEW_CHANNELS
 from tnncc.passes.manager import pattern_pass
@@ -44,9 +46,11 @@ def skip_padded_taps(node: Node[ops.Conv], rw: Rewriter) -> None:
     """A filter that is wide for its image meets mostly padding. Each band of the result gets only the taps it needs."""
     op, (x, weights, bias, *_) = node.op, node.operands
     for axis in range(2) if x.type.rank == 4 and any(op.pads) and not op.epilogue else ():
+        if is_free(x.shape[2 + axis], *op.pads):
+            continue
         bands, kernel = _bands(node, axis), weights.shape[2 + axis]
         share = sum(len(results) * len(taps) for results, taps in bands) / (node.shape[2 + axis] * kernel)
-        pixels = min(len(results) for results, _ in bands) * node.type.size // (node.shape[1] * node.shape[2 + axis])
+        pixels = min(len(results) for results, _ in bands) * typical(node.shape[0] * node.shape[3 - axis])
         splits_well = len(bands) <= 3 and share <= _SPARSE and pixels >= _BAND_PIXELS and weights.shape[1] > 1
         if not all(taps for _, taps in bands) or not (splits_well or (len(bands) == 1 and share < 1)):
             continue
@@ -64,6 +68,11 @@ def constant_gather(node: Node[ops.Gather], rw: Rewriter) -> None:
     (x, indices), axis = node.operands, node.op.axis
     if not indices.is_constant:
         return
+    if is_free(extent := x.shape[axis]):
+        if indices.type.size == 1 and surely(-extent <= (index := indices.data.item())) and surely(index < extent):
+            y = ops.take(rw, x, {axis: ops.Steps(index + extent if index < 0 else index, 1)})
+            rw.replace(node, ops.reshape(rw, y, node.shape))
+        return
     picks = ops.Gather().reference(np.arange(x.shape[axis]), indices.data.ravel())
     steps = set(np.diff(picks).tolist()) or {1}
     if len(steps) == 1 and (step := steps.pop()):
@@ -75,16 +84,16 @@ def constant_gather(node: Node[ops.Gather], rw: Rewriter) -> None:
 
 def _is_narrow(node: Value) -> bool:
     """Whether the channels of an image cannot fill vectors: they are few, or an output has them in planes."""
-    return node.type.rank == 4 and (node.shape[1] < FEW_CHANNELS or node.is_output)
+    return node.type.rank == 4 and (typical(node.shape[1]) < FEW_CHANNELS or node.is_output)
 
 
 @pattern(ops.Resample)
 def resample_rows_last(node: Node[ops.Resample], rw: Rewriter) -> None:
     """Then only the pass along the columns, which sees the fewer rows, works a pixel at a time."""
     x, *tables = node.operands
-    if node.op.axes == (2, 3) and _is_narrow(node) and node.shape[2] > x.shape[2]:
+    if node.op.axes == (2, 3) and _is_narrow(node) and typical(node.shape[2] - x.shape[2]) > 0:
         wide = rw(ops.Resample((3,)), x, *tables[1::2])
-        wide = rw(ops.Copy((0, 1, 2, 3)), wide) if node.is_output and node.shape[1] > 1 else wide
+        wide = rw(ops.Copy((0, 1, 2, 3)), wide) if node.is_output and node.shape[1] != 1 else wide
         rw.replace(node, rw(ops.Resample((2,)), wide, *tables[::2]))
 
 
@@ -102,10 +111,15 @@ def join_gathers(node: Node[ops.Resample], rw: Rewriter) -> None:
 def split_long_reduction(node: Node[ops.Reduce], rw: Rewriter) -> None:
     """Row by row first, float32 sums stay accurate and threads have rows to share."""
     x = node.operands[0]
-    axes = [axis for axis in node.op.axes if x.shape[axis] > 1]
-    if len(axes) < 2 or math.prod(x.shape[axis] for axis in axes) <= _LONG_REDUCTION or node.op.term or node.op.finish:
+    axes = [axis for axis in node.op.axes if x.shape[axis] != 1]
+    if (
+        len(axes) < 2
+        or most(math.prod(x.shape[axis] for axis in axes)) <= _LONG_REDUCTION
+        or node.op.term
+        or node.op.finish
+    ):
         return
-    if math.prod(x.shape[axes[-2] + 1 : axes[-1]]) > 1:
+    if math.prod(x.shape[axes[-2] + 1 : axes[-1]]) != 1:
         return rw.decline("it is row by row already")
     rows = axes[:-2] + axes[-1:] if node.type.size == 1 else axes[-1:]
     rest = [axis for axis in axes if axis not in rows]

@@ -18,6 +18,18 @@ def picture_shape(shape: Sequence[int]) -> tuple[int, int, int] | None:
     return (shape[1], shape[2], shape[3]) if len(shape) == 4 and shape[3] in _CHANNEL_COUNTS else None
 
 
+def fitted_shape(
+    bounds: Sequence[tuple[int, int]], shape: Sequence[int], batch: int, size: Sequence[int]
+) -> tuple[int, ...]:
+    """The input's shape that is nearest, within its bounds, to a batch of pictures of this height and width."""
+    if picture_shape(shape) is None:
+        return tuple(shape)
+    wanted = (batch, shape[1], *size) if shape[1] in _CHANNEL_COUNTS else (batch, *size, shape[3])
+    return tuple(
+        min(max(extent, least), most) for extent, (least, most) in zip((*wanted, *shape[len(wanted) :]), bounds)
+    )
+
+
 def preprocess(
     picture: npt.ArrayLike, shape: Sequence[int], mean: Sequence[float], scale: Sequence[float], bgr: bool
 ) -> npt.NDArray[Any]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import math
 import operator
 import os
 from collections.abc import Mapping, Sequence
@@ -12,12 +14,15 @@ import numpy as np
 import numpy.typing as npt
 
 from .cpu import usable_cpus
-from .image import picture_shape, preprocess
+from .image import fitted_shape, picture_shape, preprocess
 from .memory import Block, allocate
-from .package import Package, TensorInfo, Variant
+from .package import Package
 from .team import Team
+from .variant import Call, Shape, TensorInfo
 
 Array = npt.NDArray[Any]
+
+_WORD = ctypes.sizeof(ctypes.c_size_t)
 
 
 class Model:
@@ -44,7 +49,7 @@ class Model:
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
-        """Name, shape and dtype of each input. With several compiled shapes, these are the first."""
+        """Name, shape, dtype and bounds of each input. With several compiled shapes, these are the first."""
         return self._package.variants[0].inputs
 
     @property
@@ -80,7 +85,7 @@ class Model:
             raise ValueError(f"run_image needs a model with one input, and this one has {len(self.inputs)}")
         pixels = np.asarray(picture)
         batch, size = (pixels.shape[0], pixels.shape[1:3]) if pixels.ndim == 4 else (1, pixels.shape[:2])
-        shapes = [variant.shapes[0] for variant in self._package.variants]
+        shapes = [fitted_shape(v.inputs[0].bounds, v.shapes[0], batch, size) for v in self._package.variants]
         shape = next((s for s in shapes if (s[:1], (picture_shape(s) or ())[:2]) == ((batch,), size)), shapes[0])
         x = preprocess(pixels, shape, **self._package.preprocessing)
         tensor = self.inputs[0]
@@ -88,50 +93,68 @@ class Model:
             x = np.rint(x).clip(np.iinfo(tensor.dtype).min, np.iinfo(tensor.dtype).max).astype(tensor.dtype)
         return self.run({tensor.name: x})
 
-    def _prepare(self, inputs: Sequence[npt.ArrayLike]) -> tuple[Variant, list[Array]]:
+    def _prepare(self, inputs: Sequence[npt.ArrayLike]) -> tuple[Call, list[Array]]:
         variants = self._package.variants
         if len(inputs) != len(variants[0].inputs):
             raise TypeError(f"the model takes {', '.join(map(str, self.inputs))}, but got {len(inputs)} arrays")
         arrays = list(map(_converted, inputs, variants[0].inputs))
-        shapes = [array.shape for array in arrays]
+        shapes = tuple([array.shape for array in arrays])
         for variant in variants:
-            if variant.shapes == shapes:
-                return variant, arrays
+            if not isinstance(call := variant.fit(shapes), str):
+                return call, arrays
+        if causes := [cause for variant in variants if (cause := variant.fit(shapes))]:
+            raise ValueError("; or ".join(map(str, causes)))
         given = ", ".join(f"{tensor.name!r}: {list(shape)}" for tensor, shape in zip(self.inputs, shapes))
         known = " or ".join(", ".join(map(str, variant.inputs)) for variant in variants)
         raise ValueError(f"got {given}, but the model was compiled for {known}; --input-shape adds other shapes")
 
-    def _forward(self, variant: Variant, inputs: list[Array], clock: Array | None = None) -> list[Array]:
+    def _forward(self, call: Call, inputs: list[Array], clock: Array | None = None) -> list[Array]:
         """`clock`, if given, gets the time in nanoseconds at the start and after each step."""
-        outputs = [np.empty(tensor.shape, tensor.dtype) for tensor in variant.outputs]
+        outputs = [np.empty(shape, tensor.dtype) for shape, tensor in zip(call.outputs, call.variant.outputs)]
         addresses = list(map(_address, inputs + outputs))
-        arena = self._take_arena()
-        memory = (self._package.weights.address, arena.address)
-        clock_address = 0 if clock is None else clock.ctypes.data
+        arena = self._take_arena(call.arena_bytes + self._threads * call.scratch_bytes)
+        memory = (self._package.weights.address, arena.address, 0 if clock is None else clock.ctypes.data)
         team = self._own_team()
         # A call that finds the workers busy runs alone. It gets the same result, and need not wait.
         if team and team.busy.acquire(blocking=False):
             try:
-                team.tensors[:] = addresses
-                variant.extension.run(team.address, team.size, *memory, ctypes.addressof(team.tensors), clock_address)
+                shapes = _run(call, team.address, team.size, team.words, addresses, *memory)
             finally:
                 team.busy.release()
         else:
-            tensors = variant.Addresses(*addresses)
-            variant.extension.run(0, 1, *memory, ctypes.addressof(tensors), clock_address)
+            shapes = _run(call, 0, 1, call.variant.Words(), addresses, *memory)
         self._arenas.append(arena)
-        return outputs
+        return list(map(_front, outputs, shapes)) if shapes else outputs
 
-    def _take_arena(self) -> Block:
-        try:
-            return self._arenas.pop()
-        except IndexError:
-            return allocate(max(variant.arena_bytes(self._threads) for variant in self._package.variants))
+    def _take_arena(self, size: int) -> Block:
+        """One that is too small is dropped, so memory follows the largest sizes so far."""
+        with contextlib.suppress(IndexError):
+            if len((arena := self._arenas.pop()).bytes) >= size:
+                return arena
+        return allocate(size)
 
     def _own_team(self) -> Team | None:
         if self._threads > 1 and (self._team is None or self._team.process != os.getpid()):
-            self._team = Team(self._package.variants[0].extension, self._threads, len(self.inputs + self.outputs))
+            variants = self._package.variants
+            self._team = Team(variants[0].extension, self._threads, max(variant.words for variant in variants))
         return self._team
+
+
+def _run(
+    call: Call, team: int, threads: int, words: Any, addresses: list[int], weights: int, arena: int, clock: int
+) -> list[Shape] | None:
+    """One forward pass. Returns the outputs' shapes, if the data decides them."""
+    words[: len(addresses)] = addresses
+    if call.table:
+        ctypes.memmove(ctypes.byref(words, len(addresses) * _WORD), call.table, len(call.table))
+    call.variant.extension.run(team, threads, weights, arena, ctypes.addressof(words), clock)
+    return call.variant.output_shapes(words) if call.variant.counts else None
+
+
+def _front(vector: Array, shape: Shape) -> Array:
+    """The part that was written. A small one is copied, so that it does not keep the rest alive."""
+    front = vector[: math.prod(shape)].reshape(shape)
+    return front if front.size == vector.size else front.copy()
 
 
 def _address(array: Array) -> int:

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import ctypes
-import importlib.util
 import json
 import platform
 import sys
 import sysconfig
-import zlib
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from .cpu import missing_features, process_machine
 from .memory import map_weights
+from .variant import Variant
 
 FORMAT_VERSION = 1
 
@@ -26,39 +22,6 @@ _REBUILDS = {
     "armv7l": ("armhf", "armv7", "vfp"),
 }
 _USUAL_FEATURES = {"avx2", "fma", "asimd", "neon"}
-
-
-class TensorInfo(NamedTuple):
-    name: str
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-    def __str__(self) -> str:
-        return f"{self.name!r}: {self.dtype.name}{list(self.shape)}"
-
-
-class Variant:
-    """One extension module: the model for one instruction set and one set of input shapes."""
-
-    def __init__(self, folder: Path, package: str, entry: dict[str, Any]) -> None:
-        self.inputs, self.outputs = (
-            tuple(TensorInfo(t["name"], tuple(t["shape"]), np.dtype(t["dtype"])) for t in entry[side])
-            for side in ("inputs", "outputs")
-        )
-        self.shapes = [tensor.shape for tensor in self.inputs]
-        self.Addresses = ctypes.c_size_t * (len(self.inputs) + len(self.outputs))
-        self.steps: list[dict[str, Any]] = entry["steps"]
-        path = folder / f"{entry['module']}.abi3.so"
-        spec = importlib.util.spec_from_file_location(f"{package}.{entry['module']}", path)
-        assert spec and spec.loader
-        if not path.is_file() or zlib.crc32(path.read_bytes()) != entry["module_crc"]:  # loading it could crash
-            raise ImportError(f"{path} is missing or damaged: copy the whole package again, or recompile it")
-        self.extension: Any = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(self.extension)
-        self._arena_bytes, self._scratch_bytes = entry["arena_bytes"], entry["scratch_bytes"]
-
-    def arena_bytes(self, threads: int) -> int:
-        return self._arena_bytes + threads * self._scratch_bytes
 
 
 class Package:

@@ -14,10 +14,10 @@ from .memory import Block, allocate
 class Team:
     """`size - 1` workers that join the calling thread in a forward pass. They stop when this is dropped."""
 
-    def __init__(self, extension: Any, size: int, tensors: int) -> None:
-        state = allocate(extension.team_bytes(size) + tensors * ctypes.sizeof(ctypes.c_size_t))
+    def __init__(self, extension: Any, size: int, words: int) -> None:
+        state = allocate(extension.team_bytes(size) + words * ctypes.sizeof(ctypes.c_size_t))
         # A worker that comes late may still read the addresses of a pass, so they lie in memory that it keeps alive.
-        self.tensors: Any = (ctypes.c_size_t * tensors).from_address(state.address + extension.team_bytes(size))
+        self.words: Any = (ctypes.c_size_t * words).from_address(state.address + extension.team_bytes(size))
         self.address = state.address
         self.process = os.getpid()  # a forked child has none of these threads, and makes a team of its own
         self.busy = threading.Lock()

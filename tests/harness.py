@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from tnncc.cli.main import main
 from tnncc.errors import BuildError
 from tnncc.ir.graph import Graph
 from tnncc.ir.interpreter import interpret, random_inputs
+from tnncc.ir.sizes import with_sizes
 from tnncc.packaging.machines import PORTS
 from tnncc.packaging.toolchain import find_toolchain
 from tnncc.passes.manager import Context, PassManager
@@ -111,8 +113,12 @@ def cli(*arguments, cwd=None, check=True):
 def merged(graphs):
     """One graph from a dict of them. Input or output `x` of the graph under `key` is called `key/x`."""
     whole = Graph()
-    for key, graph in graphs.items():
-        twins = {}
+    for index, (key, graph) in enumerate(graphs.items()):
+        twins, own = {}, {}
+        for size in graph.sizes:
+            own[size] = replace(size, name=f"{size}_of_{index}", bound=with_sizes(size.bound, own)).index
+        graph = graph.copy(own) if own else graph
+        whole.conditions |= graph.conditions
         for node in dict.fromkeys([*graph.inputs, *graph]):
             operands = [twins[operand] for operand in node.operands]
             name, layers = f"{key}/{node.name}", [f"{key}/{layer}" for layer in node.layers]
@@ -134,25 +140,28 @@ def build_package(lowered, target, folder):
 def run_package(folder, inputs, env=None):
     """The outputs by name of a compiled package, run in another process, which is emulated if it must be.
 
-    It runs on one thread, on two, and with two of three absent, which must give the same bytes.
-    Each time the arena and the outputs start full
-    of other rubbish, and every input and output touches a page that may not be accessed.
+    It runs on one thread, on two, and with two of three absent, which must give the same bytes. Each time the arena
+    and the outputs start full of other rubbish, and every input and output touches a page that may not be accessed.
+    Given a list of inputs, one model runs them in turn, and there is a list of outputs.
     """
+    samples = inputs if isinstance(inputs, list) else [inputs]
     manifest = read_manifest(folder)
     machine, variant = manifest["machine"], manifest["variants"][0]
     with tempfile.TemporaryDirectory() as scratch:
         files = [Path(scratch, "inputs.npz"), Path(scratch, "outputs.npz")]
-        np.savez(files[0], *(np.asarray(inputs[x["name"]], x["dtype"]) for x in variant["inputs"]))
+        np.savez(files[0], *(np.asarray(each[x["name"]], x["dtype"]) for each in samples for x in variant["inputs"]))
         arguments = ["-X", "faulthandler", Path(__file__).with_name("run_package.py"), folder, *files]
         if machine == host_machine():
             native_python(*arguments, env=env)
         else:
             emulated_python(machine, emulator.oldest_cpu(machine, variant["features"]), *arguments)
         with np.load(files[1]) as stored:
-            runs = {y["name"]: stored[f"arr_{index}"] for index, y in enumerate(variant["outputs"])}
-    unsteady = [name for name, results in runs.items() if len({result.tobytes() for result in results}) > 1]
+            arrays = (stored[f"arr_{index}"] for index in range(len(stored)))
+            runs = [{y["name"]: next(arrays) for y in variant["outputs"]} for _ in samples]
+    unsteady = [name for each in runs for name, ys in each.items() if len({y.tobytes() for y in ys}) > 1]
     assert not unsteady, f"these depend on the number of threads, or on what memory held before: {unsteady}"
-    return {name: results[0] for name, results in runs.items()}
+    outputs = [{name: results[0] for name, results in each.items()} for each in runs]
+    return outputs if isinstance(inputs, list) else outputs[0]
 
 
 def run_compiled(graph, target, inputs, precision="f32"):

@@ -10,7 +10,7 @@ from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Graph
 from tnncc.ir.interpreter import interpret, random_inputs
-from tnncc.ir.types import Quant, TensorType
+from tnncc.ir.types import Quant, TensorType, dtype_of
 
 
 def pair(value):
@@ -41,7 +41,7 @@ class Net(Builder):
 
     def given(self, array, quant=None):
         """An input that is fed this array in place of noise."""
-        x = self.input(f"x{len(self.graph.inputs)}", TensorType.of(array, quant))
+        x = self.tensor(*array.shape, dtype=dtype_of(array.dtype), quant=quant)
         self.feeds[x.name] = array
         return x
 

@@ -45,16 +45,30 @@ def tell_sanitizer(action, regions):
         function(ctypes.c_void_p(region.ctypes.data), ctypes.c_size_t(region.size))
 
 
-def run(package, inputs, threads, poison):
-    model, at_end = package.Model(), threads % 2 == 1
+def run(package, samples, threads, poison):
+    model = package.Model()
     model._threads = threads  # the public argument is capped at the number of CPUs
     if threads == 3:  # its workers never come, so the caller takes their shares, from the end
         sys.modules[f"{package.__name__}._runtime.team"]._serve = lambda *_: None
-    arena = model._take_arena()
+    return [y for inputs in samples for y in call_once(package, model, inputs, poison)]
+
+
+def guard_space(package, call):
+    """The parts of the arena that nothing may touch. A sanitized build lists them, or the words that say where."""
+    listed = Path(package.__file__).with_name("guards.json")
+    guards = json.loads(listed.read_text()) if listed.exists() else []
+    if not call.table:
+        return guards
+    table = np.frombuffer(call.table, np.intp)
+    return [(table[word] - size, table[word]) for word, size in guards if table[word]]
+
+
+def call_once(package, model, inputs, poison):
+    (call, _), at_end = model._prepare(inputs), model._threads % 2 == 1
+    arena = model._take_arena(call.arena_bytes + model._threads * call.scratch_bytes)
     arena.bytes[:] = poison
     model._arenas.append(arena)
-    listed = Path(package.__file__).with_name("guards.json")  # a sanitized build has it
-    guards = [arena.bytes[start:end] for start, end in json.loads(listed.read_text())] if listed.exists() else []
+    guards = [arena.bytes[start:end] for start, end in guard_space(package, call)]
     tell_sanitizer("poison", guards)
     arguments = [fenced(x.shape, x.dtype, at_end, poison) for x in inputs]
     for argument, x in zip(arguments, inputs):
@@ -71,8 +85,9 @@ def run(package, inputs, threads, poison):
 def main(folder, inputs_path, outputs_path):
     sys.path.insert(0, str(folder.parent))
     package, stored = importlib.import_module(folder.name), np.load(inputs_path)
-    inputs = [stored[f"arr_{index}"] for index in range(len(stored))]
-    np.savez(outputs_path, *map(np.stack, zip(*(run(package, inputs, *settings) for settings in RUNS))))
+    arrays, count = [stored[f"arr_{index}"] for index in range(len(stored))], len(package.Model().inputs)
+    samples = [arrays[start : start + count] for start in range(0, len(arrays), count)] if count else [[]]
+    np.savez(outputs_path, *map(np.stack, zip(*(run(package, samples, *settings) for settings in RUNS))))
 
 
 if __name__ == "__main__":

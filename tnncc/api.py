@@ -17,8 +17,10 @@ from tnncc.formats.samples import InputReader, Samples, Source
 from tnncc.formats.tnn import reader as tnn_reader
 from tnncc.formats.tnn.random_weights import normalise_weights
 from tnncc.formats.tnnir import read_tnnir, write_tnnir
+from tnncc.ir.fitting import Extent, settled
 from tnncc.ir.graph import Graph, Preprocessing
 from tnncc.ir.interpreter import random_inputs
+from tnncc.ir.sizes import typical
 from tnncc.ir.types import TensorType
 from tnncc.packaging.library import check_library_name
 from tnncc.packaging.package import check_replaceable, is_package
@@ -31,7 +33,7 @@ from tnncc.quantization.self_check import check_against_float, warn_if_blank
 from tnncc.runtime.image import picture_shape
 from tnncc.targets.target import Target, resolve_target
 
-Shapes = Mapping[str, Sequence[int]]
+Shapes = Mapping[str, Sequence[Extent]]
 Names = str | Sequence[str]
 Values = Mapping[str, npt.ArrayLike]
 Numbers = float | Sequence[float] | None
@@ -80,7 +82,7 @@ def _load_single_file(path: Path, request: Request) -> Graph:
         raise FormatError(f"{path} {problem}: expected a .onnx, .tnnproto or .tnnir file")
     graph = read_tnnir(path)
     with located(path):
-        return narrowed(graph, request)
+        return narrowed(settled(graph), request)
 
 
 def _with_random_weights(path: Path, request: Request) -> Graph:
@@ -117,7 +119,7 @@ def updated_preprocessing(
     """`declared`, with whichever of the three is given in place of its own."""
     if mean is None and scale is None and not bgr:
         return declared
-    pictures = [picture_shape(type.shape) for type in inputs.values()]
+    pictures = [picture_shape(typical(type.shape)) for type in inputs.values()]
     if len(pictures) != 1 or pictures[0] is None:
         listing = ", ".join(f"{name!r}: {type}" for name, type in inputs.items())
         raise Error(f"--mean, --scale and --bgr need a model with one picture input, not {listing}")

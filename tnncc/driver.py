@@ -87,9 +87,9 @@ def build_package(
 def tapped(graph: Graph, names: Iterable[str]) -> Graph:
     """A copy whose outputs are the values with these names."""
     twin = graph.copy()
-    twin.outputs = {name: node for name in names if (node := twin.find(name))}
-    for node in twin:
-        twin.erase_if_dead(node)
+    measures = twin.measures
+    twin.outputs = {name: node for name in names if (node := twin.find(name)) and node not in measures}
+    twin.erase_dead()
     return twin
 
 

@@ -16,6 +16,10 @@ class ShapeError(Error):
     """An op's operands and attributes do not fit together."""
 
 
+class FreeSizeError(ShapeError):
+    """A layer needs to know a size that was left free."""
+
+
 class UnsupportedError(Error):
     """The model is valid, but needs something that tnncc does not have."""
 

@@ -10,9 +10,11 @@ from numpy.typing import ArrayLike, DTypeLike
 from tnncc.errors import Error, ShapeError, located
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
+from tnncc.ir.fitting import Extent, input_shape, settled
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.op import Op, require
+from tnncc.ir.op import Op
 from tnncc.ir.ops.quantized import quant_of
+from tnncc.ir.sizes import require
 from tnncc.ir.types import DTYPES, Quant, TensorType, model_dtype
 
 Sizes = int | Sequence[int]
@@ -91,14 +93,12 @@ class GraphBuilder:
     def __init__(self) -> None:
         self._b = Builder(Graph())
 
-    def input(self, name: str, shape: Sequence[int], dtype: DTypeLike = np.float32) -> Tensor:
+    def input(self, name: str, shape: Sequence[Extent], dtype: DTypeLike = np.float32) -> Tensor:
+        """A size that is free at run time is a range, such as `(1, 8)` with its ends included, or None for any."""
         self._claim(name)
         with located(f"input '{name}'"):
-            require(
-                all(isinstance(extent, int | np.integer) and extent > 0 for extent in shape),
-                f"sizes must be positive whole numbers, not {list(shape)}",
-            )
-            return Tensor(self, self._b.input(name, TensorType(tuple(shape), model_dtype(dtype))))
+            type = TensorType(input_shape(shape, self._b.graph.input_sizes), model_dtype(dtype))
+            return Tensor(self, self._b.input(name, type))
 
     def build(self, outputs: Tensor | Sequence[Tensor] | Mapping[str, Tensor]) -> Graph:
         """The graph that computes `outputs`, which a dict names. The builder can go on afterwards."""
@@ -110,9 +110,8 @@ class GraphBuilder:
         twins = {node.name: node for node in graph}
         for name, y in named.items():
             Builder(graph).output(name, twins[self._own(y).name])
-        for node in graph:
-            graph.erase_if_dead(node)
-        return graph
+        graph.erase_dead()
+        return settled(graph)
 
     # Layers with weights
 

@@ -22,12 +22,13 @@ FIXTURES = ROOT / "tests/fixtures/quantizer"
 ONNX_MODELS = {
     "classifier": "(float[1,3,4,4] x) => (float[1,3] y) { m = GlobalAveragePool(x)  y = Flatten(m) }",
     "dynamic": "(float[n,3,h,w] images) => (float[n,3,h,w] y) { y = Relu(images) }",
-    "tokens": "(int64[n,length] ids) => (float[n,length] y) { y = Cast<to = 1>(ids) }",
+    "tokens": "(int64[n,length] ids) => (int64[n,length] y) { y = EyeLike(ids) }",
+    "rankless": "(float[] images) => (float[] y) { y = Relu(images) }",
     "fixed": """(float[1,3,4,4] x) => (float[1,48] y) {
         size = Constant<value_ints = [1, 48]>()  y = Reshape(x, size) }""",
     "sized": "(float[2,6] x, int64[2] size) => (float[a,b] y) { y = Reshape(x, size) }",
     "unsupported": """(float[4,4] x) => (int64[2,n] found, float y) {
-        scores = Relu(x)  found = NonZero(scores)  y = Det(scores) }""",
+        scores = Relu(x)  found = ConstantOfShape(scores)  y = Det(scores) }""",
     "mismatch": "(float[2,3] a, float[4,5] b) => (float[2,5] y) { y = MatMul(a, b) }",
     "attribute": "(float[4] x) => (float[4] y) { y = Relu<slope = 0.5>(x) }",
 }

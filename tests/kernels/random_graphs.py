@@ -7,6 +7,8 @@ import numpy as np
 from nets import Net
 from tnncc.errors import ShapeError
 from tnncc.ir import ops
+from tnncc.ir.index import is_free
+from tnncc.ir.sizes import require, typical
 
 _MOST_ELEMENTS = 20_000
 
@@ -19,7 +21,7 @@ class RandomNet(Net):
         while len(self.values) <= steps:
             with contextlib.suppress(ShapeError):  # a step that does not fit its operand is drawn again
                 y = self.pick(*self.STEPS)(self, self.pick(*self.values[-3:], self.values[-1]))
-                self.values += [y] if y.type.size <= _MOST_ELEMENTS else []
+                self.values += [y] if typical(y.type.size) <= _MOST_ELEMENTS else []
         used = self.graph.upstream(self.values[-1:])
         return self.finish([y for y in self.values[1:] if y not in used or self.rng.random() < 0.1] + self.values[-1:])
 
@@ -83,6 +85,11 @@ class RandomNet(Net):
 
     def cut(self, x):
         axis = self.pick(1, 1, 0, 2, 3)
+        if is_free(extent := x.shape[axis]):
+            ends = self.pick((1, extent, 1), (0, -1, 1), (0, extent, 2), (-1, -1000, -1), (-3, extent, 1), (0, 4, 1))
+            y = ops.take(self, x, {axis: ops.sliced(extent, *ends)})
+            require(typical(y.type.size), "it is empty")
+            return y
         start, last = sorted(self.draw(0, x.shape[axis] - 1))
         return ops.take(self, x, {axis: range(start, last + 1)[:: self.pick(1, 1, 2, -1)]})
 
@@ -100,7 +107,10 @@ class RandomNet(Net):
         return ops.shuffle_channels(self, x, 2) if c % 4 else ops.depth_to_space(self, x, 2, self.pick(True, False))
 
     def resize(self, x):
-        return self(ops.Resize((*x.shape[:2], *self.draw(1, 12)), self.pick("nearest", "linear")), x)
+        sides = self.draw(1, 12)
+        if x.type.is_free:
+            sides = self.pick(sides, [2 * side for side in x.shape[2:]], [side // 2 + 1 for side in x.shape[2:]])
+        return self(ops.Resize((*x.shape[:2], *sides), self.pick("nearest", "linear")), x)
 
     def reduce(self, x):
         axis = self.pick(1, 2, 3)

@@ -4,6 +4,7 @@ import json
 import subprocess
 from dataclasses import replace
 
+import free_sizes
 import pytest
 from test_kernels import FAMILIES
 from test_strips import chains
@@ -11,9 +12,11 @@ from test_strips import chains
 import harness
 from nets import Net
 from tnncc import driver
+from tnncc.codegen import plan
 from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret
-from tnncc.ir.memory import buffer_sizes
+from tnncc.ir.memory import Slot, buffer_sizes
+from tnncc.ir.sizes import typical
 from tnncc.targets.catalog import TYPICAL, runs_here
 from tnncc.targets.target import resolve_target
 
@@ -32,7 +35,14 @@ def run_sanitized(tmp_path, monkeypatch):
         lowered, guards, end = driver.lowered(driver.simplified(graph), target), [], 0
         for buffer, size in buffer_sizes(lowered).items():
             guards.append((max(end - shortened_by, 0), end + GUARD_BYTES))
-            lowered.addresses[buffer], end = end + GUARD_BYTES, end + GUARD_BYTES + size
+            lowered.addresses[buffer], end = end + GUARD_BYTES, end + GUARD_BYTES + typical(size)
+        if lowered.sizes:  # each buffer goes above the one before, and its last bytes are the guard
+            sizes = enumerate(buffer_sizes(lowered).items())
+            stack = [Slot([buffer], size + GUARD_BYTES, [i - 1] if i else []) for i, (buffer, size) in sizes]
+            monkeypatch.setattr(plan, "slots", lambda _: stack)
+            table = plan.Table(lowered)
+            words = [table.scratch_start, *table.buffers.values()]
+            guards = [(word - table.scratch_start, GUARD_BYTES + shortened_by) for word in words]
         folder = harness.build_package(lowered, target, tmp_path / "model")
         (folder / "guards.json").write_text(json.dumps(guards))
         return harness.run_package(folder, inputs, {"LD_PRELOAD": library, "ASAN_OPTIONS": "detect_leaks=0"})
@@ -46,6 +56,23 @@ def test_an_overrun_is_noticed(run_sanitized):
     graph, inputs = net.finish(net.pool(ops.MaxPool, net.conv(x, 16), 2))
     with pytest.raises(AssertionError, match="AddressSanitizer: use-after-poison"):
         run_sanitized(graph, NATIVE, inputs, shortened_by=1024)
+
+
+def test_an_overrun_is_noticed_where_sizes_are_free(run_sanitized):
+    net = free_sizes.FreeNet(0)
+    graph, inputs = net.finish(net.pool(ops.MaxPool, net.conv(net.tensor(1, 16, 8, 8), 16), 2))
+    with pytest.raises(AssertionError, match="AddressSanitizer: use-after-poison"):
+        run_sanitized(graph, NATIVE, inputs, shortened_by=1024)
+
+
+@pytest.mark.parametrize("case", [free_sizes.float_case, free_sizes.int8_case], ids=["float", "int8"])
+@pytest.mark.parametrize("seeds", [range(40, 43), pytest.param(range(43, 70), marks=pytest.mark.slow)], ids=str)
+def test_random_graphs_at_random_sizes(case, seeds, run_sanitized):
+    free_sizes.check({seed: case(seed) for seed in seeds}, NATIVE, 1e-4, run_sanitized)
+
+
+def test_sizes_that_depend_on_the_data(run_sanitized):
+    free_sizes.check(free_sizes.cases_of(free_sizes.COUNTED, free_sizes.COUNTED.cases, 8), NATIVE, 1e-5, run_sanitized)
 
 
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)

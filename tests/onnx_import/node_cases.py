@@ -1,5 +1,6 @@
 """ONNX's own node tests, with their shape-like inputs made constant."""
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Iterator, Mapping
@@ -17,10 +18,10 @@ from tnncc.formats.onnx.walk import reads
 
 # The inputs of each op that decide a shape or the graph's structure, and so must be known at compile time.
 _SHAPE_LIKE = {
-    **dict.fromkeys(["ConstantOfShape", "Range", "NonZero"], slice(None)),
+    **dict.fromkeys(["ConstantOfShape", "Range"], slice(None)),
     **dict.fromkeys(["Reshape", "Squeeze", "Unsqueeze", "Split", "Slice", "Expand", "Tile", "Dropout"], slice(1, None)),
     **dict.fromkeys(["Resize", "Upsample", *(kind for kind in OPS if kind.startswith("Reduce"))], slice(1, None)),
-    **dict.fromkeys(["TopK", "CumSum", "Trilu", "OneHot"], slice(1, 2)),
+    **dict.fromkeys(["CumSum", "Trilu", "OneHot"], slice(1, 2)),
     **dict.fromkeys(["AffineGrid", "CenterCropPad", "Pad"], slice(1, None, 2)),
     "Loop": slice(2),
 }
@@ -48,6 +49,17 @@ class Case:
 
     def load(self) -> tnncc.Graph:
         return import_onnx(self.model, {name: x.shape for name, x in self.inputs.items() if x.size})
+
+    def load_free(self) -> tnncc.Graph | None:
+        """With as many of its inputs' axes free as it takes: all, the first and the last two, or the first."""
+        for is_wanted in (lambda axis: True, lambda axis: axis != 1, lambda axis: axis == 0):
+            shapes = {
+                name: [(1, 2 * size) if size > 1 and is_wanted(axis) else size for axis, size in enumerate(x.shape)]
+                for name, x in self.inputs.items()
+            }
+            with contextlib.suppress(tnncc.ShapeError, tnncc.UnsupportedError):
+                return import_onnx(self.model, shapes)
+        return None
 
     def check(self, outputs: Mapping[str, np.ndarray]) -> None:
         assert list(outputs) == [value.name for value in self.model.graph.output], self.name

@@ -35,8 +35,8 @@ def test_a_branch_on_the_data_ignores_the_other_sides_nans(path):
     assert_matches(path, {"x": np.abs(noise(2, 3))}, {"x": -np.abs(noise(2, 3))}, run=compiled_results)
 
 
-def test_branches_with_results_of_different_shapes_are_refused(path):
-    with pytest.raises(tnncc.UnsupportedError, match="a condition that decides a shape"):
+def test_branches_with_results_of_two_different_sizes_are_refused(path):
+    with pytest.raises(tnncc.UnsupportedError, match="a condition that decides a type, a rank or several sizes"):
         tnncc.load(write_onnx(path, branching("Transpose(x)", "Neg(x)")))
 
 

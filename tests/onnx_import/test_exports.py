@@ -93,8 +93,9 @@ def pyramid(path):
     return write_onnx(path, text, w=noise(2, 2, 1, 1), scales=np.float32([1, 1, 2, 2]))
 
 
-def test_a_dynamic_size_shows_the_flag_to_add(pyramid):
-    assert "--input-shape x:1,2,224,224" in refusal(pyramid)
+def test_a_dynamic_size_that_a_layer_cannot_take_shows_the_flag_to_add(path):
+    write_onnx(path, "(float[N,2,H,W] x) => (float[N,3] y) { f = Flatten(x)  y = MatMul(f, w) }", w=noise(32, 3))
+    assert "--input-shape x:1,2,512,512" in refusal(path)
 
 
 def test_a_size_that_does_not_fit_names_the_layer_and_both_shapes(pyramid):

@@ -31,6 +31,7 @@ REASONS = {
 }
 # Its expected values count the cells that ceil_mode adds, and ONNX Runtime's do not.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+LONG_BORDERS = re.compile(r"pad.*(reflect|wrap)|(reflect|wrap).*pad")  # some are longer than their axis
 CASES_PER_BUILD = 100
 
 
@@ -131,10 +132,24 @@ def test_no_wrong_answer_after_conversion_to_tnn(tmp_path):
     assert converted > 500
 
 
+def with_free_sizes(cases):
+    graphs = ((case, case.load_free()) for case, _ in cases if not LONG_BORDERS.search(case.name))
+    return [(case, driver.simplified(graph)) for case, graph in graphs if graph and graph.input_sizes]
+
+
+def test_no_wrong_answer_with_free_sizes():
+    """Whatever is read with free sizes can be lowered with them, too."""
+    loaded = with_free_sizes(each for each in outcomes()[0] if "expanded" not in each[0].name)
+    lowered = ((case, driver.lowered(graph, resolve_target().core)) for case, graph in loaded)
+    assert [case.name for case, graph in lowered if is_wrong(case, tnncc.interpret(graph, case.inputs))] == []
+    assert len(loaded) > 750
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("half", range(2))
-def test_no_wrong_answer_when_compiled(half):
-    loaded, core, wrong = outcomes()[0][half::2], resolve_target().core, []
+@pytest.mark.parametrize("sizes", [list, with_free_sizes], ids=["fixed", "free"])
+def test_no_wrong_answer_when_compiled(half, sizes):
+    loaded, core, wrong = sizes(outcomes()[0][half::2]), resolve_target().core, []
     for start in range(0, len(loaded), CASES_PER_BUILD):
         batch = loaded[start : start + CASES_PER_BUILD]
         graph = harness.merged({case.name: graph for case, graph in batch})

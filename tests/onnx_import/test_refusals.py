@@ -33,10 +33,10 @@ def results(graph, **inputs):
 
 @pytest.fixture
 def detector(path):
-    text = """(float[1,1,100] x, float[N,M] unused, int64[1] most) => (int64[K,3] y, float[1,1,100] side) {
-        "my scores" = Relu(x)  side = Neg(x)  shape = Shape(x)
-        [pick] found = NonZero("my scores")  boxes = Reshape(found, shape)
-        [nms] kept = NonMaxSuppression(boxes, "my scores", most)  [noise] y = Add(kept, unused)
+    text = """(float[1,1,100] x, float[] unused) => (int64[K,3] y, float[1,1,100] side) {
+        scores = Relu(x)  side = Neg(x)  shape = Shape(x)
+        "my counts" = Cast<to = 7>(scores)  [fold] found = Reshape(x, "my counts")  boxes = Reshape(found, shape)
+        [classes] kept = Unique(boxes)  [noise] y = Add(kept, unused)
         [dead] ignored = Det(x)
     }"""
     return write_onnx(path, text)
@@ -45,23 +45,23 @@ def detector(path):
 def test_all_causes_come_in_one_error_with_what_to_try(detector):
     assert refusal(detector, shapes={"unused": [1, 1]}).splitlines() == [
         "unsupported ops:",
-        "  NonZero (input 0 must be a constant, but is only known at run time): 'pick'",
+        "  Reshape (input 1 must be a constant, but is only known at run time): 'fold'",
         "    try: it depends on the data, so export the model without this step",
-        "  NonMaxSuppression: 'nms'",
-        "    try: export the model without it, and filter the boxes in your own code",
-        "to keep the part before them, and do the rest in your own code, add: --stop-at 'my scores' --stop-at side",
+        "  Unique: 'classes'",
+        "    try: spell it with other ops when you export the model",
+        "to keep the part before them, and do the rest in your own code, add: --stop-at 'my counts' --stop-at side",
     ]
 
 
 def test_a_missing_shape_does_not_hide_an_unknown_op(detector):
-    assert re.search("--input-shape unused:1,128.*NonMaxSuppression: 'nms'", refusal(detector), re.DOTALL)
+    assert re.search("--input-shape unused:1,3,224,224.*Unique: 'classes'", refusal(detector), re.DOTALL)
 
 
 def test_stopping_as_advised_drops_the_rest_and_its_inputs(detector):
     graph = read_onnx(detector, Request(stop_at=advised_stops(refusal(detector, shapes={"unused": [1, 1]}))))
     assert [x.name for x in graph.inputs] == ["x"]
-    x = noise(1, 1, 100)
-    assert results(graph, x=x) == {"my scores": np.maximum(x, 0).tolist(), "side": (-x).tolist()}
+    x = noise(1, 1, 100) * 9
+    assert results(graph, x=x) == {"my counts": np.maximum(x, 0).astype(int).tolist(), "side": (-x).tolist()}
 
 
 def test_a_misspelt_stop_gets_the_close_names(detector):

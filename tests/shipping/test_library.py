@@ -12,6 +12,7 @@ import pytest
 
 import harness
 import tnncc
+from onnx_models import noise, write_onnx
 from tnncc.packaging.machines import PORTS
 from tnncc.targets.catalog import ISAS, host_machine
 from tnncc.tools.emulator import EMULATORS, run_emulated
@@ -180,3 +181,26 @@ def test_other_compilers_and_the_sanitizers(built, tmp_path, monkeypatch, cc):
     runner = ["setarch", os.uname().machine, "-R"] if "thread" in cc else []  # TSan wants addresses that it knows
     assert call(tmp_path, "results", runner=runner) == expected(by_python(built))
     assert call(tmp_path, "mistakes", runner=runner) == call(built, "mistakes")
+
+
+@pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
+def test_free_sizes_and_results_that_the_data_sizes(sanitizer, tmp_path, monkeypatch):
+    cc = ["gcc", f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"]
+    text = "(float[1,8,h,9] x) => (int64[4,n] y) { c = Conv(x, w)  r = Relu(c)  y = NonZero(r) }"
+    graph = tnncc.load(
+        write_onnx(tmp_path / "m.onnx", text, w=noise(5, 8, 3, 3)), input_shapes={"x": (1, 8, "1..40", 9)}
+    )
+    monkeypatch.setenv("CC", " ".join(cc))
+    tnncc.compile(graph, tmp_path / "net", library=True)
+    parts = [CALLER.with_name("free_caller.c"), "-Inet", "net/libnet.a", "-pthread", "-o", "caller"]
+    subprocess.run([*cc, "-std=c99", *STRICT, *parts], cwd=tmp_path, check=True)
+
+    def result(height):
+        (y,) = tnncc.interpret(graph, {"x": np.resize(X.ravel()[:17], (1, 8, height, 9))}).values()
+        return f"4 {y.shape[1]} {y.sum()}"
+
+    assert call(tmp_path, "", runner=["setarch", "-R"]).decode().splitlines() == [
+        *("3 40", result(40), result(3)),
+        "got 'x' [1, 8, 2, 9], but layer 'c' needs 3 <= h",
+        "got 'x' [1, 8, 41, 9], but axis 2 must be in 1..40; --input-shape gives other ranges",
+    ]

@@ -12,15 +12,17 @@ from tnncc.ir.interpreter import interpret
 
 _GUIDE = dict.fromkeys(("colours", "bias", "shifts", "slopes", "weights", "offset"), noise(3))
 ODD_END = Case(
-    ["Abs x > a", "Neg a > b", "HDRGuide b z > c", "Exp c > d", "NonZero a > e", "Inverse d > y"],
+    ["Abs x > a", "Neg a > b", "HDRGuide b z > c", "Exp c > d", "ConstantOfShape a > e", "Inverse d > y"],
     {"z": noise(2)},
-    {"c": _GUIDE},
+    {"c": _GUIDE, "e": {"weights": noise(1)}},
 )
 
 
 def test_one_error_lists_every_cause_and_says_where_to_stop(tmp_path):
     path = ODD_END.write(tmp_path)
-    with pytest.raises(tnncc.UnsupportedError, match=r"(?s)HDRGuide: 'c'.*NonZero .*run time.*Inverse: 'y'") as caught:
+    with pytest.raises(
+        tnncc.UnsupportedError, match=r"(?s)HDRGuide: 'c'.*ConstantOfShape .*run time.*Inverse: 'y'"
+    ) as caught:
         tnncc.load(path)
     flags = shlex.split(str(caught.value).rpartition("add: ")[2])
     assert flags == ["--stop-at", "b", "--stop-at", "a"]

@@ -3,14 +3,16 @@
 examples:
   tnncc bench resnet50.onnx --threads 1
   tnncc bench resnet50.onnx --int8 photos --layers --json
+  tnncc bench detector/ --input-shape images:1,3,480,640
 """
 
 import argparse
 
-from tnncc import progress
+from tnncc import api, progress
 from tnncc.cli import options, packages, report, values
 from tnncc.errors import Error
 from tnncc.packaging.loading import load_package
+from tnncc.packaging.package import is_package
 from tnncc.targets.catalog import CPUS, TYPICAL, runs_here
 from tnncc.tools.bench import benchmark
 
@@ -31,8 +33,11 @@ def run(arguments: argparse.Namespace) -> None:
     for core in filter(None, asked):
         if not runs_here(core.isa):
             raise Error(f"this CPU cannot run {core.name}, and emulated times mean nothing: bench on a CPU that has it")
+    shapes: api.Shapes = {}
+    if is_package(arguments.model):  # then --input-shape chooses among the shapes that it takes
+        shapes, arguments.input_shape = options.only_request(arguments).shapes, []
     with packages.package_of(arguments) as folder, progress.stage("Measuring"):
-        result = benchmark(load_package(folder).Model(arguments.threads), arguments.seconds, arguments.layers)
+        result = benchmark(load_package(folder).Model(arguments.threads), arguments.seconds, arguments.layers, shapes)
     report.emit(arguments, result, _print)
 
 
@@ -42,6 +47,8 @@ def _print(result: report.Report) -> None:
         report.table(headings, [_row(step) for step in result["layers"]])
         peaks = ", ".join(f"{rate:.1f} in {kind}" for kind, rate in result["peak_gflops"].items())
         print(f"\nMeasured peak, in GFLOP/s: {peaks}")
+    if "sizes" in result:
+        print("At", ", ".join(f"{name} = {size}" for name, size in result["sizes"].items()))
     print(
         "{median_ms:.3f} ms a run, {gflops:.1f} GFLOP/s (median of {runs}; fastest {min_ms:.3f}, "
         "90% within {p90_ms:.3f}; {isa}, threads: {threads})".format(**result)

@@ -18,7 +18,9 @@ from tnncc.cli import options, report, values
 from tnncc.errors import Error
 from tnncc.formats.request import Request
 from tnncc.formats.samples import InputReader, Sample, Samples
+from tnncc.ir.fitting import other_sizes
 from tnncc.ir.graph import Graph
+from tnncc.ir.index import least, most
 from tnncc.ir.interpreter import interpret, random_inputs
 from tnncc.packaging.toolchain import find_toolchain
 from tnncc.passes.infer_shapes import infer_shapes
@@ -121,7 +123,7 @@ def _own_request(arguments: argparse.Namespace) -> Request:
 
 def _float_model(arguments: argparse.Namespace, graph: Graph) -> Graph:
     """The model of --float, simplified, with the shapes and the names that `graph` has."""
-    shapes = {x.name: x.shape for x in graph.inputs}
+    shapes = {x.name: [(least(size), most(size)) for size in x.shape] for x in graph.inputs}
     spelled = counterpart.spellings(counterpart.input_names(arguments.float), shapes, is_input=True)
     sources = {spelling: name for name, spelling in spelled.items()}
     shapes = {sources.get(name, name): shape for name, shape in shapes.items()}
@@ -134,7 +136,8 @@ def _samples(arguments: argparse.Namespace, graph: Graph) -> list[Sample]:
     if not (place := arguments.input or arguments.int8):
         if arguments.float:
             raise Error("int8 can be judged only on real samples: add --input DIR")
-        return [random_inputs(graph)]
+        others = [random_inputs(graph, 1, other_sizes(graph))] if graph.input_sizes else []
+        return [random_inputs(graph), *others]
     samples = Samples(place, InputReader.of(graph))
     samples.items = evenly(samples.items, arguments.samples)
     return list(itertools.islice(samples, arguments.samples))

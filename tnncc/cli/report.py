@@ -58,7 +58,7 @@ def tensor(dtype: str, sizes: Sequence[int]) -> str:
 
 
 def shape(row: Report) -> str:
-    return "x".join(map(str, row["shape"]))
+    return ", ".join(map(str, row["sizes"])) if "sizes" in row else "x".join(map(str, row["shape"]))
 
 
 def amount(number: float, unit: str = "") -> str:

@@ -10,6 +10,7 @@ import argparse
 import itertools
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tnncc import api, progress
@@ -48,9 +49,9 @@ def run(arguments: argparse.Namespace) -> None:
     options.runnable_target(arguments)
     with packages.package_of(arguments) as folder:
         top, labels = _classes(arguments, folder)
-        variants, declared = tool.input_types(folder), tool.declared_preprocessing(folder)
-        steps = api.updated_preprocessing(declared, variants[0], arguments.mean, arguments.scale, arguments.bgr)
-        readers = [InputReader(types, steps, arguments.crop) for types in variants]
+        readers, declared = tool.input_readers(folder), tool.declared_preprocessing(folder)
+        steps = api.updated_preprocessing(declared, readers[0].inputs, arguments.mean, arguments.scale, arguments.bgr)
+        readers = [replace(reader, preprocessing=steps, crop=arguments.crop) for reader in readers]
         named, samples = itertools.tee(tool.read_inputs(arguments.inputs, readers))
         outputs = tool.run_package(folder, (sample for _, sample in samples), arguments.threads)
         results: list[report.Report] = []
@@ -84,6 +85,8 @@ def _classes(arguments: argparse.Namespace, folder: Path) -> tuple[dict[str, int
     """How many classes to print for the output that holds class scores, and their names."""
     outputs = read_manifest(folder)["variants"][0]["outputs"]
     scores = [(y["name"], classes) for y in outputs if (classes := tool.class_count(y["shape"]))]
+    fixed = {y["name"]: y.get("sizes", y["shape"]) for y in outputs}
+    scores = [(name, classes) for name, classes in scores if classes in fixed[name]]
     is_asked = arguments.top or arguments.labels
     if is_asked and not scores:
         shapes = ", ".join(f"{y['name']!r}: {y['shape']}" for y in outputs)
@@ -100,7 +103,7 @@ def _print(result: report.Report) -> None:
             print()
         print(report.printable(each["input"]))
         for name, y in each["outputs"].items():
-            spread = "min {min:.6g}, max {max:.6g}, mean {mean:.6g}".format(**y)
+            spread = "min {min:.6g}, max {max:.6g}, mean {mean:.6g}".format(**y) if all(y["shape"]) else "empty"
             values = " ".join(f"{value:.6g}" for value in y.get("values", ()) if "top" not in y)
             print(f"{report.printable(name)}: {report.tensor(y['dtype'], y['shape'])}, {values or spread}")
             if "top" in y:

@@ -6,6 +6,7 @@ examples:
 """
 
 import argparse
+from collections.abc import Iterator
 
 from tnncc.cli import options, packages, report, values
 from tnncc.errors import Error
@@ -67,6 +68,8 @@ def _print(result: report.Report) -> None:
     totals = {side: _tensors(result[side]) for side in ("inputs", "outputs")}
     totals |= {key: report.amount(result[key]) for key in ("parameters", "operations") if key in result}
     totals |= {f"{kind}s": report.amount(result[f"{kind}_bytes"], "B") for kind in ("weight", "activation")}
+    if sizes_line := "; ".join(dict.fromkeys(_free_sizes(result["inputs"]))):
+        totals["sizes"] = sizes_line
     if is_package:
         totals["pictures"] = "mean {mean}, scale {scale}".format(**_rounded(result["preprocessing"]))
         totals["pictures"] += ", BGR" if result["preprocessing"]["bgr"] else ", RGB"
@@ -76,7 +79,14 @@ def _print(result: report.Report) -> None:
 
 
 def _tensors(tensors: list[report.Report]) -> str:
-    return ", ".join(f"{x['name']}: {report.tensor(x['dtype'], x['shape'])}" for x in tensors)
+    return ", ".join(f"{x['name']}: {report.tensor(x['dtype'], x.get('sizes', x['shape']))}" for x in tensors)
+
+
+def _free_sizes(inputs: list[report.Report]) -> Iterator[str]:
+    for x in inputs:
+        for name, typical, (least, most) in zip(x.get("sizes", ()), x["shape"], x.get("bounds", ())):
+            if isinstance(name, str):
+                yield f"{name} in {least}..{most}, counted as {typical}"
 
 
 def _rounded(preprocessing: report.Report) -> dict[str, str]:

@@ -48,12 +48,14 @@ def ending(*suffixes: str) -> Callable[[str], Path]:
     return file_name
 
 
-def input_shape(text: str) -> tuple[str, tuple[int, ...]]:
+def input_shape(text: str) -> tuple[str, tuple[int | range, ...]]:
     name, _, shape = text.rpartition(":")
-    sizes = re.findall(r"[^\s,x()\[\]]+", shape)
-    if not name or not sizes or not all(size.isdecimal() and int(size) > 0 for size in sizes):
-        raise argparse.ArgumentTypeError(f"expected a name and positive sizes, such as input:1,3,224,224, not {text!r}")
-    return name, tuple(map(int, sizes))
+    words = re.findall(r"[^\s,x()\[\]]+", re.sub(r"\s*(\.{2,3}|…)\s*", "..", shape))
+    sizes = [[int(end) if end.isdecimal() else 0 for end in word.split("..", 1)] for word in words]
+    if not name or not sizes or not all(0 < ends[0] <= ends[-1] for ends in sizes):
+        examples = "input:1,3,224,224 or input:1..8,3,32..1280,32..1280"
+        raise argparse.ArgumentTypeError(f"expected a name and positive sizes, such as {examples}, not {text!r}")
+    return name, tuple(ends[0] if ends[0] == ends[-1] else range(ends[0], ends[1] + 1) for ends in sizes)
 
 
 def fixed_input(text: str) -> tuple[str, Array]:

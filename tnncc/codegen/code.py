@@ -7,17 +7,18 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tnncc.codegen.tensor import Pointer, Span
-from tnncc.ir.index import Index, ceil_div, variable
+from tnncc.ir.index import Index, Size, ceil_div, is_free, variable
+from tnncc.ir.sizes import remainders
 from tnncc.targets.isa import Core
 
 INDEX = "Py_ssize_t"
 
 
 class Loop(NamedTuple):
-    """Covers `extent` in tiles of `step`, and then a smaller one if some is left."""
+    """Covers `extent` in tiles of `step`, and then smaller ones for what is left."""
 
     name: str
-    extent: int
+    extent: Index
     step: int = 1
 
     @property
@@ -59,6 +60,7 @@ class Function:
     def __init__(self, library: Library, stem: str, returns: str = "void", inline: bool = False) -> None:
         self.library, self.stem, self.returns, self.inline = library, stem, returns, inline
         self.summary = ""
+        self.sizes: list[Size] = []  # the free ones that it takes, as its first parameters
         self.items = 0  # of work that threads share out, if it has a `shared` loop
         self._parameters: list[str] = []
         self._last_parameters: list[str] = []
@@ -71,6 +73,10 @@ class Function:
     def parameter(self, ctype: str, name: str) -> str:
         self._parameters.append(f"{ctype} {name}")
         return name
+
+    def takes_sizes(self, sizes: Sequence[Size]) -> None:
+        self.sizes = list(sizes)
+        self._parameters[:0] = [f"{INDEX} {size}" for size in sizes]
 
     def pointer_parameter(self, name: str, like: Pointer) -> Pointer:
         return Pointer(self.parameter(like.ctype, name), like.dtype, like.writable)
@@ -136,9 +142,22 @@ class Function:
             with self.loop(name, whole, step=step) as start:
                 for spans in self.tiles(inner):
                     yield [Span(start, step), *spans]
-        if whole < extent:
+        for span in self._remainder(loops[0]):
             for spans in self.tiles(inner):
-                yield [Span(whole, extent - whole), *spans]
+                yield [span, *spans]
+
+    def _remainder(self, loop: Loop) -> Iterator[Span]:
+        """The tiles after the whole ones."""
+        name, extent, step = loop
+        whole, sizes = extent - extent % step, remainders(extent, step)
+        if not is_free(extent % step):
+            yield from (Span(whole, size) for size in sizes)
+            return
+        start = variable(self.let(INDEX, f"{name}_rest", whole))
+        for size in sizes:
+            with self.block(f"if {start + size} <= {extent}"):
+                yield Span(start, size)
+                self.line(f"{start} += {size}")
 
     def takes_share(self, items: int) -> tuple[Index, Index]:
         """Of `items` pieces of work, a thread does those from `begin` to `end`: the function's last parameters."""
@@ -150,10 +169,10 @@ class Function:
         """As `tiles`, but each tile of `loops` is one item of work."""
         begin, end = self.takes_share(math.prod(loop.tiles for loop in loops))
         with self.loop("item", end, begin) as item:
-            below = self.items
-            for loop in loops:
-                outermost, below = below == self.items, below // loop.tiles
-                if loop.tiles > 1:
+            for index, loop in enumerate(loops):
+                outermost = all(outer.tiles == 1 for outer in loops[:index])
+                below = math.prod(inner.tiles for inner in loops[index + 1 :])
+                if loop.tiles != 1:
                     self.index(loop.name, (item // below if outermost else item // below % loop.tiles) * loop.step)
             for outer in self._cases(loops):
                 for spans in self.tiles(inner):
@@ -163,16 +182,24 @@ class Function:
         if not loops:
             yield []
             return
-        (name, extent, step), *rest = loops
-        whole, full = extent - extent % step, Span(variable(name), step)
-        if extent <= step or whole == extent:
+        loop, *rest = loops
+        for span in self._case(loop):
             for spans in self._cases(rest):
-                yield [Span(0, extent) if extent <= step else full, *spans]
-            return
-        for header, span in ((f"if {name} < {whole}", full), ("else", Span(whole, extent - whole))):
-            with self.block(header):
-                for spans in self._cases(rest):
-                    yield [span, *spans]
+                yield [span, *spans]
+
+    def _case(self, loop: Loop) -> Iterator[Span]:
+        """The tile, or the tiles of the remainder, that an item has in one of its loops."""
+        name, extent, step = loop
+        whole, full = extent - extent % step, Span(variable(name) if loop.tiles != 1 else 0, step)
+        if whole == extent:
+            yield full
+        elif not whole:
+            yield from self._remainder(loop)
+        else:
+            with self.block(f"if {full.start} < {whole}"):
+                yield full
+            with self.block("else"):
+                yield from self._remainder(loop)
 
     def signature(self, name: str) -> str:
         return f"{self.returns} {name}({', '.join([*self._parameters, *self._last_parameters])}) noexcept nogil"

@@ -2,12 +2,27 @@
 
 from collections.abc import Callable
 
-from tnncc.codegen import depthwise, gemm, nest, pool, recurrent, reduce, regions, resample, scalar, strips, winograd  # noqa: F401
+from tnncc.codegen import (  # noqa: F401
+    counted,
+    depthwise,
+    gemm,
+    nest,
+    pool,
+    recurrent,
+    reduce,
+    regions,
+    resample,
+    scalar,
+    strips,
+    winograd,
+)
 from tnncc.codegen.code import Library
 from tnncc.codegen.halo import fill_halo
 from tnncc.codegen.kernel import Kernel, build_kernel
+from tnncc.codegen.plan import Table
 from tnncc.codegen.tensor import Pointer, Tensor
 from tnncc.ir.graph import Graph, Value
+from tnncc.ir.index import variable
 from tnncc.ir.memory import constant_order, external_buffers
 from tnncc.ir.needs import Need
 from tnncc.ir.op import Assembly, View
@@ -19,8 +34,8 @@ Store = Callable[[Array], int]  # keeps a constant's elements, in C order, and s
 
 
 class Dispatcher:
-    def __init__(self, graph: Graph, library: Library, store: Store) -> None:
-        self.graph, self.library, self.store = graph, library, store
+    def __init__(self, graph: Graph, library: Library, store: Store, table: Table | None) -> None:
+        self.graph, self.library, self.store, self.table = graph, library, store, table
         self.external = {name: i for i, name in enumerate(external_buffers(graph))}
         self._filled: set[object] = set()
 
@@ -49,6 +64,9 @@ class Dispatcher:
                 fill_halo(kernels[-1], self._placed(x, x.type.placed), need)
         return kernels
 
+    def address(self, x: Value) -> Pointer:
+        return self._table(x.data).pointer if x.is_constant else self._placed(x, x.type.placed).pointer
+
     def _operand(self, x: Value, need: Need, y: Tensor) -> Tensor:
         if x.is_constant:
             return self._constant(x.data, constant_order(x.type.rank, need, y.strides))
@@ -64,9 +82,14 @@ class Dispatcher:
     def _placed(self, x: Value, layout: Layout) -> Tensor:
         if layout.buffer in self.external:
             buffer = Pointer(f"read_address(tensors + {self.external[layout.buffer]})", "u8", writable=True)
+        elif self.table:
+            buffer = Pointer("arena", "u8", writable=True) + variable(
+                self.table.read(self.table.buffers[layout.buffer])
+            )
         else:
             buffer = Pointer("arena", "u8", writable=True) + self.graph.addresses[layout.buffer]
+        offset = self.table.spelled(layout.offset) if self.table else layout.offset
         strides = list(layout.strides)
         if x.shape[1:2] == (1,):  # a single channel counts as contiguous
             strides[1] = 1
-        return Tensor((buffer + layout.offset * x.type.itemsize).cast(x.type.dtype), x.shape, tuple(strides), x.name)
+        return Tensor((buffer + offset * x.type.itemsize).cast(x.type.dtype), x.shape, tuple(strides), x.name)

@@ -8,7 +8,7 @@ from tnncc.codegen.formulas import apply, computing_in, store_offset
 from tnncc.codegen.tensor import Pointer, Span, Tensor
 from tnncc.codegen.vectors import Vectors
 from tnncc.ir.expression import Expression
-from tnncc.ir.index import Index
+from tnncc.ir.index import Index, is_free
 from tnncc.ir.ops.window import Window
 from tnncc.ir.types import ALIGNMENT, Shape
 
@@ -40,8 +40,10 @@ class Epilogue:
         """Ask for a tile's lines of the result and of a residual now, so that they arrive while it is computed."""
         for pointer, pitch in zip(self._pointers, self._pitches):
             line = ALIGNMENT // pointer.itemsize
+            if not pitch or pixels == 1 or is_free(pitch):
+                continue
             starts = {(i * pitch + start) // line * line for i in range(pixels) for start in range(0, channels, line)}
-            for start in sorted(starts) if pitch and pixels > 1 else ():
+            for start in sorted(starts):
                 self.code.line(f"prefetch_near({pointer + start})")
 
     def finish(self, sums: Vectors, pixels: Sequence[Sequence[str]], channels: int) -> None:

@@ -12,9 +12,10 @@ from tnncc.codegen.kernel import Kernel, generates
 from tnncc.codegen.tensor import Pointer, Span, Tensor, merge_axes
 from tnncc.codegen.tile import Tile, prefetch_ahead
 from tnncc.codegen.vectors import Vectors
-from tnncc.ir.index import Index, ceil_div, variable
+from tnncc.ir.index import Index, ceil_div, is_free, minimum, variable
 from tnncc.ir.ops.conv import MatMul, PackedConv, as_image
 from tnncc.ir.schedule import LONGEST_HALF_SUM, Gemm
+from tnncc.ir.sizes import typical
 from tnncc.targets.cost import best_tile, leaves_cache
 
 _PIXEL_AXES = (0, 2, 3)
@@ -78,11 +79,14 @@ class _GemmConv:
     def _plan_prefetch(self, w: Pointer) -> tuple[Pointer, int] | None:
         """While one panel meets every pixel, each tile fetches its share of the next: so many bytes a step."""
         tiles, steps = math.prod(loop.tiles for loop in self.pixel_loops), self.weights.shape[2]
-        if not self.schedule.weights_outer or tiles == 1:  # a single stream is the hardware's job
+        if not self.schedule.weights_outer or typical(tiles) == 1:  # a single stream is the hardware's job
             return None
         panel_bytes = self.weights.strides[1] * w.itemsize
-        size = ceil_div(panel_bytes, tiles * steps)
-        return self.code.pointer("ahead", w.cast("u8") + panel_bytes + variable("item") % tiles * size * steps), size
+        size = ceil_div(panel_bytes, max(typical(tiles), 1) * steps)
+        share = variable("item") % tiles * size * steps
+        if is_free(tiles):  # there may be more tiles than shares
+            share = minimum(share, panel_bytes)
+        return self.code.pointer("ahead", w.cast("u8") + panel_bytes + share), size
 
     def _reduce(self, tile: Tile, x: Pointer, w: Pointer, columns: list[int]) -> None:
         code, depth, prefetch = self.code, self.schedule.depth, self._plan_prefetch(w)

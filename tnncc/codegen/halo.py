@@ -9,12 +9,10 @@ from tnncc.ir.needs import Need
 
 
 def fill_halo(code: Kernel, x: Tensor, need: Need) -> None:
+    code.own_sizes(x.shape, x.strides)
+    x = code.takes("x", x, writes=True)
+    (batch, channels, height, width), (top, left, bottom, right) = x.shape, need.halo
     code.summary = f"{list(need.halo)} round {x.type}"
-    x, (batch, channels, height, width), (top, left, bottom, right) = (
-        code.takes("x", x, writes=True),
-        x.shape,
-        need.halo,
-    )
     pattern = code.table(np.array(need.fill).astype(np.uint8), "fill").pointer if len(need.fill) > 1 else None
     planes = 1 if x.strides[1] == 1 else channels
     size = channels // planes * x.itemsize

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 from tnncc.codegen.code import INDEX, Function, Library
 from tnncc.codegen.tensor import Pointer, Tensor
 from tnncc.errors import UnsupportedError
-from tnncc.ir.index import Index, variable
+from tnncc.ir.index import Index, Size, renamed, variable
 from tnncc.ir.op import Op
+from tnncc.ir.sizes import sizes_in, with_sizes
 from tnncc.ir.types import Array
 
 Generator = TypeVar("Generator", bound=Callable[..., None])
@@ -24,14 +25,27 @@ class Kernel(Function):
     def __init__(self, library: Library, stem: str, tables: Tables) -> None:
         super().__init__(library, stem)
         self.arguments: list[tuple[str, Tensor]] = []  # each parameter's name, and its value as the caller knows it
+        self.size_arguments: list[Size] = []  # for each of `sizes`, the caller's
         self.from_thread = ["begin", "end"]  # the fields of `Thread` that follow them
-        self.turns = 1
+        self.turns: Index = 1
         self._tables = tables
+        self._own: dict[Size, Index] = {}
+
+    def own_sizes(self, *values: object) -> dict[Size, Index]:
+        """Make the free sizes in these parameters, under names of its own, so that equal kernels are found equal."""
+        self.size_arguments = sizes_in(*values)
+        self.takes_sizes([renamed(size, f"n{index}") for index, size in enumerate(self.size_arguments)])
+        self._own = {size: own.index for size, own in zip(self.size_arguments, self.sizes)}
+        return self._own
+
+    def as_caller_knows(self, index: Index) -> Index:
+        return with_sizes(index, {own: size.index for size, own in zip(self.size_arguments, self.sizes)})
 
     def takes(self, name: str, tensor: Tensor, writes: bool = False) -> Tensor:
         """Make `tensor` a parameter. Returns it as the kernel's body knows it."""
         self.arguments.append((name, tensor))
-        return tensor.moved_to(self.pointer_parameter(name, replace(tensor.pointer, writable=writes)))
+        pointer = self.pointer_parameter(name, replace(tensor.pointer, writable=writes))
+        return Tensor(pointer, *with_sizes((tensor.shape, tensor.strides), self._own), tensor.name)
 
     def table(self, data: Array, name: str = "table") -> Tensor:
         """An attribute of the op, as a constant in memory."""
@@ -70,9 +84,11 @@ def build_kernel(library: Library, tables: Tables, op: Op, y: Tensor, operands: 
     if not (generator := next((_GENERATORS[kind] for kind in kinds if kind in _GENERATORS), None)):
         raise UnsupportedError(f"there is no kernel for {op.mnemonic}")
     code = Kernel(library, generator.__name__ if hasattr(op, "schedule") else op.mnemonic, tables)
-    code.summary = f"{operands[0].type} -> {y.type}"
+    op = with_sizes(op, code.own_sizes(*((x.shape, x.strides) for x in (*operands, y)), op))
     taken = list(map(code.takes, _operand_names(generator, len(operands)), operands))
-    generator(code, op, code.takes("y", y, writes=True), *taken)
+    y = code.takes("y", y, writes=True)
+    code.summary = f"{taken[0].type} -> {y.type}"
+    generator(code, op, y, *taken)
     return code
 
 

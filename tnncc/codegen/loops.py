@@ -3,10 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from tnncc.codegen.code import Function, Loop
 from tnncc.codegen.tensor import Span, Tensor, merge_axes
+from tnncc.ir.sizes import typical
 from tnncc.ir.strides import memory_order
 
 _ENOUGH_ITEMS = 48  # to share out evenly; loops below them stay plain, which is cheaper
@@ -14,7 +13,9 @@ _ENOUGH_ITEMS = 48  # to share out evenly; loops below them stay plain, which is
 
 def shared_tiles(code: Function, loops: Sequence[Loop]) -> Iterator[list[Span]]:
     """Run `loops`, with as many of the outer ones shared between threads as it takes."""
-    outer = next((n for n in range(len(loops)) if math.prod(x.tiles for x in loops[:n]) >= _ENOUGH_ITEMS), len(loops))
+    outer = next(
+        (n for n in range(len(loops)) if typical(math.prod(x.tiles for x in loops[:n])) >= _ENOUGH_ITEMS), len(loops)
+    )
     return code.shared(loops[:outer], loops[outer:])
 
 
@@ -29,4 +30,7 @@ def loops_over(shape: Sequence[int], steps: dict[int, int] | None = None) -> lis
 
 def tile_offsets(tensor: Tensor, counts: Sequence[int]) -> list[int]:
     """The offset of each element of a tile from its first, with the last axis running fastest."""
-    return (np.indices(counts).reshape(len(counts), -1).T @ tensor.strides).tolist()
+    offsets = [0]
+    for count, stride in zip(counts, tensor.strides):
+        offsets = [offset + index * stride for offset in offsets for index in range(count)]
+    return offsets

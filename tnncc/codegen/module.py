@@ -1,23 +1,25 @@
 """Assembles a graph's kernels and its forward pass into one Cython module."""
 
-import re
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from tnncc.codegen.code import Definition, Function, Library
 from tnncc.codegen.dispatch import Dispatcher, Store
-from tnncc.codegen.kernel import Kernel
-from tnncc.codegen.tensor import Pointer
+from tnncc.codegen.plan import Table, entry_functions
+from tnncc.codegen.stages import Step, stage
 from tnncc.codegen.units import split_into_units
 from tnncc.errors import located
 from tnncc.generated import Module
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.index import round_up
+from tnncc.ir.index import ceiling, is_free, maximum, round_up
 from tnncc.ir.memory import arena_bytes
-from tnncc.ir.printer import print_attribute
+from tnncc.ir.op import Measure
+from tnncc.ir.printer import print_attribute, shape_fields
+from tnncc.ir.sizes import typical
 from tnncc.ir.types import ALIGNMENT
 from tnncc.targets.isa import Core
 
@@ -31,37 +33,44 @@ _HEADER = """\
 """
 
 
-@dataclass
-class _Step:
-    """Kernels that the threads run with no barrier between them."""
-
-    node: Value
-    kernels: list[Kernel]
-
-
 def generate(graph: Graph, core: Core, store: Store) -> Module:
     """`graph` must have been through the whole pipeline. Its constants go to `store`."""
-    library = Library(core)
-    dispatcher = Dispatcher(graph, library, store)
-    steps: list[_Step] = []
+    library, table = Library(core), Table(graph) if graph.sizes else None
+    dispatcher = Dispatcher(graph, library, store, table)
+    steps: list[Step] = []
     for node in graph.computed():
         with located(node.label):
+            with graph.noting(node.layer_names[0]):  # the conditions of ops that the passes made
+                node.op.result_type(node.operand_types)
             if preparation := dispatcher.preparation(node):
+                steps += [Step(node, [])] if not steps or steps[-1].count else []
                 steps[-1].kernels += preparation
-            if kernels := dispatcher.kernels(node):
-                steps.append(_Step(node, kernels))
+            if isinstance(node.op, Measure):
+                steps.append(Step(node, [], dispatcher.address(node.operands[0])))
+            elif kernels := dispatcher.kernels(node):
+                steps.append(Step(node, kernels))
 
     forward = Function(library, "forward")
     forward.parameter("Thread*", "thread")
     for first in range(0, len(steps), _STEPS_PER_STAGE):
-        forward.line(forward.call(_stage(library, steps[first : first + _STEPS_PER_STAGE], first), "thread"))
+        forward.line(forward.call(stage(library, table, steps[first : first + _STEPS_PER_STAGE], first), "thread"))
 
-    arena, scratch = arena_bytes(graph), round_up(max(step.node.needs.scratch for step in steps), ALIGNMENT)
+    arena = arena_bytes(graph)
+    scratch = round_up(functools.reduce(maximum, (ceiling(step.node.needs.scratch) for step in steps)), ALIGNMENT)
     offset = Function(library, "scratch_offset", "size_t", inline=True)
-    offset.line(f"return {arena}ULL + {offset.parameter('size_t', 'thread')} * {scratch}ULL")
-    module = assemble(library, forward.finished("forward"), offset.finished("scratch_offset").text(), "team")
-    module.arena_bytes, module.scratch_bytes, module.steps = arena, scratch, [_describe(step.node) for step in steps]
-    return module
+    offset.parameter("Thread*", "thread")
+    if table:
+        offset.let("char**", "tensors", "thread.job.tensors")
+        offset.line(
+            f"return {table.read(table.scratch_start)} + <size_t>thread.index * {table.read(table.scratch_bytes)}"
+        )
+    else:
+        offset.line(f"return {arena}ULL + thread.index * {scratch}ULL")
+    entries, plan = entry_functions(library, table, scratch) if table else ([], None)
+    main = "\n\n\n".join(each.text() for each in (offset.finished("scratch_offset"), *entries))
+    module = assemble(library, forward.finished("forward"), main, "team", *(["sizes"] if table else []))
+    descriptions = [_describe(step.node) for step in steps]
+    return replace(module, arena_bytes=arena, scratch_bytes=typical(scratch), steps=descriptions, plan=plan)
 
 
 def assemble(library: Library, root: Definition, main: str, *main_headers: str) -> Module:
@@ -83,47 +92,14 @@ def assemble(library: Library, root: Definition, main: str, *main_headers: str) 
     return Module(source(main_preamble, [definition.text() for definition in definitions]), units, headers)
 
 
-def _plain(name: str) -> str:
-    """A name is data: only these characters of it reach the source, in a comment or after a prefix of ours."""
-    return re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[-40:]
-
-
-def _stage(library: Library, steps: list[_Step], first: int) -> Function:
-    code = Function(library, "stage")
-    code.parameter("Thread*", "thread")
-    for ctype, name in (("char*", "weights"), ("char*", "arena"), ("char**", "tensors")):
-        code.let(ctype, name, f"thread.job.{name}")
-    buffers: dict[tuple[str, Pointer], Pointer] = {}
-    names: set[str] = set()
-
-    def buffer(name: str, address: Pointer) -> Pointer:
-        """A variable that is named after the value at `address`."""
-        if (name, address) not in buffers:
-            plain = f"t_{_plain(name)}"
-            plain = f"{plain}__{len(names)}" if plain in names else plain
-            names.add(plain)
-            buffers[name, address] = code.pointer(plain, address)
-        return buffers[name, address]
-
-    for index, (node, kernels) in enumerate(((step.node, step.kernels) for step in steps), first):
-        code.line(f"# Layer {', '.join(map(_plain, node.layer_names[:6]))}")
-        for kernel in kernels:
-            named = [buffer(x.name or f"{node.name}_{role}", x.pointer) for role, x in kernel.arguments]
-            with code.loop("turn", kernel.turns) as turn:
-                if "turn" in kernel.from_thread:
-                    code.line(f"start_turn(thread, {turn})")
-                with code.block(f"while claim(thread, {kernel.items})"):
-                    code.line(code.call(kernel, *named, *(f"thread.{field}" for field in kernel.from_thread)))
-        code.line(f"finish_step(thread, {index})")
-    return code
-
-
 def _describe(node: Value) -> dict[str, Any]:
+    operations = node.op.operations(node.operand_types, node.type)
     return {
         "layers": list(node.layer_names),
         "op": "+".join(name for name, _ in node.op.algorithms),
         "kernel": " + ".join(print_attribute(schedule) for _, schedule in node.op.algorithms if schedule),
         "dtype": node.operands[0].type.dtype,
-        "shape": list(node.shape),
-        "operations": node.op.operations(node.operand_types, node.type),
+        **shape_fields(node.shape),
+        "operations": typical(operations),
+        **({"work": print_attribute(operations)} if is_free(operations) else {}),
     }

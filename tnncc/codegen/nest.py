@@ -1,9 +1,8 @@
 """The strided loop nest that serves every element-wise op, broadcast, copy and transposition."""
 
+import itertools
 import math
 from collections.abc import Sequence
-
-import numpy as np
 
 from tnncc.codegen import scalar
 from tnncc.codegen.code import Function
@@ -15,7 +14,8 @@ from tnncc.codegen.tensor import Pointer, Span, Tensor
 from tnncc.codegen.vectors import Vectors
 from tnncc.ir import ops
 from tnncc.ir.expression import Apply, Argument, Expression
-from tnncc.ir.index import Index
+from tnncc.ir.index import Index, is_free
+from tnncc.ir.sizes import generous
 from tnncc.ir.types import BYTES, FLOATS
 
 _TILE_VECTORS = 8  # the most in an unrolled tile
@@ -37,7 +37,7 @@ def elementwise(code: Kernel, op: ops.Elementwise, y: Tensor, *xs: Tensor) -> No
 @generates(ops.Copy)
 def copy(code: Kernel, op: ops.Copy, y: Tensor, x: Tensor) -> None:
     """Scalar code is best for one that writes no two elements side by side."""
-    is_scattered = 1 not in (stride for stride, extent in zip(y.strides, y.shape) if extent > 1) and any(x.strides)
+    is_scattered = 1 not in (stride for stride, extent in zip(y.strides, y.shape) if extent != 1) and any(x.strides)
     if (
         y.dtype in (*BYTES, "bool", *(each for each in FLOATS if each in code.library.core.isa.vectors))
         and not is_scattered
@@ -80,11 +80,12 @@ class _VectorNest:
 
     def _fill(self, count: int) -> float:
         """The share of lanes that a run of elements uses."""
+        count = max(generous(count), 1)
         return count / (count + -count % self.v.lanes)
 
     def _tile(self) -> list[int]:
         """Short inner axes are taken whole, with as much of the next one as fills the vectors best."""
-        shape, most = self.y.shape, _TILE_VECTORS * self.v.lanes
+        shape, most = [self._room(extent) for extent in self.y.shape], _TILE_VECTORS * self.v.lanes
         steps = [1] * len(shape)
         for axis in reversed(range(len(shape))):
             size = math.prod(steps)
@@ -97,15 +98,18 @@ class _VectorNest:
                 steps[outer] = shape[outer]
         return steps
 
+    def _room(self, extent: Index) -> int:
+        """An axis of free size counts as a long one."""
+        return _TILE_VECTORS * self.v.lanes + 1 if is_free(extent) else extent
+
     def _vectors(self, tensor: Tensor, counts: Sequence[int]) -> list[list[int]]:
         offsets = tile_offsets(tensor, counts)
         return [offsets[start : start + count] for start, count in self.v.chunks(len(offsets))]
 
     def _shuffles(self, steps: Sequence[int]) -> int:
         """The instructions with which a tile's elements are moved between memory and their lanes."""
-        gaps = sum(
-            2 * (1 + int((np.diff(part) != 1).sum())) for part in self._vectors(self.y, steps) if not is_run(part)
-        )
+        broken = [part for part in self._vectors(self.y, steps) if not is_run(part)]
+        gaps = sum(2 * (1 + sum(b - a != 1 for a, b in itertools.pairwise(part))) for part in broken)
         return gaps + sum(shuffle_count(self._vectors(x, steps), self.v.lanes) for x in self.operands)
 
     def _value(self, spans: Sequence[Span], axis: int, count: int, along: int, distance: Index) -> str:

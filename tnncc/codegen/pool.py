@@ -11,7 +11,7 @@ from tnncc.codegen.formulas import computing_in
 from tnncc.codegen.kernel import Kernel, generates
 from tnncc.codegen.tensor import Pointer, Span, Tensor
 from tnncc.codegen.vectors import Vectors
-from tnncc.ir.index import Index, maximum, minimum
+from tnncc.ir.index import Index, is_free, maximum, minimum
 from tnncc.ir.ops.pool import AveragePool, MaxPool, Pool
 
 _VECTORS = 4  # accumulated side by side, to hide their latency
@@ -33,8 +33,13 @@ class _Cells(NamedTuple):
 
 @generates(MaxPool)
 def max_pool(code: Kernel, op: MaxPool, y: Tensor, x: Tensor, *extras: Tensor) -> None:
-    some_empty = any(op.cells(x.shape[2:], axis).min() == 0 for axis in range(2))
-    if x.dtype == code.library.core.isa.byte_type and y.shape[1] % 4 == 0 and not (op.epilogue or some_empty):
+    some_empty = op.may_be_empty(x.shape[2:])
+    if (
+        x.dtype == code.library.core.isa.byte_type
+        and y.shape[1] % 4 == 0
+        and not is_free(y.shape[1])
+        and not (op.epilogue or some_empty)
+    ):
         return _byte_maximum(code, op, y, x)
     epilogue = Epilogue(code, op.epilogue, y, extras)
     v = computing_in(code, None, [x.dtype])
@@ -76,7 +81,7 @@ def _clipped(code: Kernel, op: Pool, x: Tensor, place: list[Span], with_pads: bo
     for axis, (position, _) in enumerate(place[2:]):
         size, pad, gap = x.shape[2 + axis], op.pads[axis], op.dilation[axis]
         bounds: list[Index] = [0, op.kernel[axis]]
-        if op.cells(x.shape[2:], axis, with_pads).min() < op.kernel[axis]:
+        if op.fewest_cells(x.shape[2:], axis, with_pads) != op.kernel[axis]:
             edges = (0, pad + size + op.pads[2 + axis]) if with_pads else (pad, pad + size)
             cells = (maximum(0, edge + gap - 1 - position * op.stride[axis]) // gap for edge in edges)
             names = (f"{end}_{'yx'[axis]}" for end in ("first", "end"))

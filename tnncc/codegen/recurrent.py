@@ -7,7 +7,9 @@ from tnncc.codegen.code import Loop
 from tnncc.codegen.kernel import Kernel, generates
 from tnncc.codegen.tensor import Pointer, Tensor
 from tnncc.codegen.vectors import Vectors
+from tnncc.ir.index import is_free
 from tnncc.ir.ops.recurrent import PANEL, Recur
+from tnncc.ir.sizes import generous
 
 _SPARE_REGISTERS = 4
 
@@ -18,14 +20,14 @@ def recur(code: Kernel, op: Recur, y: Tensor, weights: Tensor, starts: Tensor, *
     v, step = Vectors(code, "f32"), code.repeats(op.steps)
     (count, batch, size), gates = starts.shape, weights.shape[2]
     room = code.library.core.isa.registers - _SPARE_REGISTERS
-    rows = max(1, min(batch, room // gates))
-    units = min(PANEL, v.lanes * max(1, room // (gates * rows)))
+    rows = max(1, min(generous(batch), room // gates))
     series = [x.broadcast((op.steps, batch, size)) for x in inputs]
 
     old = starts.moved_to(code.pointer("old", starts.pointer))
     with code.block(f"if {step} > 0"):
         code.line(f"{old.pointer} = {y.at(step - 1)}")
     for panel, row in code.shared([Loop("panel", size, PANEL), Loop("row", batch, rows)]):
+        units = min(PANEL, v.lanes * max(1, room // (gates * (row.size if is_free(batch) else rows))))
         for (part,) in code.tiles([Loop("part", panel.size, units)]):
             chunks = list(v.chunks(part.size))
             w = weights.at(panel.start // PANEL) + part.start

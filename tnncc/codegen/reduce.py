@@ -12,8 +12,10 @@ from tnncc.codegen.loops import loops_over, shared_tiles, tile_offsets
 from tnncc.codegen.shuffles import gather, scatter
 from tnncc.codegen.tensor import C_TYPES, Span, Tensor, merge_axes
 from tnncc.codegen.vectors import Vectors
-from tnncc.ir.index import ceil_div
+from tnncc.ir.index import ceil_div, most
+from tnncc.ir.ops.elementwise import broadcast_shape
 from tnncc.ir.ops.reduce import Reduce
+from tnncc.ir.sizes import generous
 from tnncc.ir.strides import memory_order
 from tnncc.ir.types import DTYPES, FLOATS
 
@@ -39,8 +41,8 @@ class _Reduction:
 
     def __init__(self, code: Kernel, op: Reduce, y: Tensor, operands: Sequence[Tensor]) -> None:
         self.code, self.op, self.v = code, op, Vectors(code, "f32")
-        self.main = max(range(len(operands)), key=lambda i: math.prod(operands[i].shape))
-        shape = np.broadcast_shapes(*(x.shape for x in operands))
+        self.main = max(range(len(operands)), key=lambda i: generous(math.prod(operands[i].shape)))
+        shape = broadcast_shape(*(x.type for x in operands))
         operands = [x.broadcast(shape) for x in operands]
         order = memory_order(operands[self.main].strides)
         kept, reduced = ([axis for axis in order if (axis in op.axes) == wanted] for wanted in (False, True))
@@ -50,10 +52,10 @@ class _Reduction:
 
     def emit(self) -> None:
         line = self.reduced[self.main]
-        short = line.shape[-1] < self.v.lanes * 3 // 4 or line.strides[-1] != 1
+        short = generous(line.shape[-1]) < self.v.lanes * 3 // 4 or line.strides[-1] != 1
         if self.y.dtype not in FLOATS:
             self._integers()
-        elif short and self.y.shape[-1] > 1:
+        elif short and self.y.shape[-1] != 1:
             self._across_results()
         else:
             self._within_each_result()
@@ -79,9 +81,9 @@ class _Reduction:
     def _across_results(self) -> None:
         """Each lane makes one result."""
         code, v, y = self.code, self.v, self.y
-        length = self.reduced[0].shape[-1]
+        length = max(generous(self.reduced[0].shape[-1]), 1)
         contiguous = self.kept[self.main].strides[-1] == 1
-        width = min(_VECTORS, ceil_div(y.shape[-1], v.lanes)) if contiguous else 1
+        width = min(_VECTORS, ceil_div(most(y.shape[-1]), v.lanes)) if contiguous else 1
         # Terms that share their loads are taken together.
         step = length if not contiguous and length < v.lanes else min(_VECTORS // width, length)
         for spans in shared_tiles(code, loops_over(y.shape, {len(y.shape) - 1: width * v.lanes})):
@@ -104,7 +106,7 @@ class _Reduction:
         """The lanes share one result's terms, and are folded together at the end."""
         code, v, y = self.code, self.v, self.y
         line = self.reduced[self.main]
-        width = min(_VECTORS, ceil_div(line.shape[-1], v.lanes)) if line.strides[-1] == 1 else 1
+        width = min(_VECTORS, ceil_div(most(line.shape[-1]), v.lanes)) if line.strides[-1] == 1 else 1
         for spans in shared_tiles(code, loops_over(y.shape)):
             first, *rest = sums = self._start(width)
             for inner in code.tiles(self._reduced_loops(width * v.lanes)):

@@ -8,7 +8,7 @@ from tnncc.codegen.kernel import Kernel, generates
 from tnncc.codegen.loops import shared_tiles
 from tnncc.codegen.tensor import Pointer, Span, Tensor
 from tnncc.codegen.vectors import Vectors
-from tnncc.ir.index import Index, variable
+from tnncc.ir.index import Index, is_free, maximum, minimum, variable
 from tnncc.ir.ops.resize import Resample
 from tnncc.ir.strides import memory_order
 
@@ -35,7 +35,7 @@ class _Resampling:
     def __init__(self, code: Kernel, op: Resample, y: Tensor, x: Tensor, tables: Sequence[Tensor]) -> None:
         self.code, self.y, self.x, self.v = code, y, x, Vectors(code, "f32")
         self.indices, self.weights = dict(zip(op.axes, tables)), dict(zip(op.axes, tables[len(op.axes) :]))
-        self.order = [axis for axis in memory_order(y.strides) if y.shape[axis] > 1 or axis in op.axes]
+        self.order = [axis for axis in memory_order(y.strides) if y.shape[axis] != 1 or axis in op.axes]
         self.length = 1
         for axis in self.order[::-1]:
             if axis not in op.axes and y.strides[axis] == x.strides[axis] == self.length:
@@ -63,7 +63,9 @@ class _Resampling:
                 self.taps[axis].append((self.code.index(f"offset{axis}_{tap}", offset), weight))
 
     def _tap(self, axis: int, position: Span, tap: Index) -> tuple[Index, str]:
-        index = variable(f"<{INDEX}>{self.indices[axis].at(position, tap)[0]}")
+        index: Index = variable(f"<{INDEX}>{self.indices[axis].at(position, tap)[0]}")
+        if is_free(extent := self.x.shape[axis], self.y.shape[axis]):
+            index = maximum(minimum(index, extent - 1), 0)
         return index * self.x.strides[axis], self.weights[axis].at(position, tap)[0] if self.weights else ""
 
     def copy(self, source: Pointer, target: Pointer) -> None:

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from tnncc.codegen.code import INDEX, Loop
 from tnncc.codegen.kernel import Kernel, generates
 from tnncc.codegen.loops import aligned, loops_over, shared_tiles
-from tnncc.codegen.tensor import C_TYPES, Tensor
+from tnncc.codegen.tensor import C_TYPES, Pointer, Tensor
 from tnncc.codegen.vectors import literal
 from tnncc.ir import ops
-from tnncc.ir.index import Index, variable
+from tnncc.ir.index import Index, ceil_div, minimum, possibly, variable
 from tnncc.ir.op import Op
 from tnncc.ir.types import FLOATS, DType
+
+_BLOCK = 1024  # elements in an item of work
 
 _SPELLINGS: dict[type[Op], str] = {
     ops.Add: "{0} + {1}",
@@ -38,9 +40,11 @@ def _cast(value: str, source: DType, target: DType) -> str:
 
 def elementwise(code: Kernel, op: Op, y: Tensor, operands: Sequence[Tensor]) -> None:
     y, *operands = aligned(y, operands)
-    for *outer, run in shared_tiles(code, loops_over(y.shape, {len(y.shape) - 1: 1024})):
-        with code.loop("k", run.size) as k:
-            target, *values = (x.at(*outer, run.start + k)[0] for x in (y, *operands))
+    *lines, length = y.shape
+    for *outer, block in shared_tiles(code, loops_over([*lines, ceil_div(length, _BLOCK)])):
+        start = block.start * _BLOCK
+        with code.loop("k", minimum(start + _BLOCK, length), start) as k:
+            target, *values = (x.at(*outer, k)[0] for x in (y, *operands))
             if isinstance(op, ops.Cast):
                 result = _cast(values[0], operands[0].dtype, op.to)
             elif isinstance(op, ops.Mod):
@@ -53,10 +57,12 @@ def elementwise(code: Kernel, op: Op, y: Tensor, operands: Sequence[Tensor]) -> 
 @generates(ops.Gather)
 def gather(code: Kernel, op: ops.Gather, y: Tensor, x: Tensor, indices: Tensor) -> None:
     stop = op.axis + len(indices.shape)
-    run = y.shape[-1] if stop < len(y.shape) and y.strides[-1] == x.strides[-1] == 1 else 1
-    for spans in shared_tiles(code, loops_over(y.shape, {len(y.shape) - 1: run})):
-        index = code.index("index", f"clamp_index({indices.at(*spans[op.axis : stop])[0]}, {x.shape[op.axis]})")
-        code.line(f"memcpy({y.at(*spans)}, {x.at(*spans[: op.axis], index, *spans[stop:])}, {y.itemsize * run})")
+    takes_runs = stop < len(y.shape) and y.strides[-1] == x.strides[-1] == 1
+    size, extent = y.itemsize * (y.shape[-1] if takes_runs else 1), x.shape[op.axis]
+    for spans in shared_tiles(code, loops_over(y.shape[: len(y.shape) - takes_runs])):
+        index = code.index("index", f"clamp_index({indices.at(*spans[op.axis : stop])[0]}, {extent})")
+        copy = f"memcpy({y.at(*spans)}, {x.at(*spans[: op.axis], index, *spans[stop:])}, {size})"
+        code.line(f"{copy} if {extent} else memset({y.at(*spans)}, 0, {size})" if possibly(extent < 1) else copy)
 
 
 _COMBINED = {
@@ -84,12 +90,14 @@ def scatter(code: Kernel, op: ops.Scatter, y: Tensor, x: Tensor, places: Tensor,
 
 @generates(ops.ArgReduce)
 def arg_reduce(code: Kernel, op: ops.ArgReduce, y: Tensor, x: Tensor) -> None:
-    if op.count > 1:
-        code.scratch()
+    scratch = code.scratch()[0] if op.count != 1 else None
     for spans in shared_tiles(code, loops_over([1 if i == op.axis else n for i, n in enumerate(y.shape)])):
         source = x.pick([op.axis]).moved_to(code.pointer("source", x.at(*spans)))
         target = y.pick([op.axis]).moved_to(code.pointer("target", y.at(*spans)))
-        (_find_best if op.count == 1 else _rank)(code, op, target, source)
+        if scratch:
+            _rank(code, op, target, source, scratch)
+        else:
+            _find_best(code, op, target, source)
 
 
 def _beats(op: ops.ArgReduce, new: str, old: str) -> str:
@@ -109,10 +117,10 @@ def _find_best(code: Kernel, op: ops.ArgReduce, y: Tensor, x: Tensor) -> None:
     code.line(f"{y.pointer[0]} = {index}")
 
 
-def _rank(code: Kernel, op: ops.ArgReduce, y: Tensor, x: Tensor) -> None:
+def _rank(code: Kernel, op: ops.ArgReduce, y: Tensor, x: Tensor, scratch: Pointer) -> None:
     """The first few elements make a heap, later ones that are better displace its worst, and then it is emptied."""
     code.library.headers.add("ranking")
-    heap, count, length = code.let("Ranked*", "heap", "<Ranked*>scratch"), op.count, x.shape[0]
+    heap, count, length = code.let("Ranked*", "heap", f"<Ranked*>{scratch}"), op.count, x.shape[0]
 
     def index(turn: Index) -> Index:
         return length - 1 - turn if op.last else turn
@@ -123,7 +131,11 @@ def _rank(code: Kernel, op: ops.ArgReduce, y: Tensor, x: Tensor) -> None:
 
     with code.loop("k", count) as k:
         code.line(f"sink({heap}, {count}, {count - 1 - k}, Ranked({key(count - 1 - k)}, {count - 1 - k}))")
-    with code.loop("k", length, count) as k, code.block(f"if {code.let('int64_t', 'key', key(k))} > {heap}.key"):
+    last = f"{length} if {count} else 0" if possibly(count < 1) else length  # an empty heap has no worst
+    with (
+        code.loop("k", code.index("last", last), count) as k,
+        code.block(f"if {code.let('int64_t', 'key', key(k))} > {heap}.key"),
+    ):
         code.line(f"sink({heap}, {count}, 0, Ranked(key, {k}))")
     with code.loop("k", count) as k:
         code.line(f"{y.at(count - 1 - k)[0]} = {index(variable(f'{heap}.turn'))}")

@@ -1,25 +1,43 @@
-"""Vectors whose lanes lie anywhere in memory, at offsets that are known now."""
+"""Vectors whose lanes lie anywhere in memory, at offsets that are known now, or that differ by free strides."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tnncc.codegen.tensor import C_TYPES, Pointer
 from tnncc.codegen.vectors import Vectors
+from tnncc.ir.index import Index, Sum
 
-Offsets = Sequence[int]  # one for each lane in use
+Offsets = Sequence[Index]  # one for each lane in use
 
 
-def windows(vectors: Sequence[Offsets], lanes: int) -> dict[int, range]:
+class Run(NamedTuple):
+    """Consecutive elements."""
+
+    start: Index
+    length: int
+
+
+def windows(vectors: Sequence[Offsets], lanes: int) -> dict[Index, Run]:
     """For each offset, the run of at most `lanes` elements that is loaded to get it. No run overreaches."""
-    runs: list[list[int]] = []
-    for offset in sorted({offset for offsets in vectors for offset in offsets}):
-        if not runs or offset >= runs[-1][0] + lanes:
-            runs.append([])
-        runs[-1].append(offset)
-    return {offset: range(run[0], run[-1] + 1) for run in runs for offset in run}
+    families: dict[Index, set[int]] = defaultdict(set)  # of the offsets that differ by a known amount
+    for offset in itertools.chain(*vectors):
+        known = offset.constant if isinstance(offset, Sum) else offset
+        families[offset - known].add(known)
+    found: dict[Index, Run] = {}
+    for base, knowns in families.items():
+        runs: list[list[int]] = []
+        for known in sorted(knowns):
+            if not runs or known >= runs[-1][0] + lanes:
+                runs.append([])
+            runs[-1].append(known)
+        found |= {base + known: Run(base + run[0], run[-1] + 1 - run[0]) for run in runs for known in run}
+    return found
 
 
 def is_run(offsets: Offsets) -> bool:
-    return list(offsets) == list(range(offsets[0], offsets[0] + len(offsets)))
+    return all(offset == offsets[0] + lane for lane, offset in enumerate(offsets))
 
 
 def _is_direct(offsets: Offsets) -> bool:
@@ -36,28 +54,28 @@ def shuffle_count(vectors: Sequence[Offsets], lanes: int) -> int:
 def gather(v: Vectors, x: Pointer, vectors: Sequence[Offsets]) -> list[str]:
     """Variables that hold the elements at these offsets. Runs of memory are loaded once, and shuffled together."""
     found = windows([offsets for offsets in vectors if not _is_direct(offsets)], v.lanes)
-    loads: dict[range, str] = {}
+    loads: dict[Run, str] = {}
     results: dict[tuple[int, ...], str] = {}
 
-    def load(run: range) -> str:
+    def load(run: Run) -> str:
         if run not in loads:
-            loads[run] = v.let(f"{x.base}_run{len(loads)}", v.load(x + run.start, len(run)))
+            loads[run] = v.let(f"{x.base}_run{len(loads)}", v.load(x + run.start, run.length))
         return loads[run]
 
     def shuffled(offsets: Offsets, result: str) -> str:
         first, *others = runs = list(dict.fromkeys(found[offset] for offset in offsets))
-        value, picks = load(first), [offset - first.start if offset in first else 0 for offset in offsets]
+        value, picks = load(first), [offset - first.start if found[offset] == first else 0 for offset in offsets]
         for run in others or runs:
             for lane, offset in enumerate(offsets):
-                if offset in run:
-                    picks[lane] = v.lanes + (offset - run.start if len(run) > 1 else lane)
+                if found[offset] == run:
+                    picks[lane] = v.lanes + (offset - run.start if run.length > 1 else lane)
             value = v.let(result, v("shuffle", value, load(run), *picks, *range(len(picks), v.lanes)))
             picks = list(range(len(offsets)))
         return value
 
     for offsets in dict.fromkeys(map(tuple, vectors)):
         if _is_direct(offsets):
-            results[offsets] = load(range(offsets[0], offsets[-1] + 1))
+            results[offsets] = load(Run(offsets[0], offsets[-1] + 1 - offsets[0]))
         else:
             results[offsets] = shuffled(offsets, f"{x.base}_{len(results)}")
     return [results[tuple(offsets)] for offsets in vectors]

@@ -33,7 +33,7 @@ def strips(code: Kernel, op: Strips, y: Tensor, x: Tensor, *others: Tensor) -> N
     batch, _, height, _ = y.shape
     begin, end = code.takes_share(batch * height)
     with code.block(f"while {begin} < {end}"):
-        image = code.index("image", begin // height if batch > 1 else 0)
+        image = code.index("image", begin // height if batch != 1 else 0)
         first = code.index("first", begin - image * height)
         last = code.index("last", minimum(first + minimum(op.rows, end - begin), height))
         rows: list[tuple[Index, Index]] = [(variable(f"{name}.first"), variable(f"{name}.last")) for name in names]
@@ -42,7 +42,9 @@ def strips(code: Kernel, op: Strips, y: Tensor, x: Tensor, *others: Tensor) -> N
             stride, pad, span = reader.window.stride[0], reader.window.pads[0], reader.window.span[0]
             code.line(f"slide({name}, {image}, {start * stride - pad}, {(stop - 1) * stride - pad + span})")
         for kernel, stage, bounds in zip(kernels, stages, rows):
-            per_row = kernel.items // (batch * stage.result.shape[2])
+            per_row = kernel.as_caller_knows(kernel.items) // (batch * stage.result.shape[2])
             share = [(image * stage.result.shape[2] + row) * per_row for row in bounds]
-            code.line(code.call(kernel, *(tensor.pointer for _, tensor in kernel.arguments), *share))
+            code.line(
+                code.call(kernel, *kernel.size_arguments, *(tensor.pointer for _, tensor in kernel.arguments), *share)
+            )
         code.line(f"{begin} += {last - first}")

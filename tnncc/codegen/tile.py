@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from tnncc.codegen.code import Function, Loop
-from tnncc.codegen.tensor import Pointer
+from tnncc.codegen.tensor import Pointer, Span
 from tnncc.codegen.vectors import Vectors, spell
-from tnncc.ir.index import ceil_div
+from tnncc.ir.index import ceil_div, most
 from tnncc.ir.schedule import LONGEST_HALF_SUM
 from tnncc.ir.types import ALIGNMENT
 from tnncc.targets.isa import MultiplyStep
@@ -31,7 +31,7 @@ class Tile:
         self._sums = [[code.declare(self.v.ctype, f"acc{i}_{j}") for j in shape[1]] for i in shape[0]]
         for column, value in zip(zip(*self._sums), initial):
             code.line(" = ".join([*column, value]))
-        self._totals = _Totals(self.v, self._sums) if step.sums == "f16" and length > LONGEST_HALF_SUM else None
+        self._totals = _Totals(self.v, self._sums) if step.sums == "f16" and most(length) > LONGEST_HALF_SUM else None
 
     def packed(self, weights: Pointer, columns: Sequence[int]) -> list[str]:
         """Loads of a step's packed weights, for the vectors that start at these filters."""
@@ -47,8 +47,8 @@ class Tile:
         """
         step = self.step
         turn = step.k * (step.by_lane if stride == 1 and (overreads or length % step.by_lane == 0) else 1)
-        splits = self._totals and length > LONGEST_HALF_SUM
-        for (block,) in self.code.tiles([Loop("k_block", length, _HALF_SUM if splits else length)]):
+        splits = self._totals and most(length) > LONGEST_HALF_SUM
+        for (block,) in self.code.tiles([Loop("k_block", length, _HALF_SUM)]) if splits else [[Span(0, length)]]:
             padded = ceil_div(block.size, step.k) * step.k
             for (k,) in self.code.tiles([Loop("k", padded, turn)]):
                 first = block.start + k.start

@@ -9,9 +9,10 @@ from tnncc.codegen.tensor import Pointer, Span, Tensor
 from tnncc.codegen.tile import Tile, prefetch_ahead
 from tnncc.codegen.transforms import transformed
 from tnncc.codegen.vectors import Vectors
-from tnncc.ir.index import Index, ceil_div, minimum, round_up, variable
+from tnncc.ir.index import Index, ceil_div, is_free, minimum, round_up, variable
 from tnncc.ir.ops.conv import PackedConv
 from tnncc.ir.schedule import Winograd
+from tnncc.ir.sizes import sizes_in
 from tnncc.ir.types import DTYPES
 
 
@@ -65,11 +66,13 @@ class _Stages:
         with self.code.loop("patch", count) as patch:
             image, top, left = self._locate(first + patch)
             target = self.inputs + patch * self.layout.pitch
-            self.code.line(self.code.call(self._input_function(x), origins.at(image, 0, top, left), target))
+            function = self._input_function(x)
+            self.code.line(self.code.call(function, *function.sizes, origins.at(image, 0, top, left), target))
 
     def _input_function(self, x: Tensor) -> Function:
         code = Function(self.code.library, "winograd_input")
         code.summary, v = "Transforms one patch of the input.", Vectors(code, self.step.inputs)
+        code.takes_sizes(sizes_in(x.strides[1:]))
         x, inputs = x.moved_to(code.pointer_parameter("x", x.pointer)), code.pointer_parameter("inputs", self.inputs)
         (rows, height), (positions, width), stride = (
             self.down.input.shape,
@@ -151,10 +154,9 @@ class _Stages:
                 shift = v.let("shift", v.load(bias.at(channel), lanes.size))
                 with code.loop("i", minimum(height, self.result[2] - top) if self.result[2] % height else height) as i:
                     cells = [f"{half}[{i * positions + k}]" for k in range(positions)]
-                    self.epilogue.locate_row(image, channel, top + i, left)
                     results = (self._without_gain(v, value) for value in transformed(v, self.across.output, cells))
                     pixels = [[v("add", value, shift)] for value in results]
-                    self._finish_row(v, pixels, lanes.size, left)
+                    self._finish_row(v, pixels, lanes.size, (image, channel, top + i, left))
 
     def _without_gain(self, v: Vectors, value: str) -> str:
         """Modulo 2^32, the gain's odd factor has an inverse. A shift then takes off its power of two."""
@@ -164,14 +166,23 @@ class _Stages:
             value = v("mul", value, v.constant(pow(gain // power, -1, 1 << 32)))
         return v("shift_right", value, power.bit_length() - 1) if power > 1 else value
 
-    def _finish_row(self, v: Vectors, pixels: list[list[str]], channels: int, left: Index) -> None:
+    def _finish_row(self, v: Vectors, pixels: list[list[str]], channels: int, place: Sequence[Index]) -> None:
         """The last patch of a row may reach beyond the result."""
-        if not (rest := self.result[3] % len(pixels)):
+        (*row, left), width = place, self.result[3]
+        self.epilogue.locate_row(*place)
+        if not (rest := width % len(pixels)):
             return self.epilogue.finish(v, pixels, channels)
-        with self.code.block(f"if {left} <= {self.result[3] - len(pixels)}"):
+        with self.code.block(f"if {left} <= {width - len(pixels)}"):
             self.epilogue.finish(v, pixels, channels)
         with self.code.block("else"):
-            self.epilogue.finish(v, pixels[:rest], channels)
+            if not is_free(rest):
+                return self.epilogue.finish(v, pixels[:rest], channels)
+            last = self.code.array(v.ctype, "last", len(pixels))
+            for index, (value,) in enumerate(pixels[:-1]):
+                self.code.line(f"{last}[{index}] = {value}")
+            with self.code.loop("k", width - left) as k:
+                self.epilogue.locate_row(*row, left + k)
+                self.epilogue.finish(v, [[f"{last}[{k}]"]], channels)
 
 
 def _use(position: Index, uses: Sequence[int]) -> Index:

@@ -1,8 +1,15 @@
 """Refusals that say what to try."""
 
-from tnncc.errors import UnsupportedError
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tnncc.errors import FreeSizeError, UnsupportedError
 from tnncc.formats.unsupported import flag
-from tnncc.ir.graph import Value
+from tnncc.ir.graph import Graph, Value
+from tnncc.ir.index import most
+from tnncc.ir.sizes import typical
+
+ADVICE = ". Give fixed sizes, with "
 
 _SMALL = 64  # an input of more elements is data, and not a setting that one would fix
 
@@ -18,9 +25,21 @@ class UnsupportedFormError(UnsupportedError):
 def not_constant(what: str, value: Value) -> UnsupportedFormError:
     upstream = value.graph.upstream([value])
     sources = [x for x in value.graph.inputs if x in upstream]
-    if all(x.type.size <= _SMALL for x in sources):
+    if sources and all(most(x.type.size) <= _SMALL for x in sources):
         flags = " ".join(flag("--fix", f"{x.name}=VALUE") for x in sources)
         advice = f"if what it depends on never changes, add {flags}"
     else:
         advice = "it depends on the data, so export the model without this step"
     return UnsupportedFormError(f"{what} must be a constant, but is only known at run time", advice)
+
+
+@contextmanager
+def advising_fixed_sizes(graph: Graph) -> Iterator[None]:
+    """Adds to the error of a layer that cannot take a free size."""
+    try:
+        yield
+    except FreeSizeError as error:
+        shapes = {x.name: ",".join(map(str, typical(x.shape))) for x in graph.inputs if x.type.is_free}
+        if flags := " ".join(flag("--input-shape", f"{name}:{shape}") for name, shape in shapes.items()):
+            error.args = (f"{error}{ADVICE}flags such as {flags}",)
+        raise

@@ -22,18 +22,31 @@ _NEARLY_BLACK = 4
 
 def read_picture(path: Path, shape: Sequence[int], crop: bool = False) -> Array:
     """Upright uint8 HWC pixels for an input of `shape`: stretched to its size, or cropped at the centre."""
+    return resized(open_picture(path, shape), shape, crop)
+
+
+def _wanted(shape: Sequence[int]) -> tuple[int, int, int]:
     if (wanted := picture_shape(shape)) is None:
         raise FormatError(f"the model's input has shape {list(shape)}, which is not a picture's")
-    height, width, channels = wanted
+    return wanted
+
+
+def open_picture(path: Path, shape: Sequence[int]) -> Image.Image:
+    """Upright, with 8 bits for each of the channels that an input of `shape` has."""
+    height, width, channels = _wanted(shape)
     try:
         picture = _decode(path, max(_LEAST_DECODED, height, width))
         if picture.mode.startswith(("I", "F")):  # deep grey, which converting would clip
             picture = _to_eight_bits(picture, path)
         elif picture.mode == "P":  # a palette may hold transparency
             picture = picture.convert("RGBA")
-        picture = picture.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])
+        return picture.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])
     except (OSError, ValueError, SyntaxError, struct.error) as error:
         raise FormatError(f"cannot read the picture: {getattr(error, 'strerror', None) or error}") from None
+
+
+def resized(picture: Image.Image, shape: Sequence[int], crop: bool) -> Array:
+    height, width, channels = _wanted(shape)
     size, method = (width, height), Image.Resampling.BICUBIC
     picture = ImageOps.fit(picture, size, method) if crop else picture.resize(size, method)
     return np.asarray(picture).reshape(height, width, channels)

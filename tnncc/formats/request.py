@@ -3,14 +3,19 @@
 import difflib
 import math
 import shlex
-from collections.abc import Collection, Container, Mapping, Sequence
-from dataclasses import dataclass, field
+import warnings
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import numpy.typing as npt
 
 from tnncc import limits
-from tnncc.errors import Error, ShapeError, located
+from tnncc.errors import Error, FormatError, ShapeError, TnnccWarning, UnsupportedError, located
+from tnncc.formats.advice import ADVICE
+from tnncc.ir.fitting import Extent, input_shape, settled
+from tnncc.ir.graph import Graph
+from tnncc.ir.sizes import sizes_in
 from tnncc.ir.types import Array, Shape
 
 Declared = Sequence[int | str] | None  # a string is a dynamic dimension's name; None, an unknown rank
@@ -20,9 +25,20 @@ Declared = Sequence[int | str] | None  # a string is a dynamic dimension's name;
 class Request:
     """A reader asks for its `outputs`, drops what they do not need, and then asks for its `inputs`."""
 
-    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    shapes: Mapping[str, Sequence[Extent]] = field(default_factory=dict)
     fixed: Mapping[str, npt.ArrayLike] = field(default_factory=dict)  # inputs that become constants
     stop_at: tuple[str, ...] = ()  # the outputs, in place of the file's own
+    frees_batch: bool = True  # otherwise a dynamic first axis is 1, unless a shape is given
+
+    def read(self, reader: Callable[["Request"], Graph]) -> Graph:
+        """Many models declare a dynamic batch and work only on one item. Such a one is read again, for a batch of 1."""
+        try:
+            return settled(reader(self))
+        except (ShapeError, UnsupportedError, FormatError) as error:
+            cause = str(error).partition(ADVICE)[0]
+        graph = settled(reader(replace(self, frees_batch=False)))
+        warnings.warn(f"the batch is fixed at 1, as the model cannot be read with it free: {cause}", TnnccWarning, 2)
+        return graph
 
     def outputs(self, own: Sequence[str], tensors: Collection[str]) -> list[str]:
         """The names of the outputs, given the file's `own` and the names of all its `tensors`."""
@@ -52,29 +68,39 @@ class Request:
         for name in filter(self.fixed.__contains__, kept):
             with located(f"cannot fix input '{name}'"):
                 values[name] = _converted(self.fixed[name], np.dtype(dtypes[name]))
-                if name not in given and (settled := _settled_shape(kept[name], values[name])) is not None:
-                    given[name] = settled
-        shapes = resolve_shapes(kept, given)
+                if name not in given and (shape := _settled_shape(kept[name], values[name])) is not None:
+                    given[name] = shape
+        shapes = resolve_shapes(kept, given, lambda name, axis: name not in values and (axis > 0 or self.frees_batch))
         for name, value in values.items():
             with located(f"cannot fix input '{name}'"):
                 values[name] = _filled(shapes.pop(name), value)
         return shapes, values
 
 
-def resolve_shapes(declared: Mapping[str, Declared], given: Mapping[str, Sequence[int]]) -> dict[str, Shape]:
-    """A dynamic batch is 1 unless it is given. Any other dynamic dimension must be given."""
-    _check_names(given, declared, "give a shape to")
-    shapes, missing = {}, []
+def resolve_shapes(
+    declared: Mapping[str, Declared], given: Mapping[str, Sequence[Extent]], may_be_free: Callable[[str, int], bool]
+) -> dict[str, Shape]:
+    """A dynamic size that is not given is free, if it may be. If not, a batch is 1, and any other is an error."""
+    shapes: dict[str, Shape] = {}
+    missing = []
     for name, dims in declared.items():
+        if name in given and dims is not None and len(dims) != len(given[name]):
+            raise ShapeError(f"input '{name}' is declared as {dims}, so it cannot have shape {list(given[name])}")
         if name in given:
-            shapes[name] = tuple(given[name])
-            if (dims is not None and len(dims) != len(shapes[name])) or min(shapes[name], default=1) < 1:
-                raise ShapeError(f"input '{name}' is declared as {dims}, so it cannot have shape {list(given[name])}")
-        elif dims is None or _dynamic_axes(dims[1:]):
+            extents = given[name]
+        elif dims is None or not all(axis == 0 or may_be_free(name, axis) for axis in _dynamic_axes(dims)):
             flag = f"--input-shape {shlex.quote(f'{name}:{_example(dims)}')}"
             missing.append(f"input '{name}' has the dynamic shape {dims}: give it with a flag such as {flag}")
+            continue
+        elif any(isinstance(dim, int) and dim < 1 for dim in dims):
+            shapes[name] = tuple(1 if isinstance(dim, str) else dim for dim in dims)  # for the reader to refuse
+            continue
         else:
-            shapes[name] = tuple(1 if isinstance(dim, str) else int(dim) for dim in dims)
+            extents = [
+                dim if isinstance(dim, int) else None if may_be_free(name, i) else 1 for i, dim in enumerate(dims)
+            ]
+        with located(f"input '{name}'"):
+            shapes[name] = input_shape(extents, sizes_in(*shapes.values()), dims or ())
     if missing:
         raise ShapeError("; ".join(missing))
     return shapes

@@ -2,25 +2,30 @@
 
 import copy
 import itertools
+import math
 import warnings
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tnncc import limits
-from tnncc.errors import Error, FormatError, LimitError, TnnccWarning, located
+from tnncc.errors import Error, FormatError, LimitError, ShapeError, TnnccWarning, located
 from tnncc.files import PathLike, read_text
-from tnncc.formats.pictures import PICTURES, read_picture
+from tnncc.formats.pictures import PICTURES, open_picture, resized
+from tnncc.ir.fitting import Axis, axes, bind_sizes
 from tnncc.ir.graph import Graph, Preprocessing
 from tnncc.ir.interpreter import Sample
-from tnncc.ir.types import DTYPES, Array, TensorType
-from tnncc.runtime.image import picture_shape, preprocess
+from tnncc.ir.sizes import typical
+from tnncc.ir.types import DTYPES, Array, Shape, TensorType
+from tnncc.runtime.image import fitted_shape, picture_shape, preprocess
 
 ARRAYS = (".npy", ".npz", ".txt")
+_LONGEST_SIDE = 1280  # of a picture, for a model that was given no range
 
 Source = PathLike | Sequence[Any] | Array
 
@@ -29,51 +34,89 @@ Source = PathLike | Sequence[Any] | Array
 class InputReader:
     """Makes a model's inputs from files or arrays."""
 
-    inputs: Mapping[str, TensorType]
+    inputs: Mapping[str, TensorType]  # at the typical sizes
     preprocessing: Preprocessing | None = None
     crop: bool = False
+    axes: Mapping[str, Sequence[Axis]] = field(default_factory=dict)  # of the inputs that have a free size
+    check: Callable[[list[Shape]], object] = len  # raises if the model does not take these shapes together
 
     @classmethod
     def of(cls, graph: Graph, crop: bool = False) -> "InputReader":
-        return cls({node.name: node.type for node in graph.inputs}, graph.preprocessing, crop)
+        types, free = {x.name: typical(x.type) for x in graph.inputs}, [x for x in graph.inputs if x.type.is_free]
+        return cls(types, graph.preprocessing, crop, {x.name: axes(graph, x) for x in free}, partial(bind_sizes, graph))
 
     def from_file(self, path: Path) -> Iterator[Sample]:
         """The samples in one file. A stack of inputs in a `.npy` is several."""
         with located(path):
             if path.suffix.lower() not in ARRAYS:
-                yield from self.from_data(read_picture(path, self._only_input()[1].shape, self.crop))
+                picture = open_picture(path, self._only_input()[1].shape)
+                yield from self.from_data(resized(picture, self._picture_input(*picture.size[::-1]), self.crop))
             else:
                 yield from self.from_data(_read_text(path) if path.suffix.lower() == ".txt" else _read_numpy(path))
 
     def from_data(self, data: Any) -> Iterator[Sample]:
+        for sample in self._samples(data):
+            try:
+                self.check([array.shape for array in sample.values()])
+            except ShapeError as error:
+                raise FormatError(str(error)) from None
+            yield sample
+
+    def _samples(self, data: Any) -> Iterator[Sample]:
         if isinstance(data, Mapping):
             if missing := self.inputs.keys() - data.keys():
                 raise FormatError(f"there is no array for the inputs {sorted(missing)}")
-            yield {name: _fitted(np.asarray(data[name]), name, type) for name, type in self.inputs.items()}
+            yield {name: self._fitted(np.asarray(data[name]), name) for name in self.inputs}
             return
         array, (name, type) = np.asarray(data), self._only_input()
-        if array.dtype == np.uint8 and array.shape == picture_shape(type.shape):
-            pictures = np.broadcast_to(array, (type.shape[0], *array.shape))
-            array = preprocess(pictures, type.shape, **vars(self.preprocessing or Preprocessing()))
+        bounds = [(axis.least, axis.most) for axis in self._axes(name)]
+        shape = fitted_shape(bounds, type.shape, 1, array.shape[:2])
+        if array.dtype == np.uint8 and array.shape == picture_shape(shape):
+            pictures = np.broadcast_to(array, (shape[0], *array.shape))
+            array = preprocess(pictures, shape, **vars(self.preprocessing or Preprocessing()))
             array = array if type.dtype in ("f32", "f16") else np.rint(array)
-        rest = array.shape[1:]
-        is_stack = array.size > type.size and (rest == type.shape or (1, *rest) == type.shape)
+        own = self._shape_for(array.shape[1:], name)
+        is_stack = array.size > math.prod(own) and own in (array.shape[1:], (1, *array.shape[1:]))
         for item in array if is_stack else [array]:
-            yield {name: _fitted(item, name, type)}
+            yield {name: self._fitted(item, name)}
+
+    def _axes(self, name: str) -> Sequence[Axis]:
+        return self.axes.get(name) or list(map(Axis.fixed, self.inputs[name].shape))
+
+    def _shape_for(self, given: Shape, name: str) -> Shape:
+        """The input's shape, with its free sizes as they are in an array that may lack some of its first axes."""
+        own = self._axes(name)
+        padded = ((1,) * len(own) + given)[len(given) :]
+        return tuple(size if axis.least <= size <= axis.most else axis.typical for size, axis in zip(padded, own))
+
+    def _fitted(self, array: Array, name: str) -> Array:
+        """Only axes of length 1 may differ, or all may be flattened: anything else could be another layout."""
+        type, significant = self.inputs[name], [extent for extent in array.shape if extent != 1]
+        for shape in (self._shape_for(array.shape, name), type.shape) if array.dtype.kind in "fiub" else ():
+            if significant in ([extent for extent in shape if extent != 1], [math.prod(shape)]):
+                with np.errstate(all="ignore"):
+                    return np.array(array, DTYPES[type.dtype]).reshape(shape)
+        sizes = ",".join(str(a.least) if a.least == a.most else f"{a.least}..{a.most}" for a in self._axes(name))
+        raise FormatError(
+            f"{array.dtype}{list(array.shape)} does not fit input '{name}', which is {type.dtype}[{sizes}]"
+        )
+
+    def _picture_input(self, height: int, width: int) -> Shape:
+        """The shape for a picture file. It keeps its size, or else its proportions, as far as the model lets it."""
+        name, type = self._only_input()
+        if name not in self.axes or not picture_shape(type.shape):
+            return type.shape
+        first = 2 if picture_shape(type.shape) == (*type.shape[2:], type.shape[1]) else 1
+        sides = list(zip((height, width), self.axes[name][first:]))
+        longest = [_LONGEST_SIDE if axis.most == limits.FREE_SIZE else axis.most for _, axis in sides]
+        scale = max(1, *(axis.least / side for side, axis in sides))
+        scale = min(scale, *(most / side for most, (side, _) in zip(longest, sides)))
+        return (*type.shape[:first], *(axis.nearest(side * scale) for side, axis in sides), *type.shape[first + 2 :])
 
     def _only_input(self) -> tuple[str, TensorType]:
         if len(self.inputs) != 1:
             raise FormatError(f"the model has the inputs {list(self.inputs)}: put an array for each in a .npz file")
         return next(iter(self.inputs.items()))
-
-
-def _fitted(array: Array, name: str, type: TensorType) -> Array:
-    """Only axes of length 1 may differ, or all may be flattened: anything else could be another layout."""
-    significant = [[extent for extent in shape if extent != 1] for shape in (array.shape, type.shape)]
-    if array.dtype.kind not in "fiub" or significant[0] not in (significant[1], [type.size]):
-        raise FormatError(f"{array.dtype}{list(array.shape)} does not fit input '{name}', which is {type}")
-    with np.errstate(all="ignore"):
-        return np.array(array, DTYPES[type.dtype]).reshape(type.shape)
 
 
 def _read_numpy(path: Path) -> Any:

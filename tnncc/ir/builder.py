@@ -8,6 +8,7 @@ import numpy as np
 from tnncc.errors import UnsupportedError
 from tnncc.ir.graph import Graph, Node, Value
 from tnncc.ir.op import Constant, Input, Op, evaluate
+from tnncc.ir.sizes import sizes_in
 from tnncc.ir.types import Quant, TensorType
 
 
@@ -24,11 +25,16 @@ class Builder:
         nodes = [operand if isinstance(operand, Node) else self.constant(operand) for operand in operands]
         types = [node.type for node in nodes]
         result = op.result_type(types)
-        if all(node.is_constant for node in nodes):
+        if all(node.is_constant for node in nodes) and not sizes_in(op):
             return self.constant(evaluate(op, types, [node.data for node in nodes], result), result.quant)
-        if result.size == 0:
+        if result.size == 0 and not result.is_free:  # what is free is of use to a concat, which drops it
             raise UnsupportedError(f"the result would be the empty tensor {result}")
         return self.add(op, nodes, result.bare)
+
+    def shared(self, op: Op, *operands: Value) -> Value:
+        """A node that is never folded. If there is such a one already, it is that."""
+        twins = (node for node in operands[0].users if (node.op, node.operands) == (op, operands))
+        return next(twins, None) or self.add(op, operands, op.result_type([x.type for x in operands]).bare)
 
     def add(self, op: Op, operands: Sequence[Value], result: TensorType) -> Value:
         return self.graph.add(op, operands, result, f"{self.stem}.{op.mnemonic}", self.layers, self.near)

@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tnncc.ir.op import Op, evaluate, require
+from tnncc.ir.op import Op, evaluate
 from tnncc.ir.record import Record
+from tnncc.ir.sizes import require
 from tnncc.ir.types import Array, TensorType
 
 T = TypeVar("T")

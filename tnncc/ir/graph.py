@@ -2,18 +2,29 @@
 
 import builtins
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import networkx as nx
 
 from tnncc import limits
-from tnncc.errors import Error, ShapeError
+from tnncc.errors import Error, ShapeError, located
+from tnncc.ir.index import Condition, Index, Size
 from tnncc.ir.needs import Needs
-from tnncc.ir.op import Constant, Input, Op
-from tnncc.ir.printer import ConstantPrinter, print_attribute, print_fields, print_name, print_type
+from tnncc.ir.op import Constant, Input, Measure, Op
+from tnncc.ir.printer import (
+    ConstantPrinter,
+    print_attribute,
+    print_condition,
+    print_fields,
+    print_name,
+    print_size,
+    print_type,
+)
 from tnncc.ir.record import Record
+from tnncc.ir.sizes import noting, require, sizes_in, with_sizes
 from tnncc.ir.types import Array, Shape, TensorType
 
 OpT = TypeVar("OpT", bound=Op, covariant=True)
@@ -80,6 +91,11 @@ class Node(Generic[OpT]):
         return self.op.needs(self.operand_types, self.type)
 
     @property
+    def sizes(self) -> list[Size]:
+        """The free sizes that must be known before it runs."""
+        return sizes_in(self.op.found.bound if isinstance(self.op, Measure) else (self.op, self.known_type))
+
+    @property
     def layer_names(self) -> tuple[str, ...]:
         """What users know this node by: its source layers, or else its own name."""
         return self.layers or (self.name,)
@@ -124,6 +140,7 @@ class Graph:
     outputs: dict[str, Value] = field(default_factory=dict)
     preprocessing: Preprocessing | None = None
     addresses: dict[str, int] = field(default_factory=dict)  # each planned buffer's byte offset in the arena
+    conditions: dict[Condition, str] = field(default_factory=dict)  # on the free sizes, with the layer that set each
 
     def __post_init__(self) -> None:
         self.edges: nx.MultiDiGraph[Value] = nx.MultiDiGraph()  # operand -> user, keyed by operand index
@@ -157,16 +174,40 @@ class Graph:
 
         inputs = ", ".join(f"{print_name(node.name)}: {print_type(node.type)}" for node in self.inputs)
         body = [print_attribute(self.preprocessing)] if self.preprocessing else []
+        body += [print_condition(condition, layer) for condition, layer in self.conditions.items()]
         body += [node.statement(map(operand, node.operands)) for node in self.computed()]
         body += [f"buffer {print_attribute(buffer)} at {address}" for buffer, address in self.addresses.items()]
         outputs = ", ".join(
             print_name(name) if node.name == name and not node.is_constant else f"{print_name(name)} = {operand(node)}"
             for name, node in self.outputs.items()
         )
-        return "\n  ".join([f"graph({inputs}) -> ({outputs}) {{", *body]) + "\n}\n"
+        sizes = "".join(f"{print_size(size)}\n" for size in self.sizes)
+        return sizes + "\n  ".join([f"graph({inputs}) -> ({outputs}) {{", *body]) + "\n}\n"
 
     def computed(self) -> list[Value]:
         return [node for node in self if node.is_computed]
+
+    @property
+    def input_sizes(self) -> list[Size]:
+        """The free sizes that callers choose."""
+        return sizes_in(*(x.shape for x in self.inputs))
+
+    @property
+    def measures(self) -> list[Node[Measure]]:
+        return [node for node in self if isinstance(node.op, Measure)]
+
+    @property
+    def sizes(self) -> list[Size]:
+        """Those of the inputs, and then those that depend on the data, in the order in which they are found."""
+        return [*self.input_sizes, *(node.op.found for node in self.measures)]
+
+    @contextmanager
+    def noting(self, layer: str) -> Iterator[None]:
+        """Keeps the conditions that are required meanwhile, unless that ends in an error."""
+        with noting() as conditions:
+            yield
+        for condition in conditions:
+            self.conditions.setdefault(condition, layer)
 
     def find(self, name: str) -> Value | None:
         return self._named.get(name)
@@ -224,11 +265,23 @@ class Graph:
         pending = [node]
         while pending:
             node = pending.pop()
-            if node in self and not (self.edges.succ[node] or node.is_output or isinstance(node.op, Input)):
-                self.edges.remove_node(node)
-                del self._named[node.name]
-                self._constant_bytes -= node.data.nbytes if node.is_constant else 0
+            if node in self and not (self.edges.succ[node] or node.is_output or isinstance(node.op, Input | Measure)):
+                self._erase(node)
                 pending.extend(node.operands)
+
+    def _erase(self, node: Value) -> None:
+        self.edges.remove_node(node)
+        del self._named[node.name]
+        self._constant_bytes -= node.data.nbytes if node.is_constant else 0
+
+    def erase_dead(self) -> None:
+        """Remove all that no output needs. Inputs stay."""
+        for node in self:
+            self.erase_if_dead(node)
+        for measure in reversed(self.measures):
+            if measure.op.found not in {size for node in self for size in node.sizes}:
+                self._erase(measure)
+                self.erase_if_dead(measure.operands[0])
 
     def upstream(self, nodes: Iterable[Value]) -> set[Value]:
         """`nodes` and all that they depend on."""
@@ -238,13 +291,19 @@ class Graph:
         """`nodes` and all that depends on them."""
         return {node for layer in nx.bfs_layers(self.edges, list(nodes)) for node in layer}
 
-    def copy(self) -> "Graph":
-        """A graph that can be edited apart from this one. Constant data is shared, as nothing writes to it."""
+    def copy(self, sizes: Mapping[Size, Index] = {}) -> "Graph":
+        """A graph that can be edited apart from this one, with numbers or other sizes in place of these `sizes`.
+
+        Constant data is shared, as nothing writes to it.
+        """
         twin = Graph(preprocessing=self.preprocessing, addresses=dict(self.addresses))
+        for condition, layer in self.conditions.items():
+            with twin.noting(layer), located(f"layer '{layer}'"):
+                require(with_sizes(condition, sizes).simplified, f"it needs {condition}")
         twins: dict[Value, Value] = {}
         for node in self:
-            operands = [twins[operand] for operand in node.operands]
-            twins[node] = twin.add(node.op, operands, node.known_type, node.name, node.layers, data=node.known_data)
+            (op, type), operands = with_sizes((node.op, node.known_type), sizes), [twins[x] for x in node.operands]
+            twins[node] = twin.add(op, operands, type, node.name, node.layers, data=node.known_data)
         twin.inputs = [twins[node] for node in self.inputs]
         twin.outputs = {name: twins[node] for name, node in self.outputs.items()}
         return twin

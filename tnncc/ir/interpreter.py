@@ -1,13 +1,16 @@
 """Runs a graph, at any level of lowering, with the ops' numpy references."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from tnncc.errors import ShapeError
+from tnncc.ir.fitting import bind_sizes
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.op import evaluate
+from tnncc.ir.index import Index, Size
+from tnncc.ir.op import Measure, evaluate
+from tnncc.ir.sizes import typical, with_sizes
 from tnncc.ir.types import DTYPES, Array
 
 Sample = dict[str, Array]  # a graph's inputs or outputs, by name
@@ -17,17 +20,39 @@ def trace(graph: Graph, inputs: Mapping[str, Array]) -> Iterator[tuple[Value, Ar
     """Each node with its value, in order. A value is dropped after its last use."""
     values: dict[Value, Array] = {}
     uses = Counter(operand for node in graph for operand in node.operands)
+    arguments = {x: _argument(x, inputs) for x in graph.inputs}
+    sizes = bind_sizes(graph, [array.shape for array in arguments.values()])
     for node in graph:
         if node.is_computed:
-            value = evaluate(node.op, node.operand_types, [values[x] for x in node.operands], node.type)
+            value = _compute(node, [values[x] for x in node.operands], sizes)
         else:
-            value = node.data if node.is_constant else _argument(node, inputs)
+            value = node.data if node.is_constant else arguments[node]
         values[node] = value
         yield node, value
         for operand in node.operands:
             uses[operand] -= 1
             if not uses[operand]:
                 del values[operand]
+
+
+def retrace(graph: Graph, values: Mapping[Value, Array], start: Value, value: Array) -> dict[Value, Array]:
+    """What changes among the `values` of a trace, if `start` has another."""
+    changed, sizes = {start: value}, bind_sizes(graph, [values[x].shape for x in graph.inputs])
+    for node in graph.computed():
+        is_counted = isinstance(node.op, Measure) or any(size.bound is not None for size in node.sizes)
+        if node is not start and (is_counted or any(x in changed for x in node.operands)):
+            changed[node] = _compute(node, [changed.get(x, values[x]) for x in node.operands], sizes)
+    return changed
+
+
+def _compute(node: Value, operands: Sequence[Array], sizes: dict[Size, Index]) -> Array:
+    """A `measure` adds to `sizes`."""
+    if isinstance(node.op, Measure):
+        count = operands[0].clip(0, with_sizes(node.op.found.bound, sizes))
+        sizes[node.op.found] = count.item()
+        return count
+    op, types, result = with_sizes((node.op, node.operand_types, node.type), sizes)
+    return evaluate(op, types, operands, result)
 
 
 def interpret(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
@@ -37,14 +62,14 @@ def interpret(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
     return {name: values[node] for name, node in graph.outputs.items()}
 
 
-def random_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
-    """Seeded noise for each input: -1..1 for floats, and all of a byte's range."""
+def random_inputs(graph: Graph, seed: int = 0, sizes: Mapping[Size, int] = {}) -> dict[str, Array]:
+    """Seeded noise for each input: -1..1 for floats, and all of a byte's range. Other `sizes` are the typical ones."""
     rng = np.random.default_rng(seed)
     ranges = {"u8": (0, 256), "i8": (-128, 128), "i32": (0, 2), "i64": (0, 2), "bool": (0, 2)}
     inputs = {}
     for node in graph.inputs:
-        dtype = node.type.dtype
-        noise = rng.integers(*ranges[dtype], node.shape) if dtype in ranges else rng.uniform(-1, 1, node.shape)
+        dtype, shape = node.type.dtype, typical(with_sizes(node.shape, sizes))
+        noise = rng.integers(*ranges[dtype], shape) if dtype in ranges else rng.uniform(-1, 1, shape)
         inputs[node.name] = np.asarray(noise, DTYPES[dtype])
     return inputs
 
@@ -52,7 +77,4 @@ def random_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
 def _argument(node: Value, inputs: Mapping[str, Array]) -> Array:
     if node.name not in inputs:
         raise ShapeError(f"input '{node.name}' is missing")
-    value = np.asarray(inputs[node.name], DTYPES[node.type.dtype])
-    if value.shape != node.shape:
-        raise ShapeError(f"input '{node.name}' is {node.type}, but the array has shape {list(value.shape)}")
-    return value
+    return np.asarray(inputs[node.name], DTYPES[node.type.dtype])

@@ -1,8 +1,14 @@
 """The buffers that a graph's layouts refer to."""
 
+import functools
+from collections import defaultdict
+from typing import NamedTuple
+
 from tnncc.ir.graph import Graph
-from tnncc.ir.index import round_up
+from tnncc.ir.index import Index, ceiling, maximum, round_up
 from tnncc.ir.needs import Need
+from tnncc.ir.op import View
+from tnncc.ir.sizes import typical
 from tnncc.ir.strides import innermost, memory_order
 from tnncc.ir.types import ALIGNMENT, Shape, TensorType
 
@@ -20,20 +26,55 @@ def external_buffers(graph: Graph) -> list[str]:
     return [*map(input_buffer, range(len(graph.inputs))), *map(output_buffer, range(len(graph.outputs)))]
 
 
-def buffer_sizes(graph: Graph) -> dict[str, int]:
-    """The bytes that each buffer in the arena needs."""
-    sizes: dict[str, int] = {}
+def buffer_sizes(graph: Graph) -> dict[str, Index]:
+    """The bytes that each buffer in the arena needs, whatever the data."""
+    sizes: dict[str, Index] = {}
     external = set(external_buffers(graph))
     for node in graph.computed():
-        for value, need in ((node, Need()), *zip(node.operands, node.needs.operands)):
+        written = [] if isinstance(node.op, View) else [(node, Need())]
+        overread = [(x, need) for x, need in zip(node.operands, node.needs.operands) if need.overread]
+        for value, need in (*written, *overread):
             if (layout := value.type.layout) and layout.buffer not in external:
-                size = round_up(_extent(value.type) + need.overread, ALIGNMENT)
-                sizes[layout.buffer] = max(sizes.get(layout.buffer, 0), size)
-    return sizes
+                size = ceiling(_extent(value.type)) + need.overread
+                sizes[layout.buffer] = maximum(sizes.get(layout.buffer, 1), size)
+    return {buffer: round_up(size, ALIGNMENT) for buffer, size in sizes.items()}
 
 
 def arena_bytes(graph: Graph) -> int:
-    return max((graph.addresses[buffer] + size for buffer, size in buffer_sizes(graph).items()), default=0)
+    """At the typical sizes, which the graph's addresses are for."""
+    return max((graph.addresses[buffer] + typical(size) for buffer, size in buffer_sizes(graph).items()), default=0)
+
+
+class Slot(NamedTuple):
+    """Buffers that start at one address, as each takes over from the one before."""
+
+    buffers: list[str]
+    size: Index
+    above: list[int]  # it starts where the last of these earlier slots ends
+
+
+def slots(graph: Graph) -> list[Slot]:
+    """The plan for any sizes: of two buffers that are in use at once, the same lies higher as at the typical ones."""
+    sizes, lives = buffer_sizes(graph), defaultdict(list)
+    for step, node in enumerate(graph.computed()):
+        for layout in filter(None, (value.type.layout for value in (node, *node.operands))):
+            lives[layout.buffer].append(step)
+    groups: list[list[str]] = []
+    for buffer in sorted(sizes, key=lambda buffer: (graph.addresses[buffer], lives[buffer][0])):
+        before = groups[-1][-1] if groups else None
+        if before and graph.addresses[before] == graph.addresses[buffer] and lives[before][-1] == lives[buffer][0]:
+            groups[-1].append(buffer)
+        else:
+            groups.append([buffer])
+    spans = [(lives[group[0]][0], lives[group[-1]][-1]) for group in groups]
+    return [
+        Slot(
+            group,
+            functools.reduce(maximum, (sizes[buffer] for buffer in group)),
+            [other for other, (start, end) in enumerate(spans[:index]) if start <= last and first <= end],
+        )
+        for index, (group, (first, last)) in enumerate(zip(groups, spans))
+    ]
 
 
 def constant_order(rank: int, need: Need, result: Shape) -> Shape:
@@ -50,5 +91,5 @@ def _extent(type: TensorType) -> int:
     if any(type.placed.halo):
         extents[2] += type.placed.halo[2]
         extents[3] += type.placed.halo[3]
-    spans = ((extent - 1) * max(stride, 0) for extent, stride in zip(extents, type.placed.strides))
+    spans = ((extent - 1) * maximum(stride, 0) for extent, stride in zip(extents, type.placed.strides))
     return (type.placed.offset + sum(spans) + 1) * type.itemsize

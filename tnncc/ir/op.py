@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from tnncc.errors import ShapeError
+from tnncc.ir.index import Index, Size
 from tnncc.ir.needs import Need, Needs
 from tnncc.ir.record import Record
+from tnncc.ir.sizes import only_size, require
 from tnncc.ir.types import DTYPES, Array, Layout, Shape, TensorType
 
 
@@ -98,16 +100,32 @@ class Assembly(Movement):
         return Needs([Need(like_result=True)] * len(operands))
 
 
+class Measure(Op, name="measure"):
+    """Sets `size` to its operand, a whole number, which is clamped to that size's bounds. Nothing may read its result.
+
+    No edge leads to the nodes that use the size. They come later in the graph, and only `dce` removes this node.
+    """
+
+    size: Index
+
+    @property
+    def found(self) -> Size:
+        size = only_size(self.size)
+        require(size and size.bound is not None, f"{self.size} is no size that depends on the data")
+        return size  # type: ignore[return-value]
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(x.size == 1 and x.dtype == "i64", f"{x} cannot set {self.found}")
+        return x.bare
+
+
 def evaluate(op: Op, types: Sequence[TensorType], arrays: Sequence[Array], result: TensorType) -> Array:
+    if not result.size:
+        return np.empty(result.shape, DTYPES[result.dtype])
     with np.errstate(all="ignore"):
         value = np.asarray(op.evaluate(types, arrays)).astype(DTYPES[result.dtype], copy=False)
     assert value.shape == result.shape, f"{op.mnemonic} computed {value.shape}, but inferred {result}"
     return value
-
-
-def require(condition: object, message: str) -> None:
-    if not condition:
-        raise ShapeError(message)
 
 
 def require_float(*types: TensorType) -> None:

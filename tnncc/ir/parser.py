@@ -1,8 +1,9 @@
 """Parses the text form of a graph."""
 
 import json
+import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,9 +14,11 @@ from tnncc import limits
 from tnncc.errors import FormatError, located
 from tnncc.ir.expression import Apply, Argument, Expression, Number
 from tnncc.ir.graph import Graph, Preprocessing, Value
+from tnncc.ir.index import Condition, Index, Size, maximum, minimum
 from tnncc.ir.op import Constant, Input, Op
 from tnncc.ir.printer import PLAIN_NAME
 from tnncc.ir.record import RECORDS, Record
+from tnncc.ir.sizes import found_size, require
 from tnncc.ir.types import DTYPES, Array, Layout, Quant, TensorType
 from tnncc.ir.verifier import verify
 
@@ -29,10 +32,18 @@ _TOKEN = re.compile(
       | (?P<string>{_STRING})
       | (?P<number>-?(?:[0-9]{{1,40}}(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?|inf\b|nan\b))
       | (?P<word>[a-z_][a-z0-9_]*)
-      | (?P<mark>->|.)""",
+      | (?P<mark>->|<=|==|.)""",
     re.VERBOSE,
 )
 _LITERALS = {"true": True, "false": False, "null": None}
+_EXTREMES = {"min": minimum, "max": maximum}
+_SUMS = {"+": operator.add, "-": operator.sub}
+_PRODUCTS = {"*": operator.mul, "/": operator.floordiv}
+
+
+def is_reserved(word: str) -> bool:
+    """Whether the text form has another use for it than as the name of a size."""
+    return word in (*RECORDS, *_LITERALS, *_EXTREMES, "inf", "nan")
 
 
 def parse_graph(text: str, weights: Weights | None = None) -> Graph:
@@ -47,6 +58,16 @@ def parse_graph(text: str, weights: Weights | None = None) -> Graph:
             raise
     verify(graph)
     return graph
+
+
+def size_value(text: str, sizes: Mapping[str, int]) -> int | None:
+    """What a printed size comes to, unless it has one that `sizes` lacks."""
+    parser = _Parser(text, None)
+    parser.sizes |= sizes
+    try:
+        return parser.index()
+    except FormatError:
+        return None
 
 
 class _Token(NamedTuple):
@@ -75,6 +96,7 @@ class _Parser:
         self.graph = Graph()
         self.values: dict[str, Value] = {}
         self.stored: dict[tuple[int, TensorType], Value] = {}
+        self.sizes: dict[str, Index] = {}
         self.depth = 0
 
     def fail(self, message: str) -> FormatError:
@@ -108,6 +130,8 @@ class _Parser:
         self.depth -= 1
 
     def parse(self) -> Graph:
+        while self.accept("size"):
+            self.size()
         self.take(text="graph")
         self.sequence("(", self.input, ")")
         self.take(text="->")
@@ -120,6 +144,62 @@ class _Parser:
             raise self.fail("two outputs have the same name")
         self.graph.outputs = {name: self.lookup(to) if isinstance(to, str) else to for name, to in outputs}
         return self.graph
+
+    def size(self) -> None:
+        if is_reserved(name := self.take("word")) or name in self.sizes:
+            raise self.fail(f"{name!r} cannot name a size, as it has a meaning already")
+        if self.accept("<="):
+            self.sizes[name] = found_size(name, self.index()).index
+            return
+        least, most, typical = (self.integer() for word in ("from", "to", "typically") if self.take(text=word))
+        if not 0 < least <= typical <= most <= limits.TENSOR_BYTES:
+            raise self.fail(f"{name} cannot be from {least} to {most}, and typically {typical}")
+        self.sizes[name] = Size(name, least, most, typical).index
+
+    def condition(self) -> None:
+        left = self.index()
+        is_equality = self.accept("==") or not self.take(text="<=")
+        right = self.index()
+        self.take(text="from")
+        with self.graph.noting(self.string()):
+            require(Condition(left, right, is_equality).simplified, "this can never hold")
+
+    def index(self, first: Index | None = None) -> Index:
+        """An expression over sizes, of which the `first` factor may have been taken."""
+        total = self.product(first)
+        while self.next.text in _SUMS:
+            total = _SUMS[self.take()](total, self.product())
+        return total
+
+    def product(self, first: Index | None = None) -> Index:
+        result = self.factor() if first is None else first
+        while self.next.text in _PRODUCTS:
+            if (mark := self.take(), right := self.factor()) == ("/", 0):
+                raise self.fail("a size is divided by 0")
+            result = _PRODUCTS[mark](result, right)
+        return result
+
+    def factor(self) -> Index:
+        if self.next.text in self.sizes:
+            return self.sizes[self.take()]
+        if not self.starts_size():
+            return self.whole_number()
+        combine = _EXTREMES[self.take()] if self.next.text in _EXTREMES else None
+        operands = self.sequence("(", self.index, ")")
+        if len(operands) != (2 if combine else 1):
+            raise self.fail(f"a size cannot have {len(operands)} operands here")
+        return combine(*operands) if combine else operands[0]
+
+    def starts_size(self) -> bool:
+        return self.next.text in (*self.sizes, *_EXTREMES, "(")
+
+    def extent(self) -> Index:
+        return self.index(None if self.starts_size() else self.integer())
+
+    def whole_number(self) -> int:
+        if not (text := self.take("number")).lstrip("-").isdigit():
+            raise self.fail(f"expected a whole number, but found {text}")
+        return int(text)
 
     def define(self, name: str, op: Op, operands: list[Value], type: TensorType | None, layers: list[str]) -> None:
         if name in self.values:
@@ -147,6 +227,8 @@ class _Parser:
             buffer = self.string()
             self.take(text="at")
             self.graph.addresses[buffer] = self.integer()
+        elif self.accept("require"):
+            self.condition()
         elif self.accept("preprocessing"):
             self.graph.preprocessing = self.record(Preprocessing)
         else:
@@ -192,7 +274,7 @@ class _Parser:
         dtype: Any = self.take("word")
         if dtype not in DTYPES:
             raise self.fail(f"{dtype!r} is no element type")
-        shape = self.sequence("[", self.integer, "]")
+        shape = self.sequence("[", self.extent, "]")
         details = {d.__class__: d for d in (self.sequence("<", self.attribute, ">") if self.next.text == "<" else [])}
         if not set(details) <= {Quant, Layout}:
             raise self.fail("a type can only carry a quant and a layout")
@@ -220,7 +302,9 @@ class _Parser:
             return self.string()
         if self.next.kind == "number":
             text = self.take()
-            return int(text) if text.lstrip("-").isdigit() else float(text)
+            return self.index(int(text)) if text.lstrip("-").isdigit() else float(text)
+        if self.starts_size():
+            return self.index()
         if self.next.text == "[":
             return tuple(self.sequence("[", self.attribute, "]"))
         if self.accept("$"):
@@ -235,7 +319,7 @@ class _Parser:
 
     def expression(self) -> Expression:
         value = self.attribute()
-        return Number(value) if isinstance(value, int | float) else value
+        return Number(value) if type(value) in (int, float, bool) else value
 
     def integer(self) -> int:
         text = self.take("number")

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from tnncc.ir.expression import Apply, Argument, Number
+from tnncc.ir.index import Condition, Size, Sum, is_free
 from tnncc.ir.record import Record
-from tnncc.ir.types import Array, TensorType
+from tnncc.ir.sizes import typical
+from tnncc.ir.types import Array, Shape, TensorType
 
 PLAIN_NAME = r"[A-Za-z0-9_./]+"
 INLINE_ELEMENTS = 32
@@ -25,6 +27,8 @@ def print_attribute(value: Any) -> str:
             return f"{print_attribute(value.op)}({', '.join(map(print_attribute, value.operands))})"
         case Record():
             return value.mnemonic + print_fields(value)
+        case Sum():
+            return _print_sizes(value)
         case tuple():
             return f"[{', '.join(map(print_attribute, value))}]"
         case float():
@@ -39,7 +43,27 @@ def print_fields(record: Record) -> str:
 
 def print_type(type: TensorType) -> str:
     details = ", ".join(print_attribute(detail) for detail in (type.quant, type.layout) if detail)
-    return f"{type}<{details}>" if details else str(type)
+    return f"{_print_sizes(type)}<{details}>" if details else _print_sizes(type)
+
+
+def print_size(size: Size) -> str:
+    if size.bound is not None:
+        return f"size {size} <= {_print_sizes(size.bound)}"
+    return f"size {size} from {size.least} to {size.most} typically {size.typical}"
+
+
+def print_condition(condition: Condition, layer: str) -> str:
+    return f"require {_print_sizes(condition)} from {print_attribute(layer)}"
+
+
+def shape_fields(shape: Shape) -> dict[str, Any]:
+    """For JSON. The `shape` is always numbers, and where any is free, `sizes` has the expressions."""
+    words = [_print_sizes(extent) if is_free(extent) else extent for extent in shape]
+    return {"shape": list(typical(shape)), **({"sizes": words} if is_free(*shape) else {})}
+
+
+def _print_sizes(value: object) -> str:
+    return str(value).replace("//", "/")  # which would start a comment
 
 
 def print_name(name: str) -> str:

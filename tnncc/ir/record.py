@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Literal, Self, dataclass_transform
 import numpy as np
 
 from tnncc.errors import ShapeError
+from tnncc.ir.index import Index, Sum
 
 RECORDS: dict[str, type["Record"]] = {}
 
@@ -59,6 +60,8 @@ def _converters(record: Any) -> dict[str, Callable[[Any], Any]]:
 
 def _converter(hint: Any) -> Callable[[Any], Any]:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if hint == Index:
+        return lambda value: value if isinstance(value, Sum) else _to_int(value)
     if origin in (types.UnionType, typing.Union):
         inner = _converter(arguments[0])
         return lambda value: None if value is None else inner(value)

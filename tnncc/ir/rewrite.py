@@ -9,6 +9,7 @@ from tnncc.errors import located
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.op import Op
+from tnncc.ir.sizes import noting, sizes_in
 
 Trace = Callable[[str], None]
 
@@ -71,6 +72,12 @@ def pattern(*roots: type[Op]) -> Callable[[Callable[[Any, Rewriter], None]], Pat
     return lambda rewrite: Pattern(roots, rewrite)
 
 
+@pattern(Op)
+def fold(node: Value, rw: Rewriter) -> None:
+    if all(operand.is_constant for operand in node.operands) and not sizes_in(node.op):
+        rw.replace(node, rw(node.op, *node.operands))  # the builder evaluates an op on constants
+
+
 def apply_patterns(graph: Graph, patterns: Sequence[Pattern], trace: Trace | None = None) -> None:
     """Rewrite until no pattern fires. Earlier nodes go first, and so do earlier patterns."""
     rewriter = Rewriter(graph)
@@ -83,12 +90,13 @@ def apply_patterns(graph: Graph, patterns: Sequence[Pattern], trace: Trace | Non
             if not isinstance(node.op, rule.roots) or node not in graph:
                 continue
             rewriter.focus(node)
-            with located(node.label):
+            with located(node.label), noting() as conditions:
                 rule.rewrite(node, rewriter)
             rewriter.finish()
             if trace and (rewriter.touched or rewriter.reason):
                 trace(f"{rule.name} at %{rewriter.stem}: {'fired' if rewriter.touched else rewriter.reason}")
             if rewriter.touched:
+                graph.conditions = dict.fromkeys(conditions, node.layer_names[0]) | graph.conditions
                 budget -= 1
                 assert budget > 0, f"rewriting does not settle: {rule.name} keeps firing at {node.label}"
                 for changed in rewriter.touched:

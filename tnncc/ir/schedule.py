@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tnncc.ir import winograd
-from tnncc.ir.index import ceil_div, round_up
+from tnncc.ir.index import ceil_div, most, round_up
 from tnncc.ir.needs import CHANNELS_LAST, Need
-from tnncc.ir.op import require
 from tnncc.ir.record import Record
+from tnncc.ir.sizes import require
 from tnncc.ir.types import ALIGNMENT, BYTES, Array, DType, Pair, Shape
 
 LARGEST_PAIR = 128  # of two weights' sum: 255 times this fits in 16 bits
@@ -68,7 +68,7 @@ class Schedule(Record):
         raise NotImplementedError
 
     def overshoot(self, result: Shape) -> Pair:
-        """The rows and columns that the kernel computes beyond the result, and then drops."""
+        """The most rows and columns that the kernel computes beyond the result, and then drops."""
         return (0, 0)
 
     def input_need(self, weights: Shape, itemsize: int) -> Need:
@@ -248,7 +248,8 @@ class Winograd(Schedule, name="winograd"):
         return filters.reshape(len(packed) * self.cols, -1, *weights[2:])[: weights[0], : weights[1]]
 
     def overshoot(self, result: Shape) -> Pair:
-        return (-result[2] % self.patch[0], -result[3] % self.patch[1])
+        rows, columns = (min(most(-size % patch), patch - 1) for size, patch in zip(result[2:], self.patch))
+        return rows, columns
 
     def scratch_layout(self, weights: Shape, itemsize: int) -> WinogradScratch:
         """Positions lie an odd number of cache lines apart, so that they do not share one cache set."""

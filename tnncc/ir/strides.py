@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tnncc.ir.sizes import generous
 from tnncc.ir.types import Shape
 
 
@@ -21,7 +22,7 @@ def innermost(axis: int, rank: int) -> Shape:
 
 def memory_order(strides: Shape) -> list[int]:
     """The axes from the longest stride to the shortest."""
-    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+    return sorted(range(len(strides)), key=lambda axis: -abs(generous(strides[axis])))
 
 
 def broadcast_strides(shape: Shape, strides: Shape, rank: int) -> Shape:

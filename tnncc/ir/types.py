@@ -10,12 +10,13 @@ import numpy.typing as npt
 
 from tnncc import limits
 from tnncc.errors import ShapeError, UnsupportedError
+from tnncc.ir.index import Index, Sum, is_free, least, most
 from tnncc.ir.record import Record
 
 Array = npt.NDArray[Any]
-Shape = tuple[int, ...]
+Shape = tuple[Index, ...]
 Pair = tuple[int, int]
-Pads = tuple[int, int, int, int]  # top, left, bottom, right
+Pads = tuple[Index, Index, Index, Index]  # top, left, bottom, right
 DType = Literal["f32", "f16", "i8", "u8", "i16", "i32", "i64", "bool"]
 
 DTYPES: dict[DType, np.dtype[Any]] = {
@@ -114,7 +115,7 @@ class Layout(Record, name="layout"):
 
     buffer: str
     strides: Shape
-    offset: int = 0
+    offset: Index = 0
     halo: Pads = NO_PADS
 
 
@@ -126,11 +127,11 @@ class TensorType:
     layout: Layout | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "shape", tuple(map(int, self.shape)))
+        object.__setattr__(self, "shape", tuple(x if isinstance(x, Sum) else int(x) for x in self.shape))
         limits.check("the rank", self.rank, limits.RANK)
-        if any(extent < 0 for extent in self.shape):
+        if any(most(extent) < 0 for extent in self.shape):
             raise ShapeError(f"{self} has a negative size")
-        span = math.prod(extent or 1 for extent in self.shape) * self.itemsize
+        span = math.prod(max(least(extent), 1) for extent in self.shape) * self.itemsize
         if span > limits.TENSOR_BYTES:
             limits.check(f"the size in bytes of {self}", span, limits.TENSOR_BYTES)
         if self.quant and not (self.quant.fits(self.shape) and self.dtype in ("f32", self.quant.dtype)):
@@ -149,6 +150,10 @@ class TensorType:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_free(self) -> bool:
+        return is_free(*self.shape)
 
     @property
     def itemsize(self) -> int:

@@ -4,7 +4,9 @@ import networkx as nx
 
 from tnncc.errors import ShapeError, located
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.op import require
+from tnncc.ir.index import Index, is_free
+from tnncc.ir.op import Measure
+from tnncc.ir.sizes import only_size, require, sizes_in
 from tnncc.ir.types import TensorType
 
 
@@ -16,6 +18,7 @@ def verify(graph: Graph) -> None:
         raise ShapeError(f"the graph has a cycle through {names}") from None
     for node in graph.inputs:
         require(node.type.size, f"input '{node.name}' is the empty tensor {node.type}")
+        require(all(not is_free(x) or _is_chosen(x) for x in node.shape), f"input '{node.name}' cannot be {node.type}")
     require(graph.outputs, "the graph has no outputs")
     for name, node in graph.outputs.items():
         require(node in graph, f"output '{name}' is not in the graph")
@@ -24,6 +27,24 @@ def verify(graph: Graph) -> None:
     for node in nodes:
         with located(node.label):
             _verify_node(graph, node)
+    _verify_sizes(graph)
+
+
+def _is_chosen(extent: Index) -> bool:
+    return (size := only_size(extent)) is not None and size.bound is None
+
+
+def _verify_sizes(graph: Graph) -> None:
+    known = set(graph.input_sizes)
+    require(known.issuperset(sizes_in(*graph.conditions)), "a condition is on a size that no input has")
+    for node in graph.computed():
+        with located(node.label):
+            if measure := node.produced_by(Measure):
+                require(measure.op.found not in known, f"{measure.op.found} is set twice")
+                require(not (node.users or node.is_output), "nothing may read its result")
+            for size in node.sizes:
+                require(size in known, f"no input has the size {size}, and no node before it sets that")
+            known.update(sizes_in(node.op))
 
 
 def _verify_node(graph: Graph, node: Value) -> None:

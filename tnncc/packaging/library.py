@@ -23,6 +23,11 @@ _ENTRIES = {  # the public functions of `team.pxi`, in the order of their fields
     "team_dismiss": "void {}(void *)",
     "team_size": "size_t {}(int)",
 }
+_SIZE_ENTRIES = {  # and those of `sizes.pxi`, which only a module with free sizes has
+    "team_fit": "int {}(const int64_t *, void **, int64_t *)",
+    "team_shapes": "void {}(void *const *, int64_t *)",
+}
+_ALL_ENTRIES = _ENTRIES | _SIZE_ENTRIES
 _SHIPPED = ("NAME.h", "NAME.pc", "NAMEConfig.cmake")
 # Our own headers, libc's libraries, and what libc has a `_create` or a `_destroy` for.
 _TAKEN = {
@@ -58,9 +63,9 @@ def library_files(name: str) -> list[str]:
 
 def kernels_alone(objects: Sequence[str], toolchain: Toolchain, folder: Path) -> bytes:
     """One object file with what the entries need of an extension's `objects`. Only the entries are global."""
-    roots = [f"-Wl,--undefined={entry}" for entry in _ENTRIES]
+    roots = [f"-Wl,--undefined={entry}" for entry in _ALL_ENTRIES]
     _run(folder, *toolchain.command, *_PARTIAL_LINK, "-Wl,--gc-sections", *roots, *objects, "-o", "kernels.o")
-    kept = [f"--keep-global-symbol={entry}" for entry in _ENTRIES]
+    kept = [f"--keep-global-symbol={entry}" for entry in _ALL_ENTRIES]
     _run(folder, toolchain.program("objcopy"), "--strip-unneeded", *kept, "kernels.o")
     return (folder / "kernels.o").read_bytes()
 
@@ -82,7 +87,7 @@ def build_library(
             (folder / path).write_text(text)
         for index, (part, data) in enumerate(zip(parts, kernels)):
             (folder / part).write_bytes(data)
-            _run(folder, objcopy, *(f"--redefine-sym={entry}={entry}_{index}" for entry in _ENTRIES), part)
+            _run(folder, objcopy, *(f"--redefine-sym={entry}={entry}_{index}" for entry in _ALL_ENTRIES), part)
         _run(folder, *cc, *_FLAGS, "-c", "model.c", "linux.c")
         _run(folder, *cc, *_PARTIAL_LINK, "model.o", "linux.o", *parts, "-o", "all.o")
         _run(folder, objcopy, "--localize-hidden", "all.o")  # so that two models link into one program
@@ -101,17 +106,16 @@ def _run(folder: Path, *command: str) -> None:
         raise BuildError("\n".join(["building the C library failed:", *done.stderr.splitlines()[:40]]))
 
 
-def _escaped(data: bytes) -> str:
+def _escaped(text: str | bytes) -> str:
     """A C string in which every byte is a number, so that none can be taken for code."""
+    data = text.encode("utf-8", "backslashreplace") if isinstance(text, str) else text
     return '"' + "".join(f"\\{byte:03o}" for byte in data) + '"'
 
 
 def _tensor(entry: Mapping[str, Any]) -> str:
-    name, shape = _escaped(entry["name"].encode("utf-8", "backslashreplace")), entry["shape"]
-    size = math.prod(shape) * np.dtype(entry["dtype"]).itemsize
-    return (
-        f"    {{{name}, TNNCC_{entry['dtype'].upper()}, {len(shape)}, {{{', '.join(map(str, shape)) or 0}}}, {size}u}},"
-    )
+    name, shape = _escaped(entry["name"]), entry["shape"]
+    size = entry.get("room", math.prod(shape)) * np.dtype(entry["dtype"]).itemsize
+    return f"{{{name}, TNNCC_{entry['dtype'].upper()}, {len(shape)}, {{{', '.join(map(str, shape)) or 0}}}, {size}u}}"
 
 
 def _tables(manifest: Mapping[str, Any]) -> Iterator[str]:
@@ -121,15 +125,23 @@ def _tables(manifest: Mapping[str, Any]) -> Iterator[str]:
     yield f"static const size_t WEIGHTS_BYTES = {weights['bytes']}u;"
     yield f"static const char WEIGHTS_STAMP[] = {_escaped(weights_stamp(weights['sha256']))};"
     yield f"static const uint32_t WEIGHTS_CHECKSUM = {weights['checksum']}u;"
+    words = [variant.get("plan", {}).get("words", len(variant["inputs"] + variant["outputs"])) for variant in variants]
+    yield f"enum {{ WORDS = {max(words)} }};"
     rows = []
     for index, variant in enumerate(variants):
-        yield from (prototype.format(f"{entry}_{index}") + ";" for entry, prototype in _ENTRIES.items())
-        features = ", ".join([*map(json.dumps, variant["features"]), "NULL"])
-        yield f"static const char *const FEATURES_{index}[] = {{{features}}};"
-        yield f"static const tnncc_tensor TENSORS_{index}[] = {{"
-        yield from map(_tensor, (*variant["inputs"], *variant["outputs"]))
-        yield "};"
-        fields = [json.dumps(variant["isa"]), f"FEATURES_{index}", f"TENSORS_{index}"]
+        entries, tensors = _ALL_ENTRIES if "plan" in variant else _ENTRIES, variant["inputs"] + variant["outputs"]
+        yield from (prototype.format(f"{entry}_{index}") + ";" for entry, prototype in entries.items())
+        refusals = variant.get("plan", {}).get("refusals", ())
+        bounds = [each for x in variant["inputs"] for each in x.get("bounds") or zip(x["shape"], x["shape"])]
+        lists = {
+            "char *const FEATURES": [*map(json.dumps, variant["features"]), "NULL"],
+            "tnncc_tensor TENSORS": list(map(_tensor, tensors)),
+            "int64_t BOUNDS": [*(f"{least}, {most}" for least, most in bounds), "0"],
+            "char *const REFUSALS": ["NULL", *(_escaped(cause) for _, cause in refusals)],
+        }
+        yield from (f"static const {head}_{index}[] = {{{', '.join(items)}}};" for head, items in lists.items())
+        fields = [json.dumps(variant["isa"]), *(f"{head.split()[-1]}_{index}" for head in lists)]
         fields += [f"{variant['arena_bytes']}u", f"{variant['scratch_bytes']}u"]
-        rows.append(f"    {{{', '.join([*fields, *(f'{entry}_{index}' for entry in _ENTRIES)])}}},")
+        fields += [f"{entry}_{index}" if entry in entries else "NULL" for entry in _ALL_ENTRIES]
+        rows.append(f"    {{{', '.join(fields)}}},")
     yield from ("static const Variant VARIANTS[] = {", *rows, "};", "")

@@ -17,12 +17,13 @@ from tnncc._version import __version__
 from tnncc.errors import BuildError, LimitError
 from tnncc.files import staging, swap_in
 from tnncc.generated import Module
-from tnncc.ir.graph import Graph, Preprocessing, Value
+from tnncc.ir.graph import Graph, Preprocessing
 from tnncc.ir.index import ceil_div
-from tnncc.ir.types import DTYPES
+from tnncc.ir.sizes import typical
 from tnncc.packaging.extension import Extension, build_extension
 from tnncc.packaging.library import build_library
 from tnncc.packaging.machines import PORTS
+from tnncc.packaging.manifest import variant_entry
 from tnncc.packaging.toolchain import Toolchain
 from tnncc.packaging.weights import WeightStore
 from tnncc.packaging.wheel import wheel_name, write_wheel
@@ -142,7 +143,7 @@ def _within_32_bits(variants: Iterable[Variant], weights: WeightStore) -> Iterat
     for variant in variants:
         graph, _, module = variant
         arena = max(arena, module.arena_bytes + module.scratch_bytes)
-        tensors = max(tensors, sum(x.type.nbytes for x in (*graph.inputs, *graph.outputs.values())))
+        tensors = max(tensors, sum(typical(x.type.nbytes) for x in (*graph.inputs, *graph.outputs.values())))
         if (total := weights.size + arena + tensors) > limits.PROCESS_BYTES_32_BIT:
             raise LimitError(
                 f"the model is too large for a 32-bit process: it needs {_mib(total)}, over the limit of "
@@ -164,29 +165,13 @@ def _build(
     try:
         for graph, core, module in variants:
             jobs.append(
-                (_variant(graph, core, module), pool.submit(build_extension, module, core, toolchain, stop, for_c))
+                (variant_entry(graph, core, module), pool.submit(build_extension, module, core, toolchain, stop, for_c))
             )
         built = [(entry, job.result()) for entry, job in progress.track(jobs, "Compiling kernels", len(jobs))]
     finally:
         stop.set()
         pool.shutdown(cancel_futures=True)
     return built, graph.preprocessing or Preprocessing()
-
-
-def _variant(graph: Graph, core: Core, module: Module) -> dict[str, Any]:
-    def tensor(name: str, node: Value) -> dict[str, Any]:
-        return {"name": name, "shape": node.shape, "dtype": DTYPES[node.type.dtype].name}
-
-    return {
-        "isa": core.isa.name,
-        "cpu": core.name,
-        "features": core.isa.features,
-        "inputs": [tensor(node.name, node) for node in graph.inputs],
-        "outputs": [tensor(name, node) for name, node in graph.outputs.items()],
-        "arena_bytes": module.arena_bytes,
-        "scratch_bytes": module.scratch_bytes,
-        "steps": module.steps,
-    }
 
 
 def _write_weights(weights: WeightStore, path: Path) -> dict[str, Any]:

@@ -98,7 +98,7 @@ def fitted_grid(node: Value, selection: Selection, statistics: Statistics, schem
         shapes += [(balance, exponent) for balance in balances for exponent in _EXPONENTS]
     stretches = [s for s in _STRETCHES if s >= 1 or (seen.count >= _FEW_VALUES and node.is_computed)]
 
-    centres, counts = seen.centres(), seen.histograms / seen.count
+    centres, counts = seen.centres(), seen.histograms / max(seen.count, 1)
     best: list[tuple[float, int, Array]] = []
     for balance, exponent in shapes:
         steps = _blend(needs.max(0), balance, exponent)

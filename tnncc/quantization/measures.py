@@ -31,7 +31,13 @@ def decibels(noise: float, signal: float = 1) -> float:
 
 
 def noise_and_signal(actual: Array, expected: Array) -> tuple[Array, Array]:
-    """An infinity or a NaN that both have, such as a mask's, counts as neither."""
+    """An infinity or a NaN that both have, such as a mask's, counts as neither.
+
+    Where the data decides a size, what only one of them has is compared with zeros.
+    """
+    if actual.shape != expected.shape:
+        both = np.maximum(actual.shape, expected.shape)
+        actual, expected = (np.pad(x, [(0, gap) for gap in both - x.shape]) for x in (actual, expected))
     shared = ~np.isfinite(expected) & ((actual == expected) | (np.isnan(actual) & np.isnan(expected)))
     actual, expected = (np.where(shared, 0, x).astype(np.float64) for x in (actual, expected))
     with np.errstate(invalid="ignore"):
@@ -41,7 +47,7 @@ def noise_and_signal(actual: Array, expected: Array) -> tuple[Array, Array]:
 def output_energy(y: Array) -> float:
     """The sum of squares. Class scores are centred first, as adding one number to them all changes nothing."""
     y = y.astype(np.float64)
-    if y.ndim > 1 and y.shape[1] >= _FEWEST_CLASSES and y.size == y.shape[0] * y.shape[1]:
+    if y.size and y.ndim > 1 and y.shape[1] >= _FEWEST_CLASSES and y.size == y.shape[0] * y.shape[1]:
         y -= y.mean(1, keepdims=True)
     return float(np.square(y).sum())
 

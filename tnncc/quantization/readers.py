@@ -7,6 +7,7 @@ import numpy as np
 
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
+from tnncc.ir.sizes import typical
 from tnncc.ir.types import Array, along
 
 _ELSEWHERE = -1  # the tag of an element that came from another value
@@ -23,7 +24,9 @@ class Use(NamedTuple):
 
 def uses(value: Value) -> Iterator[Use]:
     channels = value.shape[1]
-    tags = {value: np.broadcast_to(along(np.arange(channels, dtype=np.int32), 1, value.type.rank), value.shape)}
+    tags = {
+        value: np.broadcast_to(along(np.arange(channels, dtype=np.int32), 1, value.type.rank), typical(value.shape))
+    }
     waiting = set(value.users)
     while waiting:
         # An operand's tags must be complete before its user's are made from them.
@@ -40,16 +43,17 @@ def uses(value: Value) -> Iterator[Use]:
 def _moved_tags(node: Value, tags: dict[Value, Array]) -> Array | None:
     """For each element of the result, the channel that it came from. None if the op does more than pick elements."""
     if isinstance(node.op, _MOVES):
-        return node.op.reference(*(tags.get(x, np.broadcast_to(np.int32(_ELSEWHERE), x.shape)) for x in node.operands))
+        others = {x: np.broadcast_to(np.int32(_ELSEWHERE), typical(x.shape)) for x in node.operands}
+        return typical(node.op).reference(*(tags.get(x, others[x]) for x in node.operands))
     (x, *_), op = node.operands, node.op
     picks = isinstance(op, ops.MaxPool | ops.Relu) or (isinstance(op, ops.Resize) and op.mode == "nearest")
     if picks and x in tags and node.shape[:2] == x.shape[:2] and (sources := _sources(tags[x])) is not None:
-        return np.broadcast_to(along(sources, 1, node.type.rank), node.shape)
+        return np.broadcast_to(along(sources, 1, node.type.rank), typical(node.shape))
     return None
 
 
 def _sources(tags: Array) -> Array | None:
-    if tags.ndim < 2:
+    if tags.ndim < 2 or not tags.size:
         return None
     others = tuple(axis for axis in range(tags.ndim) if axis != 1)
     least, most = tags.min(others), tags.max(others)

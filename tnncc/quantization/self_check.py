@@ -13,6 +13,7 @@ from tnncc.errors import TnnccWarning
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.interpreter import Sample, interpret
+from tnncc.ir.sizes import typical
 from tnncc.quantization.measures import output_sqnr
 from tnncc.quantization.sensitivity import WeightRounding, output_noises, roundings
 
@@ -43,7 +44,7 @@ def warn_if_blank(samples: Iterable[Sample]) -> None:
 
 def check_against_float(graph: Graph, int8: Graph, pick_samples: Callable[[int], Sequence[Sample]]) -> None:
     """Log the SQNR of the worst output, and warn if it is so low that the model is of no use."""
-    work = sum(node.op.operations(node.operand_types, node.type) for node in graph.computed())
+    work = sum(typical(node.op.operations(node.operand_types, node.type)) for node in graph.computed())
     few = pick_samples(int(np.clip(_OPERATIONS / max(work, 1), _FEWEST_SAMPLES, _MOST_SAMPLES)))
     with progress.stage("Comparing int8 with float"):
         sqnr = output_sqnr((interpret(int8, x) for x in few), (interpret(graph, x) for x in few))

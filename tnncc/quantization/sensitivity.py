@@ -12,12 +12,13 @@ import numpy as np
 
 from tnncc import progress
 from tnncc.ir import ops
+from tnncc.ir.fitting import bind_sizes
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.interpreter import Sample, trace
-from tnncc.ir.op import evaluate
+from tnncc.ir.interpreter import Sample, retrace, trace
 from tnncc.ir.ops.quantized import quant_of
+from tnncc.ir.sizes import typical, with_sizes
 from tnncc.ir.types import Array, TensorType
-from tnncc.quantization.measures import output_energy
+from tnncc.quantization.measures import noise_and_signal, output_energy
 
 T = TypeVar("T")
 
@@ -62,8 +63,11 @@ class WeightRounding(Rounding):
         source = stored.operands[0] if isinstance(stored.op, ops.Retag) else stored
         steps = ops.Quantize(quant_of(source.type)).reference(values[x])
         types, arrays = self.int8_node.operand_types[:3], [steps, *(each.data for each in integers)]
-        rounded = ops.QConv(self.int8_node.op.conv).evaluate(types, arrays)
-        exact = self.node.op.reference(real(steps, source.type), *(values[each] for each in floats))
+        sizes = bind_sizes(x.graph, [values[each].shape for each in x.graph.inputs])  # which the padding may depend on
+        rounded = ops.QConv(with_sizes(self.int8_node.op.conv, sizes)).evaluate(
+            [TensorType.of(array, type.quant) for array, type in zip(arrays, types)], arrays
+        )
+        exact = with_sizes(self.node.op, sizes).reference(real(steps, source.type), *(values[each] for each in floats))
         return values[self.node] + (rounded - exact)
 
 
@@ -85,7 +89,9 @@ def roundings(graph: Graph, int8: Graph) -> list[Rounding]:
 
 def output_noises(graph: Graph, sources: Sequence[Rounding], samples: Sequence[Sample]) -> dict[Rounding, float]:
     """Each rounding's noise-to-signal ratio, summed over the float outputs."""
-    cost = len(sources) / 2 * sum(node.op.operations(node.operand_types, node.type) for node in graph.computed())
+    cost = (
+        len(sources) / 2 * sum(typical(node.op.operations(node.operand_types, node.type)) for node in graph.computed())
+    )
     samples = evenly(samples, int(np.clip(_OPERATIONS / max(cost, 1), _FEWEST_SAMPLES, _MOST_SAMPLES)))
     outputs = [y for y in graph.outputs.values() if y.type.dtype == "f32"]
     signals, noises = np.zeros(len(outputs)), np.zeros((len(sources), len(outputs)))
@@ -93,20 +99,11 @@ def output_noises(graph: Graph, sources: Sequence[Rounding], samples: Sequence[S
         values = dict(trace(graph, sample))
         signals += [output_energy(values[y]) for y in outputs]
         for row, source in zip(noises, sources):
-            changed = _propagated(graph, values, source.node, source.applied(values))
-            row += [output_energy(changed[y] - values[y]) if y in changed else 0 for y in outputs]
+            changed = retrace(graph, values, source.node, source.applied(values))
+            row += [output_energy(noise_and_signal(changed[y], values[y])[0]) if y in changed else 0 for y in outputs]
     return dict(zip(sources, (noises / np.maximum(signals, 1e-30)).sum(1).tolist()))
 
 
 def evenly(items: Sequence[T], count: int) -> list[T]:
     count = min(count, len(items))
     return [items[index * len(items) // count] for index in range(count)]
-
-
-def _propagated(graph: Graph, values: Mapping[Value, Array], start: Value, value: Array) -> dict[Value, Array]:
-    changed = {start: value}
-    for node in graph.computed():
-        if any(x in changed for x in node.operands):
-            operands = [changed.get(x, values[x]) for x in node.operands]
-            changed[node] = evaluate(node.op, node.operand_types, operands, node.type)
-    return changed

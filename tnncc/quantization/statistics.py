@@ -10,6 +10,7 @@ from tnncc.ir import ops
 from tnncc.ir.graph import Value
 from tnncc.ir.ops.conv import as_image
 from tnncc.ir.ops.window import pad_widths
+from tnncc.ir.sizes import typical
 from tnncc.ir.types import Array, Shape
 from tnncc.quantization.scheme import Scheme
 from tnncc.quantization.selection import Selection
@@ -54,11 +55,11 @@ class Distribution:
     @property
     def means(self) -> Array:
         """Of x, |x| and x squared."""
-        return self.sums / self.count
+        return self.sums / max(self.count, 1)
 
     def add_range(self, x: Array, fold: int) -> None:
-        np.minimum(self.lows[fold], x.min(1), out=self.lows[fold])
-        np.maximum(self.highs[fold], x.max(1), out=self.highs[fold])
+        np.minimum(self.lows[fold], x.min(1, initial=0), out=self.lows[fold])
+        np.maximum(self.highs[fold], x.max(1, initial=0), out=self.highs[fold])
         self.count += x.shape[1]
         self.sums += [x.sum(1), np.abs(x).sum(1), np.einsum("ij,ij->i", x, x)]
 
@@ -94,7 +95,10 @@ class Moments:
     """The mean and covariance of the windows that a convolution's filters meet, from a sample of them."""
 
     def __init__(self, conv: ops.Conv, weights: Shape) -> None:
-        self.conv, self.window = conv, conv.window(weights)
+        self.conv, self.window = (
+            conv,
+            typical(conv).window(weights),
+        )  # a sample of windows need not have the exact padding
         length = int(np.prod(weights[1:]))
         self.blocks = [slice(i, min(i + _WIDEST_COVARIANCE, length)) for i in range(0, length, _WIDEST_COVARIANCE)]
         self.count = 0
@@ -106,6 +110,8 @@ class Moments:
     def add(self, x: Array) -> None:
         x = x.reshape(as_image(x.shape))
         padded = np.pad(x, pad_widths(self.window.pads)) if any(self.window.pads) else x
+        if not x.size or min(np.subtract(padded.shape[2:], self.window.span)) < 0:
+            return
         (down, across), (gap_down, gap_across) = self.window.stride, self.window.dilation
         windows = np.lib.stride_tricks.sliding_window_view(padded, self.window.span, (2, 3))
         windows = windows[:, :, ::down, ::across, ::gap_down, ::gap_across].transpose(0, 2, 3, 1, 4, 5)
@@ -128,12 +134,12 @@ class Moments:
     def mean(self) -> Array:
         """[groups, filter length]"""
         self._flush()
-        return self._sum / self.count
+        return self._sum / max(self.count, 1)
 
     def covariance(self, index: int) -> Array:
         """[groups, length, length] for one of `blocks`."""
         mean = self.mean()[:, self.blocks[index]].astype(np.float32)
-        return self._products[index] / np.float32(self.count) - mean[:, :, None] * mean[:, None, :]
+        return self._products[index] / np.float32(max(self.count, 1)) - mean[:, :, None] * mean[:, None, :]
 
 
 @dataclass

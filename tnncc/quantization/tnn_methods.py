@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from tnncc.ir.graph import Value
+from tnncc.ir.sizes import typical
 from tnncc.ir.types import Array, Quant
 from tnncc.quantization.scheme import Scheme
 from tnncc.quantization.selection import Selection
@@ -22,7 +23,7 @@ def round_away(x: Array) -> Array:
 
 
 def blob_grid(node: Value, selection: Selection, statistics: Statistics, scheme: Scheme) -> Quant:
-    seen, elements = statistics.values[node.name], math.prod(node.shape[2:])
+    seen, elements = statistics.values[node.name], typical(math.prod(node.shape[2:]))
     method = scheme.blobs
     if not node.is_computed or (elements < _SMALL_MAP and method != "asy_min_max"):
         method = "min_max"

@@ -83,7 +83,7 @@ def _unit_cholesky(covariance: Array, samples: int) -> Array:
     """With few samples for its size a covariance is mostly chance, so it is drawn toward its diagonal."""
     diagonal = np.einsum("gii->gi", covariance)
     variances = np.maximum(diagonal, 0)
-    damping = _DAMPING + 0.25 * diagonal.shape[1] / samples
+    damping = _DAMPING + 0.25 * diagonal.shape[1] / max(samples, 1)
     diagonal[...] = variances + damping * (variances + variances.mean(1, keepdims=True)) / 2 + 1 / 12
     try:
         lower = np.linalg.cholesky(covariance)

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tnncc.ir import winograd
-from tnncc.ir.index import ceil_div, round_up
+from tnncc.ir.index import Index, ceil_div, round_up
 from tnncc.ir.ops.conv import Conv, as_image
 from tnncc.ir.schedule import Depthwise, Gemm, Schedule, Winograd, reads_whole_rows
+from tnncc.ir.sizes import likely, remainders, typical
 from tnncc.ir.types import BYTES, DTYPES, Pair, Shape, TensorType
 from tnncc.targets.isa import Core, MultiplyStep
 
@@ -26,7 +27,7 @@ _PLANAR_CHANNELS = 4  # a kernel that loads inputs one by one reads this many pl
 
 @dataclass(frozen=True)
 class Problem:
-    """A convolution, as far as its speed goes."""
+    """A convolution, as far as its speed goes, at the typical sizes."""
 
     weights: Shape  # out, in / groups, height, width
     result: Shape  # NCHW
@@ -38,8 +39,8 @@ class Problem:
 
     @classmethod
     def of(cls, conv: Conv, operands: Sequence[TensorType], result: TensorType) -> "Problem":
-        shapes = as_image(operands[1].shape), as_image(result.shape)
-        return cls(*shapes, operands[0].nbytes, conv.stride, conv.dilation, conv.groups, any(conv.weight_zero))
+        shapes = as_image(operands[1].shape), typical(as_image(result.shape))
+        return cls(*shapes, typical(operands[0].nbytes), conv.stride, conv.dilation, conv.groups, any(conv.weight_zero))
 
 
 class Estimate(NamedTuple):
@@ -49,7 +50,7 @@ class Estimate(NamedTuple):
 
 def leaves_cache(core: Core, size: int) -> bool:
     """Whether an image of `size` bytes is pushed out of the private cache before the next layer has read it."""
-    return size > core.cache_bytes * 0.4
+    return typical(size) > core.cache_bytes * 0.4
 
 
 @functools.cache
@@ -115,9 +116,13 @@ def _estimate(core: Core, problem: Problem, schedule: Schedule, line: int, cols:
     return _gemm(core, problem, step, schedule, line, cols)
 
 
-def _parts(extent: int, step: int) -> list[tuple[int, int]]:
-    """The sizes of the tiles that cover `extent`, each with how many there are of it."""
-    return [(size, count) for size, count in ((step, extent // step), (extent % step, 1)) if size and count]
+def _parts(extent: int, step: int, of: Index = 0) -> list[tuple[int, int]]:
+    """The sizes of the tiles that cover `extent`, each with how many there are of it. It may be a value `of` a size."""
+    parts, rest = [(step, extent // step)], extent % step
+    for size in remainders(of or extent, step):
+        parts.append((size, int(size <= rest)))
+        rest -= size * (size <= rest)
+    return [(size, count) for size, count in parts if count]
 
 
 def _step_cycles(core: Core, step: MultiplyStep, rows: int, vectors: int) -> float:
@@ -146,17 +151,28 @@ def register_tiles(core: Core, step: MultiplyStep, extra_vectors: int = 0, cols:
 def best_tile(
     core: Core, step: MultiplyStep, line: int, filters: int, steps: int, extra: int = 0, cols: int | None = None
 ) -> tuple[float, int, int]:
-    """The cycles for a `line` by `filters` product, and the rows and columns of the tile that achieves them."""
-    options = []
-    for rows, vectors in register_tiles(core, step, extra, cols):
-        if rows <= line and vectors <= ceil_div(filters, step.lanes):
-            shapes = list(itertools.product(_parts(line, rows), _parts(ceil_div(filters, step.lanes), vectors)))
-            cycles = sum(
-                m * n * (steps * _step_cycles(core, step, r, v + extra) + r * v + _TILE_OVERHEAD)
-                for (r, m), (v, n) in shapes
-            )
-            # Each further shape of tile is more code to compile and to fetch, so it must gain something.
-            options.append((cycles * (1 + 0.004 * len(shapes)), rows, vectors * step.lanes))
+    """The cycles for a `line` by `filters` product, and the rows and columns of the tile that achieves them.
+
+    Where sizes are free, it is the tile that wastes least over a few likely ones.
+    """
+    lines, widths = ([max(size, 1) for size in likely(extent)] for extent in (line, filters))
+    depth, weights = typical(steps), [lines[0] / each / len(lines) for each in lines]
+
+    def cycles(length: int, rows: int, vectors: int) -> float:
+        across = _parts(ceil_div(widths[0], step.lanes), vectors)
+        shapes = list(itertools.product(_parts(length, rows, line), across))
+        total = sum(
+            m * n * (depth * _step_cycles(core, step, r, v + extra) + r * v + _TILE_OVERHEAD)
+            for (r, m), (v, n) in shapes
+        )
+        # Each further shape of tile is more code to compile and to fetch, so it must gain something.
+        return total * (1 + 0.004 * len(shapes))
+
+    options = [
+        (sum(cycles(each, rows, vectors) * weight for each, weight in zip(lines, weights)), rows, vectors * step.lanes)
+        for rows, vectors in register_tiles(core, step, extra, cols)
+        if rows <= max(lines) and vectors <= ceil_div(max(widths), step.lanes)
+    ]
     return min(options, default=(math.inf, 1, 1))
 
 
@@ -169,7 +185,7 @@ def _gemm(core: Core, problem: Problem, step: MultiplyStep, schedule: Gemm, line
     filters, (runs, length) = problem.weights[0], schedule.runs(problem.weights)
     steps = runs * ceil_div(length, step.k)
     cycles, rows, cols = best_tile(core, step, line, filters // problem.groups, steps, problem.weight_zeros, cols)
-    cycles *= problem.groups * math.prod(problem.result) / filters / line
+    cycles *= problem.groups * math.prod(problem.result) / filters / max(typical(line), 1)
     weight_bytes = math.prod(problem.weights) * DTYPES[step.weights].itemsize
     return Estimate(_with_weights(core, cycles, weight_bytes), schedule.replace(rows=rows, cols=cols))
 

@@ -1,11 +1,13 @@
 """Times a compiled model, as a whole and step by step."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tnncc.errors import ShapeError
+from tnncc.ir.parser import size_value
 from tnncc.ir.types import Array
 from tnncc.targets.catalog import TYPICAL
 from tnncc.tools.peak import kind_of, measure_peaks
@@ -14,10 +16,19 @@ _WARM_UP_RUNS = 2
 _FEWEST_RUNS, _MOST_RUNS = 5, 10_000
 
 
-def benchmark(model: Any, seconds: float, layers: bool = False) -> dict[str, Any]:
-    """Time calls of a package's `Model` for about `seconds`, and with `layers` its steps for as long again."""
-    inputs = [_noise(tensor.shape, tensor.dtype) for tensor in model.inputs]
-    variant, inputs = model._prepare(inputs)
+def benchmark(
+    model: Any, seconds: float, layers: bool = False, shapes: Mapping[str, Sequence[Any]] = {}
+) -> dict[str, Any]:
+    """Time calls of a package's `Model` for about `seconds`, and with `layers` its steps for as long again.
+
+    An input that `shapes` lacks has the one that the model describes, but for the sizes that it shares with another.
+    """
+    inputs, sizes = _inputs(model, shapes)
+    try:
+        call, inputs = model._prepare(inputs)
+    except ValueError as error:
+        raise ShapeError(str(error)) from None
+    steps = [_at_sizes(step, sizes) for step in call.variant.steps]
 
     def time_call() -> int:
         start = time.perf_counter_ns()
@@ -25,14 +36,15 @@ def benchmark(model: Any, seconds: float, layers: bool = False) -> dict[str, Any
         return time.perf_counter_ns() - start
 
     def time_steps() -> Array:
-        clock = np.zeros(len(variant.steps) + 1, np.int64)
-        model._forward(variant, inputs, clock)
+        clock = np.zeros(len(steps) + 1, np.int64)
+        model._forward(call, inputs, clock)
         return np.diff(clock)
 
     times = _milliseconds(time_call, seconds)
-    operations = sum(step["operations"] for step in variant.steps)
+    operations = sum(step["operations"] for step in steps)
     report = {
         "isa": model.isa,
+        **({"sizes": sizes} if sizes else {}),
         "threads": model.threads,
         "runs": len(times),
         "median_ms": np.median(times),
@@ -44,8 +56,30 @@ def benchmark(model: Any, seconds: float, layers: bool = False) -> dict[str, Any
     if layers:
         step_times = _milliseconds(time_steps, seconds)
         peaks = measure_peaks(TYPICAL[model.isa], model.threads)
-        report |= {"peak_gflops": peaks, "layers": _steps(variant.steps, step_times, peaks)}
+        report |= {"peak_gflops": peaks, "layers": _steps(steps, step_times, peaks)}
     return report
+
+
+def _inputs(model: Any, shapes: Mapping[str, Sequence[Any]]) -> tuple[list[Array], dict[str, int]]:
+    """Noise, and the value of each free size."""
+    entries, sizes = model._package.variants[0].entry["inputs"], dict[str, int]()
+    if unknown := shapes.keys() - {x["name"] for x in entries}:
+        raise ShapeError(f"there is no input {min(unknown)!r}; the inputs are {[x['name'] for x in entries]}")
+    if not all(isinstance(extent, int) for shape in shapes.values() for extent in shape):
+        raise ShapeError("a compiled package is timed at one shape, not at a range")
+    for x in sorted(entries, key=lambda x: x["name"] in shapes):
+        named = zip(x.get("sizes", ()), shapes.get(x["name"], x["shape"]))
+        sizes |= {name: size for name, size in named if isinstance(name, str)}
+    own = ([sizes.get(size, size) for size in x.get("sizes", x["shape"])] for x in entries)
+    return [_noise(tuple(shapes.get(x["name"], shape)), np.dtype(x["dtype"])) for x, shape in zip(entries, own)], sizes
+
+
+def _at_sizes(step: dict[str, Any], sizes: Mapping[str, int]) -> dict[str, Any]:
+    """What depends on the data stays as it typically is."""
+    step = dict(step)
+    words, work = step.pop("sizes", step["shape"]), step.pop("work", step["operations"])
+    shape = [size_value(str(word), sizes) or extent for word, extent in zip(words, step["shape"])]
+    return step | {"shape": shape, "operations": size_value(str(work), sizes) or step["operations"]}
 
 
 def _noise(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

@@ -12,9 +12,11 @@ from tnncc.errors import Error, TnnccWarning
 from tnncc.formats.samples import Sample
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
+from tnncc.ir.index import is_free
 from tnncc.ir.interpreter import trace
 from tnncc.ir.op import Movement
 from tnncc.ir.ops.quantized import in_steps, quant_of
+from tnncc.ir.sizes import typical
 from tnncc.ir.types import Array, Quant
 from tnncc.quantization.measures import decibels, output_sqnr
 from tnncc.quantization.sensitivity import WeightRounding, float_twins, output_noises, real, roundings
@@ -56,7 +58,9 @@ class Comparison:
         self.noises = self.signals = np.zeros(1)  # by channel
 
     def add(self, found: Array, exact: Array) -> None:
-        others = tuple(axis for axis in range(exact.ndim) if axis != 1)
+        if found.shape != exact.shape:  # they follow a count that int8 has changed
+            return
+        others = tuple(axis for axis in range(exact.ndim) if axis != 1 or is_free(self.node.shape[1]))
         self.noises = self.noises + np.square(real(found, self.node.type) - exact).sum(others, np.float64)
         self.signals = self.signals + np.square(exact).sum(others, np.float64)
         if self.usage:
@@ -106,7 +110,7 @@ def compare_int8(graph: Graph, int8: Graph, samples: Sequence[Sample]) -> tuple[
 
 
 def _signature(graph: Graph) -> dict[str, list[int]]:
-    return {name: list(x.shape) for name, x in [*((x.name, x) for x in graph.inputs), *graph.outputs.items()]}
+    return {name: list(typical(x.shape)) for name, x in [*((x.name, x) for x in graph.inputs), *graph.outputs.items()]}
 
 
 def _ranking(graph: Graph, int8: Graph, samples: Sequence[Sample]) -> list[dict[str, Any]]:

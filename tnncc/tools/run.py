@@ -3,14 +3,16 @@
 import io
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tnncc.errors import Error, FormatError
+from tnncc.errors import Error, FormatError, ShapeError
 from tnncc.files import write_files
 from tnncc.formats.samples import InputReader, Sample, Samples
+from tnncc.ir.fitting import Axis
 from tnncc.ir.graph import Preprocessing
 from tnncc.ir.types import Array, TensorType, dtype_of
 from tnncc.packaging.loading import load_package
@@ -25,19 +27,35 @@ def run_package(folder: Path, samples: Iterable[Sample], threads: int | None = N
     """The outputs for each sample. An Arm package is emulated on other machines."""
     if is_emulated(read_manifest(folder)["machine"]):
         return iter(run_emulated(folder, samples))
-    return map(load_package(folder).Model(threads).run, samples)
+    model = load_package(folder).Model(threads)
+
+    def run(sample: Sample) -> Sample:
+        try:
+            return model.run(sample)
+        except ValueError as error:  # sizes that do not fit together
+            raise ShapeError(str(error)) from None
+
+    return map(run, samples)
 
 
 def declared_preprocessing(folder: Path) -> Preprocessing:
     return Preprocessing(**read_manifest(folder)["preprocessing"])
 
 
-def input_types(folder: Path) -> list[dict[str, TensorType]]:
-    """The inputs by name, for each variant of a package."""
-    return [
-        {x["name"]: TensorType(x["shape"], dtype_of(x["dtype"])) for x in variant["inputs"]}
-        for variant in read_manifest(folder)["variants"]
-    ]
+def input_readers(folder: Path) -> list[InputReader]:
+    """One for each variant of a package."""
+    readers = []
+    for inputs in (variant["inputs"] for variant in read_manifest(folder)["variants"]):
+        types = {x["name"]: TensorType(x["shape"], dtype_of(x["dtype"])) for x in inputs}
+        axes = {
+            x["name"]: [
+                Axis(size, low, high, grain) for size, (low, high), grain in zip(x["shape"], x["bounds"], x["grains"])
+            ]
+            for x in inputs
+            if "bounds" in x
+        }
+        readers.append(InputReader(types, axes=axes))
+    return readers
 
 
 def read_inputs(words: Sequence[str], readers: Sequence[InputReader]) -> Iterator[tuple[str, Sample]]:
@@ -49,7 +67,7 @@ def read_inputs(words: Sequence[str], readers: Sequence[InputReader]) -> Iterato
             raise Error(f"give one NAME=FILE for each of the inputs {names}")
         sample: Sample = {}
         for name, file in parts.items():
-            own = [InputReader({name: each.inputs[name]}, each.preprocessing, each.crop) for each in readers]
+            own = [replace(each, inputs={name: each.inputs[name]}) for each in readers]
             first, *others = _read(Path(file), own)
             if others:
                 raise FormatError(f"{file} holds {1 + len(others)} samples, but NAME=FILE takes one")
@@ -84,7 +102,8 @@ def class_count(shape: Sequence[int]) -> int | None:
 
 def summarise(y: Array, top: int | None, labels: Sequence[str] | None) -> dict[str, Any]:
     """With `top`, the best classes of the batch's first item, as well."""
-    summary = {"shape": y.shape, "dtype": y.dtype.name, "min": y.min(), "max": y.max(), "mean": y.mean(dtype=float)}
+    spread = (y.min(), y.max(), y.mean(dtype=float)) if y.size else (None,) * 3
+    summary = {"shape": y.shape, "dtype": y.dtype.name, **dict(zip(("min", "max", "mean"), spread))}
     if y.size <= _FEW_VALUES:
         summary["values"] = y.ravel()
     if top and (classes := class_count(y.shape)):

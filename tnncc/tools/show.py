@@ -9,8 +9,11 @@ from typing import Any
 from tnncc.errors import BuildError
 from tnncc.files import write_files
 from tnncc.ir import ops
+from tnncc.ir.fitting import axes
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.memory import arena_bytes
+from tnncc.ir.printer import shape_fields
+from tnncc.ir.sizes import typical
 from tnncc.ir.types import DTYPES
 from tnncc.runtime.package import read_manifest
 
@@ -21,7 +24,7 @@ def describe_graph(graph: Graph) -> dict[str, Any]:
     constants = [node.type for node in graph if node.is_constant]
     layers = [_describe(node) for node in graph.computed()]
     return {
-        "inputs": [_tensor(node.name, node) for node in graph.inputs],
+        "inputs": [_input(node) for node in graph.inputs],
         "outputs": [_tensor(name, node) for name, node in graph.outputs.items()],
         "layers": layers,
         "parameters": sum(constant.size for constant in constants),
@@ -49,7 +52,12 @@ def describe_package(folder: Path) -> dict[str, Any]:
 
 
 def _tensor(name: str, node: Value) -> dict[str, Any]:
-    return {"name": name, "shape": node.shape, "dtype": DTYPES[node.type.dtype].name}
+    return {"name": name, **shape_fields(node.shape), "dtype": DTYPES[node.type.dtype].name}
+
+
+def _input(x: Value) -> dict[str, Any]:
+    bounds = {"bounds": [(axis.least, axis.most) for axis in axes(x.graph, x)]} if x.type.is_free else {}
+    return _tensor(x.name, x) | bounds
 
 
 def _op_name(node: Value) -> str:
@@ -63,10 +71,10 @@ def _describe(node: Value) -> dict[str, Any]:
         "op": _op_name(node),
         "reads": [x.name for x in node.operands if not x.is_constant],
         "dtype": node.type.dtype,
-        "shape": node.shape,
+        **shape_fields(node.shape),
         "parameters": sum(x.type.size for x in node.operands if x.is_constant),
-        "operations": node.op.operations(node.operand_types, node.type),
-        "bytes": node.type.nbytes,
+        "operations": typical(node.op.operations(node.operand_types, node.type)),
+        "bytes": typical(node.type.nbytes),
     }
 
 
@@ -75,11 +83,11 @@ def _most_live_bytes(graph: Graph) -> int:
     uses = Counter(operand for node in graph for operand in node.operands)
     live = most = 0
     for node in graph.computed():
-        live += node.type.nbytes
+        live += typical(node.type.nbytes)
         most = max(most, live)
         for x in node.operands:
             uses[x] -= 1
-            live -= x.type.nbytes if x.is_computed and not uses[x] and not x.is_output else 0
+            live -= typical(x.type.nbytes) if x.is_computed and not uses[x] and not x.is_output else 0
     return most
 
 

@@ -8,8 +8,10 @@ import numpy as np
 from tnncc.formats.samples import Sample
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
+from tnncc.ir.fitting import bind_sizes
 from tnncc.ir.graph import Graph, Node
 from tnncc.ir.interpreter import trace
+from tnncc.ir.sizes import with_sizes
 from tnncc.ir.types import Array
 from tnncc.quantization.measures import relative_error
 
@@ -21,6 +23,8 @@ def rankings(graph: Graph) -> dict[str, Ranking]:
     found: dict[str, Ranking] = {}
     for node in graph:
         if (ranking := node.produced_by(ops.ArgReduce)) and ranking.operands[0].type.dtype == "f32":
+            if any(size.bound is not None for size in (*node.sizes, *node.operands[0].sizes)):
+                continue
             reshapes = [user for user in node.users if user.produced_by(ops.Reshape)]
             found |= {each.name: ranking for each in (node, *reshapes)}
     return found
@@ -37,7 +41,9 @@ def follow_ties(
     named, results = rankings(graph), []
     moved = dict.fromkeys(named.values(), 0)
     for sample, indices in zip(samples, ranked):
-        theirs = {node: indices[name].reshape(node.shape) for name, node in named.items() if name in indices}
+        sizes = bind_sizes(graph, [sample[x.name].shape for x in graph.inputs])
+        shapes = {node: with_sizes(node.shape, sizes) for node in named.values()}
+        theirs = {node: indices[name].reshape(shapes[node]) for name, node in named.items() if name in indices}
         outputs, values = _run_with(graph, sample, theirs)
         for node, picks in theirs.items():
             scores, ours = values[node.operands[0].name], values[node.name]
@@ -50,7 +56,7 @@ def follow_ties(
 
 def _run_with(graph: Graph, sample: Sample, picks: Mapping[Ranking, Array]) -> tuple[Sample, Sample]:
     """The outputs when `picks` stand in for these rankings, and by name the scores and indices of each."""
-    b = Builder(graph.copy())
+    b = Builder(graph.copy(bind_sizes(graph, [sample[x.name].shape for x in graph.inputs])))
     twins = {node.name: node for node in b.graph}
     kept = set()
     for node, indices in picks.items():

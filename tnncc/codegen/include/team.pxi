@@ -11,6 +11,7 @@ cdef extern from * nogil:
     #define add_shared(p, n) __atomic_add_fetch(p, n, __ATOMIC_SEQ_CST)
     #define read_wide read_shared
     #define read_address(p) __atomic_load_n(p, __ATOMIC_RELAXED)
+    #define write_address(p, value) __atomic_store_n(p, value, __ATOMIC_RELAXED)
     #define copy_shared(to, from) for (size_t i_ = 0; i_ < sizeof *(to) / sizeof(size_t); i_++) \\
         __atomic_store_n((size_t *)(to) + i_, read_address((size_t *)(from) + i_), __ATOMIC_RELAXED)
     #define exchange_wide(p, seen, next) __atomic_compare_exchange_n(p, seen, next, 1, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)
@@ -48,6 +49,7 @@ cdef extern from * nogil:
     uint64_t read_wide(uint64_t* p)
     bint exchange_wide(uint64_t* p, uint64_t* seen, uint64_t next)  # if it fails, `seen` gets what is there
     char* read_address(char** p)
+    void write_address(char** p, char* value)
     void copy_shared(void* to, void* source)  # a struct, word by word, so that a torn copy is no data race
     void fence()
     void futex_wait(uint32_t* p, uint32_t seen)
@@ -63,7 +65,7 @@ cdef enum:
     PATIENCE = 300_000  # nanoseconds that a thread waits awake before it sleeps
     CHUNKS = 16  # the most that a thread's share of a kernel is cut into
     STOLEN_BITS = 5  # enough to count those
-    TEAM_SIZE = 256  # whole cache lines
+    TEAM_SIZE = 320  # whole cache lines
 
 
 cdef struct Counter:  # fills a cache line
@@ -85,12 +87,14 @@ cdef struct Job:
     int threads
     uint64_t taken  # from each share, and
     uint32_t done  # in all, before this pass
+    uint32_t ended  # passes before this one
     void (*work)(void* thread) noexcept nogil  # so that one team serves every variant; none tells the workers to stop
 
 
 cdef struct Team:  # starts as zeros. A Share for each thread follows it, after TEAM_SIZE bytes
     Counter posted  # twice the jobs so far, and odd while one is being written
     Counter done  # chunks, over all passes
+    Counter ended  # passes
     Job job
 
 
@@ -200,7 +204,7 @@ cdef void finish_step(Thread* thread, int step) noexcept nogil:
 cdef void take_part(void* state) noexcept nogil:
     cdef Thread* thread = <Thread*>state
     cdef uint64_t mode = float_mode()
-    thread.scratch = <uint8_t*>thread.job.arena + scratch_offset(thread.index)
+    thread.scratch = <uint8_t*>thread.job.arena + scratch_offset(thread)
     thread.visited = thread.has_chunk = thread.finished = 0
     set_float_mode(FAST_FLOAT_MODE)
     forward(thread)
@@ -220,7 +224,7 @@ cdef public void team_run(
 ) noexcept nogil:
     """One forward pass. With more than one thread, up to that many less one may be serving this team."""
     cdef Thread thread
-    thread.job = Job(weights, arena, tensors, clock, threads, 0, 0, take_part)
+    thread.job = Job(weights, arena, tensors, clock, threads, 0, 0, 0, take_part)
     thread.team = <Team*>team
     thread.index = 0
     if clock:
@@ -228,8 +232,12 @@ cdef public void team_run(
     if threads > 1:
         thread.job.taken = read_wide(&share_of(thread.team, 0).taken) >> STOLEN_BITS
         thread.job.done = read_shared(&thread.team.done.value)
+        thread.job.ended = read_shared(&thread.team.ended.value)
         post(thread.team, thread.job)
     take_part(&thread)
+    if threads > 1:
+        add_shared(&thread.team.ended.value, 1)
+        fence()
 
 
 cdef public void team_serve(void* team, int index) noexcept nogil:
@@ -251,7 +259,7 @@ cdef public void team_serve(void* team, int index) noexcept nogil:
 
 
 cdef public void team_dismiss(void* team) noexcept nogil:
-    post(<Team*>team, Job(NULL, NULL, NULL, NULL, 0, 0, 0, NULL))
+    post(<Team*>team, Job(NULL, NULL, NULL, NULL, 0, 0, 0, 0, NULL))
 
 
 cdef public size_t team_size(int threads) noexcept nogil:

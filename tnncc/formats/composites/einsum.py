@@ -8,7 +8,7 @@ import numpy as np
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
-from tnncc.ir.op import require
+from tnncc.ir.sizes import require
 
 Labels = list[str | int]  # a letter for each axis or, for those of an ellipsis, their place from its end
 

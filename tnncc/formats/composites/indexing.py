@@ -8,57 +8,67 @@ from tnncc.errors import UnsupportedError
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
-from tnncc.ir.op import require
+from tnncc.ir.sizes import require, require_same, sizes_in
 from tnncc.ir.strides import dense_strides
-from tnncc.ir.types import Array, Shape, TensorType, along
+from tnncc.ir.types import Shape, TensorType, along
 
 
 def check_indices(indices: Value, extent: int) -> None:
     """Those that are known now must lie within an axis."""
-    if indices.is_constant and indices.type.size:
-        inside = -extent <= indices.data.min() and indices.data.max() < extent
-        require(inside, f"an index lies outside an axis of length {extent}")
+    if indices.is_constant and indices.type.size and not any(size.bound is not None for size in sizes_in(extent)):
+        for needed in (-int(indices.data.min()), int(indices.data.max()) + 1):
+            require(needed <= extent, f"an index lies outside an axis of length {extent}")
 
 
 def _from_start(b: Builder, indices: Value, extent: int) -> Value:
     check_indices(indices, extent)
     if isinstance(indices.op, ops.ArgReduce):  # never negative
         return indices
-    return b(ops.Mod(), b(ops.Cast("i64"), indices), np.int64(extent))
+    return b(ops.Mod(), b(ops.Cast("i64"), indices), ops.size_tensor(b, extent))
 
 
-def _positions(shape: Shape, strides: Shape) -> Array:
+def _positions(b: Builder, shape: Shape, strides: Shape) -> Value:
     """dot(i, strides) for each index i of a tensor."""
-    steps = (
-        along(np.arange(extent) * stride, axis, len(shape)) for axis, (extent, stride) in enumerate(zip(shape, strides))
-    )
-    return sum(steps, np.zeros((), np.int64))
+    total = b.constant(np.int64(0))
+    for axis, (extent, stride) in enumerate(zip(shape, strides)):
+        if stride:
+            steps = b(ops.Mul(), ops.positions(b, extent, axis, len(shape)), ops.size_tensor(b, stride))
+            total = b(ops.Add(), total, steps)
+    return total
 
 
 def _element_places(b: Builder, x: Value, indices: Value, axis: int) -> Value:
     """The flat position in `x` of each element that `indices` pick along an axis."""
-    others_fit = all(i == axis or a <= extent for i, (a, extent) in enumerate(zip(indices.shape, x.shape)))
-    require(indices.type.rank == x.type.rank and others_fit, f"indices {indices.type} do not fit {x.type}")
+    require(indices.type.rank == x.type.rank, f"indices {indices.type} do not fit {x.type}")
+    for other, (own, extent) in enumerate(zip(indices.shape, x.shape)):
+        require(other == axis or own <= extent, f"indices {indices.type} do not fit {x.type}")
     strides = dense_strides(x.shape)
-    moved = b(ops.Mul(), _from_start(b, indices, x.shape[axis]), np.int64(strides[axis]))
-    return b(ops.Add(), moved, _positions(indices.shape, (*strides[:axis], 0, *strides[axis + 1 :])))
+    moved = b(ops.Mul(), _from_start(b, indices, x.shape[axis]), ops.size_tensor(b, strides[axis]))
+    return b(ops.Add(), moved, _positions(b, indices.shape, (*strides[:axis], 0, *strides[axis + 1 :])))
 
 
 def _rows(b: Builder, x: Value, indices: Value, batch: int) -> tuple[Value, Value]:
     """`x` as a list of the parts that tuples of indices address, and each tuple's place in that list."""
     require(indices.type.rank > 0, f"indices {indices.type} do not fit {x.type}")
     stop = batch + indices.shape[-1]
-    fits = 0 <= batch < stop <= x.type.rank and indices.shape[:batch] == x.shape[:batch]
+    fits = 0 <= batch < stop <= x.type.rank
     require(fits, f"indices {indices.type} do not fit {x.type}")
+    require_same(indices.shape[:batch], x.shape[:batch], f"indices {indices.type} do not fit {x.type}")
+    if stop == 1:  # `gather` and `scatter` count from the end themselves
+        check_indices(indices, x.shape[0])
+        return x, ops.squeeze(b, indices, [-1])
     strides, last = dense_strides(x.shape[:stop]), indices.type.rank - 1
-    places = b.constant(_positions(indices.shape[:-1], strides[:batch]))
+    places = _positions(b, indices.shape[:-1], strides[:batch])
     for axis in range(batch, stop):
         index = _from_start(b, b(ops.Gather(last), indices, np.int64(axis - batch)), x.shape[axis])
-        places = b(ops.Add(), places, b(ops.Mul(), index, np.int64(strides[axis])))
+        places = b(ops.Add(), places, b(ops.Mul(), index, ops.size_tensor(b, strides[axis])))
     return ops.reshape(b, x, (-1, *x.shape[stop:])), places
 
 
 def gather_elements(b: Builder, x: Value, indices: Value, axis: int) -> Value:
+    if x.type.rank == indices.type.rank == 1:
+        check_indices(indices, x.type.size)
+        return b(ops.Gather(), x, indices)
     return b(ops.Gather(), ops.reshape(b, x, [-1]), _element_places(b, x, indices, axis))
 
 
@@ -70,7 +80,7 @@ def _update_rows(b: Builder, rows: Value, places: Value, updates: Value, kind: s
     """`kind` is one of `scatter`'s, or "mean"."""
     rows = ops.flatten(b, rows, 1)
     places, updates = ops.reshape(b, places, (-1, 1)), ops.reshape(b, updates, (places.type.size, rows.shape[1]))
-    if kind == "replace" and places.is_constant:
+    if kind == "replace" and places.is_constant and not rows.type.is_free:
         picks = np.arange(rows.shape[0])
         picks[places.data.ravel()] = len(picks) + np.arange(places.type.size)
         return b(ops.Gather(), ops.concat(b, [rows, updates], 0), picks)
@@ -106,7 +116,15 @@ def one_hot(b: Builder, indices: Value, depth: int, axis: int, off: Value, on: V
     return b(ops.Where(), hot, on, off)
 
 
-def non_zero(b: Builder, x: Array) -> Value:
-    """Takes an array, since its values decide the result's shape."""
-    TensorType((x.ndim, int(np.count_nonzero(x))), "i64")  # within the limits
-    return b.constant(np.argwhere(x).T.astype(np.int64))
+def non_zero(b: Builder, x: Value) -> Value:
+    """The indices of the elements that are not zero, with a row for each axis."""
+    if x.is_constant:
+        TensorType((x.type.rank, int(np.count_nonzero(x.data))), "i64")  # within the limits
+        return b.constant(np.argwhere(x.data).T.astype(np.int64))
+    truths = x if x.type.dtype == "bool" else b.shared(ops.Cast("bool"), x)
+    truths = truths if x.type.rank == 1 else b.shared(ops.Reshape((x.type.size,)), truths)
+    places, rows = ops.counted(b, ops.TruePlaces(), truths), []
+    for extent in reversed(x.shape[1:]):
+        rows.append(b(ops.Mod(), places, ops.size_tensor(b, extent)))
+        places = b(ops.Div(), places, ops.size_tensor(b, extent))
+    return ops.stack(b, [places, *reversed(rows)])

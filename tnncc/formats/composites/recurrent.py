@@ -1,6 +1,7 @@
 """Recurrent layers: one product for all the inputs of a sequence, and then a loop over its steps."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -11,8 +12,9 @@ from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.expression import Apply, Argument, Expression
 from tnncc.ir.graph import Value
-from tnncc.ir.op import Op, require
+from tnncc.ir.op import Op
 from tnncc.ir.ops.recurrent import in_panels
+from tnncc.ir.sizes import require, require_same
 
 Terms = Sequence[Expression]
 Cell = Callable[[Terms, Terms, Terms], Terms]  # from the products, the old states and the inputs, to the new states
@@ -55,17 +57,21 @@ class _Direction:
         """This direction's part of an operand."""
         shape = (len(self.layer.backward), *shape)
         value = value or self.b(ops.Broadcast(shape), 0.0)
-        require(value.shape == shape, f"expected the shape {list(shape)}, not {value.type}")
+        require_same(value.shape, shape, f"expected the shape {list(shape)}, not {value.type}")
         return ops.pick(self.b, value, self.index)
 
     def _ordered(self, x: Value) -> Value:
         """From the order of time to that of the steps, or back."""
-        return ops.take(self.b, x, {0: range(self.steps)[::-1]}) if self.layer.backward[self.index] else x
+        return (
+            ops.take(self.b, x, {0: ops.Steps(self.steps - 1, self.steps, -1)})
+            if self.layer.backward[self.index]
+            else x
+        )
 
     def _within(self, lengths: Value) -> Value:
         """A series that says whether each step is within its sequence."""
-        require(lengths.shape == self.x.shape[1:2], f"the lengths {lengths.type} do not fit {self.x.type}")
-        times = self._ordered(self.b.constant(np.arange(self.steps)[:, None, None]))
+        require_same(lengths.shape, self.x.shape[1:2], f"the lengths {lengths.type} do not fit {self.x.type}")
+        times = self._ordered(ops.positions(self.b, self.steps, 0, 3))
         return self.b(ops.Less(), times, ops.unsqueeze(self.b, self.b(ops.Cast("i64"), lengths), [1]))
 
     def per_unit(self, values: Value) -> list[Value]:
@@ -159,7 +165,7 @@ def gru(b: Builder, x: Value, layer: Recurrence, activations: Sequence[Op], line
 
 def _gru_that_resets_first(run: _Direction, gate: Op, news: Op) -> Value:
     """Its step has two products, one after the other, so it is unrolled."""
-    limits.check("the length of the sequence", run.steps, limits.WINDOW)
+    limits.check("the length of the sequence", operator.index(run.steps), limits.WINDOW)
     b, (hidden,), inputs, history = run.b, run.starts, run.projections(), []
     weights, no_bias = ops.split(b, run.state_weights, 0, [run.size] * 3), b.constant(np.zeros(run.size))
 

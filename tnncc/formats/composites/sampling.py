@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,9 @@ import numpy as np
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
-from tnncc.ir.op import require
+from tnncc.ir.index import equal
+from tnncc.ir.sizes import require
 from tnncc.ir.strides import dense_strides
-from tnncc.ir.types import along
 
 
 class Sampling(NamedTuple):
@@ -53,15 +54,16 @@ def _taps(b: Builder, grid: Value, size: int, how: Sampling) -> list[tuple[Value
 def grid_sample(b: Builder, x: Value, grid: Value, how: Sampling) -> Value:
     """The grid's last axis holds coordinates in -1..1, for the axes of `x` from last to first."""
     rank = x.type.rank
-    fits = grid.type.rank == rank > 2 and (grid.shape[0], grid.shape[-1]) == (x.shape[0], rank - 2)
+    fits = grid.type.rank == rank > 2 and grid.shape[-1] == rank - 2 and equal(grid.shape[0], x.shape[0])
     require(fits, f"the grid {grid.type} does not fit {x.type}")
     channels_last = ops.Transpose((0, *range(2, rank), 1))
     pixels = ops.reshape(b, b(channels_last, x), (-1, x.shape[1]))
-    images = along(np.arange(x.shape[0], dtype=np.int32) * math.prod(x.shape[2:]), 0, rank - 1)
+    images = b(ops.Cast("i32"), ops.positions(b, x.shape[0], 0, rank - 1))
+    images = b(ops.Mul(), images, np.int32(operator.index(math.prod(x.shape[2:]))))
     coordinates = [b(ops.Gather(rank - 1), grid, np.int64(i)) for i in reversed(range(rank - 2))]
     terms = []
     for corner in itertools.product(*(_taps(b, at, size, how) for at, size in zip(coordinates, x.shape[2:]))):
-        place = b.constant(images)
+        place = images
         for (cell, _), stride in zip(corner, dense_strides(x.shape[2:])):
             place = b(ops.Add(), place, b(ops.Mul(), cell, np.int32(stride)))
         weight = functools.reduce(functools.partial(b, ops.Mul()), (weight for _, weight in corner))

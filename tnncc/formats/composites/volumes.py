@@ -9,8 +9,8 @@ from tnncc import limits
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
-from tnncc.ir.op import require
 from tnncc.ir.ops.window import Window
+from tnncc.ir.sizes import require
 from tnncc.ir.types import NO_PADS, TensorType
 
 _SWAP_DEPTH = ops.Transpose((0, 2, 1, 3, 4))  # with the channels

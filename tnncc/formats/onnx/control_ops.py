@@ -13,16 +13,35 @@ from tnncc.formats.onnx.refusals import LostValueError
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
-from tnncc.ir.op import require
+from tnncc.ir.index import maximum
+from tnncc.ir.sizes import require
 
 
 def _chosen(b: Builder, condition: Value, firsts: Sequence[Value], seconds: Sequence[Value]) -> list[Value]:
-    if [x.type.bare for x in firsts] != [x.type.bare for x in seconds]:
-        raise not_constant("a condition that decides a shape or a type", condition)
-    return [x if x is y else b(ops.Where(), ops.reshape(b, condition, ()), x, y) for x, y in zip(firsts, seconds)]
+    require(len(firsts) == len(seconds), "its two choices differ in their number of results")
+    return [x if x is y else _either(b, ops.reshape(b, condition, ()), x, y) for x, y in zip(firsts, seconds)]
 
 
-@translates("If", exceptions="a run-time condition, if the branches' results differ in shape")
+def _either(b: Builder, condition: Value, x: Value, y: Value) -> Value:
+    """If they differ in one size, that of the result depends on the data."""
+    differing = [axis for axis, (first, second) in enumerate(zip(x.shape, y.shape)) if first != second]
+    if (x.type.rank, x.type.dtype) != (y.type.rank, y.type.dtype) or len(differing) > 1:
+        raise not_constant("a condition that decides a type, a rank or several sizes", condition)
+    if not differing:
+        return b(ops.Where(), condition, x, y)
+    (axis,) = differing
+    first, second = x.shape[axis], y.shape[axis]
+    count, start = (
+        b(ops.Where(), condition, *(ops.size_tensor(b, each) for each in pair))
+        for pair in ((first, second), (0, first))
+    )
+    places = b(ops.Arange(ops.measured(b, count, maximum(first, second))), start)
+    return b(ops.Gather(axis), ops.concat(b, [x, y], axis), places)
+
+
+@translates(
+    "If", exceptions="a run-time condition, if a result's type, its rank or over one of its sizes differs by branch"
+)
 def _if(n: OnnxNode) -> list[Value]:
     branches = [n.attribute("then_branch"), n.attribute("else_branch")]
     if n[0].is_constant:

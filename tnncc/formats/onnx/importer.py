@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from tnncc import limits
 from tnncc.errors import Error, FormatError, ShapeError, TnnccWarning, UnsupportedError, located
 from tnncc.files import read_bytes
+from tnncc.formats.advice import advising_fixed_sizes
 from tnncc.formats.onnx.tensors import boundary_dtype, inner_dtype, own_dtype
 from tnncc.formats.onnx.translator import LOST, Scope, Translator
 from tnncc.formats.onnx.walk import check_size, computed_from, live_nodes, opset_of, qualified, reads, text
@@ -29,12 +30,12 @@ def read_onnx(path: Path, request: Request) -> Graph:
             model = onnx.load_model_from_string(read_bytes(path))
         except (DecodeError, UnicodeDecodeError):
             raise FormatError("this is not an ONNX model, or it is cut short") from None
-        return _Importer(model, request, path).run()
+        return request.read(lambda each: _Importer(model, each, path).run())
 
 
 def import_onnx(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> Graph:
     """A model that is in memory, and so has no external data."""
-    return _Importer(model, Request(shapes), None).run()
+    return Request(shapes).read(lambda each: _Importer(model, each, None).run())
 
 
 def _warn(message: str) -> None:
@@ -100,7 +101,8 @@ class _Importer:
     def run(self) -> Graph:
         try:
             self._add_inputs()
-            self._add_nodes()
+            with advising_fixed_sizes(self.b.graph):
+                self._add_nodes()
             self._add_outputs()
         except Error as error:
             self._refuse(f"{error}\nand there are unsupported ops")
@@ -109,10 +111,8 @@ class _Importer:
             self._refuse("unsupported ops")
         for warning in self.translator.own_types.warnings():
             _warn(warning)
-        graph = self.b.graph
-        for node in graph:
-            graph.erase_if_dead(node)
-        return graph
+        self.b.graph.erase_dead()
+        return self.b.graph
 
     def _add_inputs(self) -> None:
         needed = {*self.outputs, *(name for node in self.nodes for name in reads(node))}
@@ -150,7 +150,7 @@ class _Importer:
             for x in self.b.graph.inputs:
                 dims = _declared(self.inputs[x.name]) or ()
                 if any(isinstance(dim, int) and dim != size for dim, size in zip(dims, x.shape)):
-                    raise ShapeError(
+                    raise type(error)(
                         f"{error}; input '{x.name}' was exported with the fixed shape {dims}, which is likely built"
                         f" into the model: export it with dynamic sizes, or at {list(x.shape)}"
                     ) from None

@@ -8,7 +8,9 @@ from tnncc.formats.composites.sampling import Sampling, grid_sample
 from tnncc.formats.onnx.node import OnnxNode, translates
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
-from tnncc.ir.types import DTYPES, along
+from tnncc.ir.index import minimum
+from tnncc.ir.sizes import require
+from tnncc.ir.types import DTYPES
 
 
 @translates("Gather")
@@ -42,14 +44,39 @@ def _scatter(n: OnnxNode) -> Value:
 @translates("TopK")
 def _top_k(n: OnnxNode) -> list[Value]:
     n.ignore("sorted")  # they always are
-    (count,) = np.ravel(n.numbers("k", 1))
+    if (k := n.optional(1)) and not n.b.knows(k):
+        count = ops.measured(n.b, k, n[0].shape[n.axis(-1)])
+    else:
+        count = n.sizes("k", 1)
+        (count,) = count if isinstance(count, list) else [count]
     return indexing.top_k(n.b, n[0], count, n.axis(-1), bool(n.attribute("largest", 1)))
 
 
-@translates("NonZero", exceptions="an input that is only known at run time")
+@translates("NonZero")
 def _non_zero(n: OnnxNode) -> Value:
-    n.constant(0)
-    return indexing.non_zero(n.b, n[0].data)
+    return indexing.non_zero(n.b, n[0])
+
+
+@translates("Compress")
+def _compress(n: OnnxNode) -> Value:
+    x, axis = (n[0], n.axis(0)) if "axis" in n.attributes else (ops.reshape(n.b, n[0], [-1]), 0)
+    require(n[1].type.rank == 1, f"the condition {n[1].type} is no vector")
+    wanted = ops.take(n.b, n[1], {0: ops.Steps(0, minimum(n[1].shape[0], x.shape[axis]))})
+    return n.b(ops.Gather(axis), x, ops.pick(n.b, indexing.non_zero(n.b, wanted), 0))
+
+
+@translates("NonMaxSuppression")
+def _non_max_suppression(n: OnnxNode) -> Value:
+    b, boxes, scores = n.b, n[0], n[1]
+    require(boxes.type.rank == 3, f"boxes {boxes.type} are not by image")
+    if n.attribute("center_point_box", 0):
+        centres, sides = ops.split(b, boxes, 2, [2, 2])
+        halves = b(ops.Mul(), sides, 0.5)
+        boxes = b(ops.Concat(2), b(ops.Sub(), centres, halves), b(ops.Add(), centres, halves))
+    defaults = (np.int64(0), np.float32(0), np.float32(-np.inf))
+    most, *thresholds = (n.optional(index) or b.constant(default) for index, default in enumerate(defaults, 2))
+    room = minimum(boxes.shape[1], max(most.data.item(), 0)) if most.is_constant else boxes.shape[1]
+    return ops.counted(b, ops.Suppress(room), boxes, scores, most, *thresholds)
 
 
 @translates("OneHot")
@@ -62,17 +89,18 @@ def _one_hot(n: OnnxNode) -> Value:
 @translates("Hardmax")
 def _hardmax(n: OnnxNode) -> Value:
     x, axis = (n[0], n.axis(-1)) if n.opset >= 13 else (ops.flatten(n.b, n[0], n.axis(1)), 1)
-    hot = n.b(ops.Equal(), n.b(ops.ArgReduce("max", axis), x), along(np.arange(x.shape[axis]), axis, x.type.rank))
+    hot = n.b(ops.Equal(), n.b(ops.ArgReduce("max", axis), x), ops.positions(n.b, x.shape[axis], axis, x.type.rank))
     return ops.reshape(n.b, n.b(ops.Cast("f32"), hot), n[0].shape)
 
 
 @translates("Trilu")
 def _trilu(n: OnnxNode) -> Value:
-    (diagonal,), upper = n.numbers("k", 1, [0]), n.attribute("upper", 1)
+    (diagonal,), upper = n.sizes("k", 1, [0]), n.attribute("upper", 1)
     rows, columns = n[0].shape[-2:]
-    above = np.arange(columns) - np.arange(rows)[:, None]
-    kept = above >= diagonal if upper else above <= diagonal
-    return n.b(ops.Where(), kept, n[0], np.zeros((), DTYPES[n[0].type.dtype]))
+    above = n.b(ops.Sub(), ops.positions(n.b, columns, 1, 2), ops.positions(n.b, rows, 0, 2))
+    edge = ops.size_tensor(n.b, diagonal)
+    is_dropped = n.b(ops.Less(), *((above, edge) if upper else (edge, above)))
+    return n.b(ops.Where(), is_dropped, np.zeros((), DTYPES[n[0].type.dtype]), n[0])
 
 
 @translates("GridSample", exceptions="cubic mode")

@@ -1,5 +1,6 @@
 """ONNX's convolutions, pooling, matrix products and normalisations."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,8 +15,9 @@ from tnncc.formats.onnx.node import OnnxNode, defined_by_function, translates
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
-from tnncc.ir.op import require
+from tnncc.ir.index import is_free, maximum, minimum
 from tnncc.ir.ops.window import Window, same_padding
+from tnncc.ir.sizes import require
 from tnncc.ir.types import Pads, Pair, Shape
 
 _PER_AXIS = ("kernel_shape", "strides", "dilations", "output_padding", "output_shape")
@@ -73,7 +75,7 @@ def _geometry(n: OnnxNode, size: Shape, kernel: Sequence[int]) -> tuple[Pair, Pa
     stride, dilation, mode = _pair(n, "strides", 1), _pair(n, "dilations", 1), _auto_pad(n)
     if not mode.startswith("SAME"):
         return stride, _explicit_pads(n), dilation
-    totals = [max(same_padding(size[i], dilation[i] * (kernel[i] - 1) + 1, stride[i]), 0) for i in range(2)]
+    totals = [maximum(same_padding(size[i], dilation[i] * (kernel[i] - 1) + 1, stride[i]), 0) for i in range(2)]
     return stride, _split_pads(totals, mode == "SAME_UPPER"), dilation
 
 
@@ -114,7 +116,9 @@ def _conv_transpose_op(n: OnnxNode, size: Shape, kernel: Shape) -> ops.ConvTrans
     mode, shape = _auto_pad(n), n.attribute("output_shape", None)
     pads = _explicit_pads(n)
     if shape or mode.startswith("SAME"):
-        wanted = _pair(n, "output_shape", 1, shape[2 - n[0].type.rank :]) if shape else np.multiply(size, stride)
+        wanted = (
+            _pair(n, "output_shape", 1, shape[2 - n[0].type.rank :]) if shape else list(map(operator.mul, size, stride))
+        )
         full = [(size[i] - 1) * stride[i] + extra[i] + dilation[i] * (kernel[i] - 1) + 1 for i in (0, 1)]
         totals = [int(full[i] - wanted[i]) for i in range(2)]
         top, left, _, _ = _split_pads([max(total, 0) for total in totals], mode == "SAME_UPPER")
@@ -160,6 +164,9 @@ def pool(n: OnnxNode, x: Value, kind: Any, **options: Any) -> Value:
     rounds_up = n.attribute("ceil_mode", 0) and _auto_pad(n) != "VALID"  # as ONNX's formula has it
     for i in range(2) if rounds_up else ():
         room = x.shape[2 + i] + pads[i] + pads[2 + i] - dilation[i] * (kernel[i] - 1) - 1
+        if is_free(room):  # this gives the same windows at any size
+            overhang[i] = maximum(minimum(stride[i] - 1, dilation[i] * (kernel[i] - 1) - pads[2 + i]), 0)
+            continue
         extra = -room % stride[i]
         # Ceil mode adds one more window, unless that would start beyond the image.
         overhang[i] = extra if room + extra < x.shape[2 + i] + pads[i] else 0
@@ -323,4 +330,4 @@ def _dropout(n: OnnxNode) -> list[Value]:
     if np.any(n.constant(2)) and n.numbers("ratio", 1, [0.5]) != [0]:
         raise _training_mode()
     n.ignore("ratio" if n.opset < 12 else 1, "seed")  # nothing is dropped
-    return [n[0], n.b.constant(np.broadcast_to(True, n[0].shape))]
+    return [n[0], n.b(ops.Broadcast(n[0].shape), np.True_)]

@@ -7,9 +7,9 @@ from typing import Any
 import onnx
 
 from tnncc.errors import FormatError, UnsupportedError
-from tnncc.formats.advice import UnsupportedFormError, not_constant
+from tnncc.formats.advice import UnsupportedFormError
+from tnncc.formats.shape_arithmetic import ShapeBuilder
 from tnncc.ir import ops
-from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
 from tnncc.ir.types import Array
 
@@ -20,7 +20,7 @@ _REQUIRED: Any = object()
 class OnnxNode:
     """It notes which inputs and attributes are read. One that is not may change the result, so the node is refused."""
 
-    b: Builder
+    b: ShapeBuilder
     source: onnx.NodeProto
     kind: str
     opset: int
@@ -51,7 +51,7 @@ class OnnxNode:
         """An input that decides shapes or scales, and so must be known now. An empty one counts as left out."""
         value = self.optional(index)
         if value and not value.is_constant:
-            raise not_constant(f"input {index}", value)
+            raise self.b.not_fixed(value, f"input {index}")
         return self.exact.get(value, value.data) if value and value.type.size else None
 
     def attribute(self, name: str, default: Any = _REQUIRED) -> Any:
@@ -84,6 +84,13 @@ class OnnxNode:
         if (array := self.constant(index)) is not None:
             return array.ravel().tolist()
         return [] if self.optional(index) and default is _REQUIRED else self.attribute(name, default)
+
+    def sizes(self, name: str, index: int, default: Any = _REQUIRED) -> Any:
+        """As `numbers`, for a list in which some may be free."""
+        value = self.optional(index)
+        if value and not value.is_constant:
+            return self.b.numbers(value, f"input {index}")
+        return self.numbers(name, index, default)
 
     def axis(self, default: int, rank: int | None = None) -> int:
         return ops.positive_axis(self.attribute("axis", default), self[0].type.rank if rank is None else rank)

@@ -14,6 +14,8 @@ from tnncc.formats.onnx.node import OnnxNode
 from tnncc.formats.onnx.tensors import as_inner
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
+from tnncc.ir.index import is_free
+from tnncc.ir.sizes import typical
 from tnncc.ir.types import DTYPES, Array
 
 _AT_RUN_TIME = {
@@ -47,7 +49,11 @@ class OwnTypes:
         has_body = any(map(callable, n.attributes.values()))  # whose own nodes have been corrected
         if not types or has_body or not onnx.defs.has(n.kind):
             return results
-        if all(value.is_constant for value in results) and (arrays := self._evaluate(n, attributes)):
+        if (
+            all(value.is_constant for value in results)
+            and not any(x and x.sizes for x in n.inputs)
+            and (arrays := self._evaluate(n, attributes))
+        ):
             return [self.constant(array) for array in arrays]
         self._inexact.setdefault(types[0], self.b.stem)
         return results
@@ -55,7 +61,8 @@ class OwnTypes:
     def type_proto(self, x: Value | None) -> onnx.TypeProto:
         if x is None:
             return onnx.TypeProto()
-        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(self._array(x).dtype), x.shape)
+        shape = [str(extent) if is_free(extent) else extent for extent in x.shape]
+        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(self._array(x).dtype), shape)
 
     def warnings(self) -> Iterator[str]:
         for name, layer in self._inexact.items():
@@ -74,7 +81,7 @@ class OwnTypes:
         """Zeros do for a value that is not known yet: a constant result can depend only on its type and shape."""
         if x.is_constant:
             return self.exact.get(x, x.data)
-        return np.broadcast_to(np.zeros((), DTYPES[x.type.dtype]), x.shape)
+        return np.broadcast_to(np.zeros((), DTYPES[x.type.dtype]), typical(x.shape))
 
     def _evaluate(self, n: OnnxNode, attributes: Iterable[onnx.AttributeProto]) -> list[Array] | None:
         """None if the reference cannot, as when one operand took its type from a stand-in."""

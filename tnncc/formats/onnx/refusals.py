@@ -7,8 +7,6 @@ from tnncc.formats.advice import UnsupportedFormError
 from tnncc.formats.onnx.walk import DEFAULT_DOMAINS, kind_of, name_of, text
 from tnncc.formats.unsupported import Refusal
 
-_BY_KIND = {"NonMaxSuppression": "export the model without it, and filter the boxes in your own code"}
-
 
 class LostValueError(Exception):
     """A node reads what a refused node would have made, so it cannot be translated either."""
@@ -21,7 +19,7 @@ def refused_form(node: onnx.NodeProto, layer: str, error: UnsupportedError) -> R
 
 def unknown_op(node: onnx.NodeProto) -> Refusal:
     if node.domain in DEFAULT_DOMAINS:
-        advice = _BY_KIND.get(kind_of(node), "spell it with other ops when you export the model")
+        advice = "spell it with other ops when you export the model"
     elif text(node.domain).startswith("com.microsoft"):
         advice = "start from the model as it was before ONNX Runtime optimized it"
     else:

@@ -1,13 +1,13 @@
 """ONNX's ops that run along a sequence."""
 
-import numpy as np
-
 from tnncc.errors import UnsupportedError
 from tnncc.formats.composites.recurrent import Recurrence, gru, lstm, rnn
 from tnncc.formats.onnx.node import OnnxNode, translates
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
-from tnncc.ir.op import Op, require
+from tnncc.ir.index import minimum, most
+from tnncc.ir.op import Op
+from tnncc.ir.sizes import require
 
 _ACTIVATIONS = {b"sigmoid": ops.Sigmoid(), b"tanh": ops.Tanh(), b"relu": ops.Relu()}
 _USUAL = {"RNN": [b"tanh"], "GRU": [b"sigmoid", b"tanh"], "LSTM": [b"sigmoid", b"tanh", b"tanh"]}
@@ -20,13 +20,14 @@ def _cumulative_sum(n: OnnxNode) -> Value:
     length, none = x.shape[axis], (0,) * x.type.rank
 
     def moved(y: Value, distance: int) -> Value:
+        distance = minimum(distance, length)
         widths = (*none[:axis], distance, *none[axis + 1 :])
         if n.attribute("reverse", 0):
-            return ops.take(b, b(ops.Pad(none, widths), y), {axis: range(distance, distance + length)})
-        return ops.take(b, b(ops.Pad(widths, none), y), {axis: range(length)})
+            return ops.take(b, b(ops.Pad(none, widths), y), {axis: ops.Steps(distance, length)})
+        return ops.take(b, b(ops.Pad(widths, none), y), {axis: ops.Steps(0, length)})
 
     x = moved(x, 1) if n.attribute("exclusive", 0) else x
-    for power in range((length - 1).bit_length()):
+    for power in range((most(length) - 1).bit_length()):
         x = b(ops.Add(), x, moved(x, 1 << power))
     return x
 
@@ -58,7 +59,7 @@ def _recurrent(n: OnnxNode) -> list[Value]:
     x, size = time_first(n[0]), n[2].shape[2]
     require(n.attribute("hidden_size", size) == size, f"hidden_size does not fit the weights {n[2].type}")
     lengths, activations = n.optional(4), _activations(n, len(backward))
-    if lengths and lengths.is_constant and np.all(lengths.data == x.shape[0]):
+    if lengths and lengths.is_constant and set(lengths.data.ravel().tolist()) == {x.shape[0]}:
         lengths = None
     starts = [start(5), start(6)] if n.kind == "LSTM" else [start(5)]
     layer = Recurrence(n[1], n[2], n.optional(3), backward, starts, lengths)

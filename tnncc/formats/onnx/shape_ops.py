@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from tnncc import limits
-from tnncc.errors import UnsupportedError
+from tnncc.errors import FreeSizeError, UnsupportedError
 from tnncc.formats.onnx.node import OnnxNode, defined_by_function, translates
 from tnncc.formats.onnx.tensors import as_inner, inner_dtype
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
-from tnncc.ir.op import require
+from tnncc.ir.index import ceil_div, is_free, maximum, minimum
 from tnncc.ir.ops.elementwise import broadcast_shape
+from tnncc.ir.ops.resize import scaled_size
+from tnncc.ir.sizes import require
 from tnncc.ir.types import TensorType
 
 defined_by_function("AffineGrid", "CenterCropPad")
@@ -34,18 +36,18 @@ def _constant(n: OnnxNode) -> Value:
 
 @translates("Shape", keeps_scales=True)
 def _shape(n: OnnxNode) -> Value:
-    return n.b.constant(np.array(n[0].shape[n.attribute("start", 0) : n.attribute("end", None)], np.int64))
+    return ops.size_tensor(n.b, n[0].shape[n.attribute("start", 0) : n.attribute("end", None)])
 
 
 @translates("Size", keeps_scales=True)
 def _size(n: OnnxNode) -> Value:
-    return n.b.constant(np.int64(n[0].type.size))
+    return ops.size_tensor(n.b, n[0].type.size)
 
 
 @translates("ConstantOfShape")
 def _constant_of_shape(n: OnnxNode) -> Value:
     value = n.b.constant(as_inner(n.attribute("value", np.zeros(1, np.float32))).reshape(()))
-    return n.b(ops.Broadcast(n.numbers("shape", 0)), value)
+    return n.b(ops.Broadcast(n.sizes("shape", 0)), value)
 
 
 @translates("EyeLike")
@@ -58,7 +60,13 @@ def _eye_like(n: OnnxNode) -> Value:
 @translates("Range")
 def _range(n: OnnxNode) -> Value:
     n.ignore("stash_type")  # it is computed in double
-    start, stop, step = (n.numbers("", index)[0] for index in range(3))
+    start, stop, step = (n.sizes("", index)[0] for index in range(3))
+    if is_free(start, stop):
+        if not all(is_free(x) or x == int(x) for x in (start, stop, step)):
+            raise FreeSizeError("a range with a free end must go in whole numbers")
+        count = ops.between(*(x if is_free(x) else int(x) for x in (start, stop, step))).size
+        steps = n.b(ops.Cast(n[0].type.dtype), ops.positions(n.b, count))
+        return n.b(ops.Add(), n.b(ops.Mul(), steps, ops.reshape(n.b, n[2], ())), ops.reshape(n.b, n[0], ()))
     count = max(math.ceil((stop - start) / step), 0)
     limits.check("the range's size in bytes", 8 * count, limits.TENSOR_BYTES)
     return n.b.constant((start + np.arange(count) * step).astype(n[0].data.dtype))
@@ -67,9 +75,7 @@ def _range(n: OnnxNode) -> Value:
 @translates("Reshape", keeps_scales=True)
 def _reshape(n: OnnxNode) -> Value:
     copies = not n.attribute("allowzero", 0)
-    shape = [
-        n[0].shape[axis] if extent == 0 and copies else extent for axis, extent in enumerate(n.numbers("shape", 1))
-    ]
+    shape = [n[0].shape[i] if extent == 0 and copies else extent for i, extent in enumerate(n.sizes("shape", 1))]
     return ops.reshape(n.b, n[0], shape)
 
 
@@ -81,7 +87,10 @@ def _flatten(n: OnnxNode) -> Value:
 @translates("Squeeze", keeps_scales=True)
 def _squeeze(n: OnnxNode) -> Value:
     ones = [axis for axis, extent in enumerate(n[0].shape) if extent == 1]
-    return ops.squeeze(n.b, n[0], n.numbers("axes", 1, ones))
+    if (axes := n.numbers("axes", 1, None)) is None:
+        for extent in filter(is_free, n[0].shape):  # the rank must not depend on it
+            require(extent > 1, "")
+    return ops.squeeze(n.b, n[0], ones if axes is None else axes)
 
 
 @translates("Unsqueeze", keeps_scales=True)
@@ -105,20 +114,20 @@ def _concat(n: OnnxNode) -> Value:
 def _split(n: OnnxNode) -> list[Value]:
     axis, parts = n.axis(0), len(n.source.output)
     require(n.attribute("num_outputs", parts) == parts, f"num_outputs does not fit its {parts} outputs")
-    extent, each = n[0].shape[axis], -(-n[0].shape[axis] // parts)
-    even = [max(min(each, extent - part * each), 0) for part in range(parts)]
-    return ops.split(n.b, n[0], axis, n.numbers("split", 1, even))
+    extent, each = n[0].shape[axis], ceil_div(n[0].shape[axis], parts)
+    even = [maximum(minimum(each, extent - part * each), 0) for part in range(parts)]
+    return ops.split(n.b, n[0], axis, n.sizes("split", 1, even))
 
 
 @translates("Slice", keeps_scales=True)
 def _slice(n: OnnxNode) -> Value:
-    starts, ends = n.numbers("starts", 1), n.numbers("ends", 2)
+    starts, ends = n.sizes("starts", 1), n.sizes("ends", 2)
     axes, steps = n.numbers("axes", 3, range(len(starts))), n.numbers("steps", 4, [1] * len(starts))
     require(len(starts) == len(ends) == len(axes) == len(steps) and all(steps), "starts, ends, axes and steps disagree")
     ranges = {}
     for start, end, axis, step in zip(starts, ends, axes, steps):
         axis = ops.positive_axis(axis, n[0].type.rank)
-        ranges[axis] = range(n[0].shape[axis])[max(start, -n[0].shape[axis]) : end : step]
+        ranges[axis] = ops.sliced(n[0].shape[axis], start, end, step)
     return ops.take(n.b, n[0], ranges)
 
 
@@ -126,18 +135,18 @@ def _slice(n: OnnxNode) -> Value:
 def _crop(n: OnnxNode) -> Value:
     left, top, right, bottom = n.attribute("border")
     height, width = n.attribute("scale", None) or (n[0].shape[2] - top - bottom, n[0].shape[3] - left - right)
-    return ops.take(n.b, n[0], {2: range(top, top + height), 3: range(left, left + width)})
+    return ops.take(n.b, n[0], {2: ops.Steps(top, height), 3: ops.Steps(left, width)})
 
 
 @translates("Expand")
 def _expand(n: OnnxNode) -> Value:
-    shape = broadcast_shape(n[0].type, TensorType(n.numbers("shape", 1), "bool"))
+    shape = broadcast_shape(n[0].type, TensorType(n.sizes("shape", 1), "bool"))
     return n.b(ops.Broadcast(shape), n[0])
 
 
 @translates("Tile")
 def _tile(n: OnnxNode) -> Value:
-    return ops.tile(n.b, n[0], n.numbers("repeats", 1))
+    return ops.tile(n.b, n[0], n.sizes("repeats", 1))
 
 
 @translates("DepthToSpace", "SpaceToDepth", keeps_scales=True)
@@ -155,13 +164,15 @@ def _per_axis(values: Sequence[Any], axes: Sequence[int], others: Sequence[Any])
 
 @translates("Pad")
 def _pad(n: OnnxNode) -> Value:
-    x, pads, mode = n[0], n.numbers("pads", 1), n.attribute("mode", "constant")
+    x, pads, mode = n[0], n.sizes("pads", 1), n.attribute("mode", "constant")
     axes, zeros = n.numbers("axes", 3, range(x.type.rank)), [0] * x.type.rank
     before, after = (_per_axis(half, axes, zeros) for half in (pads[: len(axes)], pads[len(axes) :]))
-    kept = {i: range(max(-before[i], 0), extent + min(after[i], 0)) for i, extent in enumerate(x.shape)}
+    kept = {i: ops.between(maximum(-before[i], 0), extent + minimum(after[i], 0)) for i, extent in enumerate(x.shape)}
     # A crop that passes the far edge goes on into the padding there.
-    widths = (np.add(near, np.minimum(np.add(x.shape, far), 0)) for near, far in ((before, after), (after, before)))
-    first, last = (tuple(np.maximum(side, 0).astype(int).tolist()) for side in widths)
+    first, last = (
+        tuple(maximum(own + minimum(extent + other, 0), 0) for own, other, extent in zip(near, far, x.shape))
+        for near, far in ((before, after), (after, before))
+    )
     op = ops.Pad(first, last, mode)
     x, value = ops.take(n.b, x, kept), n.optional(2)
     if mode != "constant" or value is None or value.type.size == 0:
@@ -200,7 +211,7 @@ def _resize(n: OnnxNode) -> Value:
     else:
         n.ignore(1)  # only that rule has a region
     policy = n.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
-    scales, sizes = n.numbers("scales", 2, []), n.numbers("sizes", 3, [])
+    scales, sizes = n.numbers("scales", 2, []), n.sizes("sizes", 3, [])
     require(bool(scales) != bool(sizes), "it needs either scales or sizes")
     if scales:
         scales = _per_axis(scales, axes, [1.0] * rank)
@@ -228,4 +239,4 @@ def _resize(n: OnnxNode) -> Value:
 
 def _scaled(shape: Sequence[int], scales: Sequence[float]) -> tuple[int, ...]:
     require(len(scales) == len(shape), f"scales {list(scales)} do not fit the shape {list(shape)}")
-    return tuple(int(np.float32(extent) * np.float32(scale)) for extent, scale in zip(shape, scales))
+    return tuple(scaled_size(extent, scale) for extent, scale in zip(shape, scales))

@@ -1,4 +1,4 @@
-"""Translates ONNX nodes one by one. Shape arithmetic folds away as it goes, because every shape is known."""
+"""Translates ONNX nodes one by one. Shape arithmetic folds away as it goes."""
 
 import enum
 import functools
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import onnx
 
 from tnncc import limits
-from tnncc.errors import FormatError, UnsupportedError, located
+from tnncc.errors import FormatError, FreeSizeError, UnsupportedError, located
 from tnncc.formats.advice import UnsupportedFormError
 from tnncc.formats.onnx import (  # noqa: F401  (they fill the table)
     control_ops,
@@ -28,10 +28,10 @@ from tnncc.formats.onnx.own_types import OwnTypes
 from tnncc.formats.onnx.refusals import LostValueError, refused_form, unknown_op
 from tnncc.formats.onnx.tensors import read_tensor
 from tnncc.formats.onnx.walk import Functions, kind_of, live_nodes, name_of, opset_of, reads, text
+from tnncc.formats.shape_arithmetic import ShapeBuilder
 from tnncc.formats.unsupported import Refusal
 from tnncc.ir import ops
-from tnncc.ir.builder import Builder
-from tnncc.ir.graph import Graph, Value
+from tnncc.ir.graph import Value
 from tnncc.ir.types import DType
 
 
@@ -74,7 +74,7 @@ class Translator:
 
     def __init__(self, functions: Functions, path: Path | None) -> None:
         self.functions, self.path = functions, path
-        self.b = Builder(Graph())
+        self.b = ShapeBuilder()
         self.own_types = OwnTypes(self.b)
         self.refusals: list[Refusal] = []
         self._unrolled = 0  # layers of the branches and bodies so far
@@ -117,7 +117,8 @@ class Translator:
     def _try(self, node: onnx.NodeProto, needed: Container[str], scope: Scope) -> bool:
         b, name = self.b, scope.prefix + name_of(node)
         b.stem, b.layers = name, (name,)
-        with located(f"node '{name_of(node)}' ({kind_of(node)})"):
+        with located(f"node '{name_of(node)}' ({kind_of(node)})"), b.graph.noting(name):
+            inputs: list[Value | None] = []
             try:
                 # A name that is bound to None is an input that the caller of a function left out.
                 names = [x if x and scope.values.get(x, x) is not None else None for x in map(text, node.input)]
@@ -131,7 +132,14 @@ class Translator:
             except UnsupportedError as error:
                 self.refusals.append(refused_form(node, name, error))
                 return False
+            except FreeSizeError as error:
+                if not any(size.bound is not None for x in inputs if x for size in x.sizes):
+                    raise
+                self.refusals.append(refused_form(node, name, UnsupportedError(error)))  # no flag could fix that size
+                return False
             except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RuntimeError) as error:
+                if free := [x.type for x in inputs if x and x.type.is_free]:
+                    raise FreeSizeError(f"it cannot take the free sizes of {free[0]}") from error
                 # Attributes arrive untyped, so a malformed one shows as whatever Python makes of it.
                 raise FormatError(f"its attributes or inputs are malformed: {error!r}") from error
         for output, value in zip(map(text, node.output), results):

@@ -9,8 +9,8 @@ from tnncc.errors import UnsupportedError
 from tnncc.formats.tnn.layer import TnnLayer, reads
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
-from tnncc.ir.op import require
 from tnncc.ir.ops.detection import DetectAnchors
+from tnncc.ir.sizes import require
 from tnncc.ir.types import TensorType
 
 BOX_CODES: dict[int, Any] = {1: "corner", 2: "centre_size", 3: "corner_size"}

@@ -10,7 +10,7 @@ from tnncc.formats.composites.sampling import Sampling, grid_sample
 from tnncc.formats.tnn.layer import TnnLayer, reads
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
-from tnncc.ir.op import require
+from tnncc.ir.sizes import require
 from tnncc.ir.types import TensorType
 
 _NEAREST, _LINEAR = 1, 2
@@ -87,9 +87,9 @@ def _one_hot(n: TnnLayer) -> Value:
     return indexing.one_hot(n.b, n[0], int(depths[0]), axis, off, on)
 
 
-@reads("NonZero", exceptions="an input that is only known at run time")
+@reads("NonZero")
 def _non_zero(n: TnnLayer) -> Value:
-    return n.b(ops.Cast("i32"), indexing.non_zero(n.b, n.constant(0)))
+    return n.b(ops.Cast("i32"), indexing.non_zero(n.b, n[0]))
 
 
 @reads("Range")

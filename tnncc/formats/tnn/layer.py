@@ -9,11 +9,11 @@ import numpy as np
 import numpy.typing as npt
 
 from tnncc.errors import FormatError
-from tnncc.formats.advice import UnsupportedFormError, not_constant
+from tnncc.formats.advice import UnsupportedFormError
+from tnncc.formats.shape_arithmetic import ShapeBuilder
 from tnncc.formats.tnn.model import Record
 from tnncc.formats.tnn.proto import Layer, Params
 from tnncc.ir import ops
-from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
 from tnncc.ir.types import Array, TensorType, along
 
@@ -27,14 +27,14 @@ def widened(array: Array) -> Array:
 
 def _is_copy(a: Array, b: Array) -> bool:
     """A parameter is printed with six digits."""
-    return a.size == b.size and np.allclose(a.ravel(), b.ravel(), rtol=1e-5, atol=0)
+    return a.size == b.size and b.dtype != object and np.allclose(a.ravel(), b.ravel(), rtol=1e-5, atol=0)
 
 
 @dataclass
 class TnnLayer:
     """It notes which parameters, inputs and buffers are asked for, so that none can be dropped in silence."""
 
-    b: Builder
+    b: ShapeBuilder
     layer: Layer
     inputs: list[Value]
     p: Params
@@ -73,13 +73,15 @@ class TnnLayer:
 
     def constant(self, index: int) -> Array:
         if not self.blob(index).is_constant:
-            raise not_constant(f"input {index + 1}", self.blob(index))
+            raise self.b.not_fixed(self.blob(index), f"input {index + 1}")
         return self.blob(index).data
 
     def override(self, index: int, stated: list[Any]) -> list[Any]:
         """A list in the parameters, unless an input replaces it."""
         if index >= len(self.inputs):
             return stated
+        if not self.blob(index).is_constant:
+            return self.b.numbers(self.blob(index), f"input {index + 1}")
         if not np.isfinite(self.constant(index)).all():
             raise FormatError(f"input {index + 1} decides a shape, but is not finite")
         return self.constant(index).ravel().tolist()

@@ -11,8 +11,9 @@ from tnncc.formats.composites import volumes
 from tnncc.formats.tnn.layer import TnnLayer, reads
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
-from tnncc.ir.op import require
+from tnncc.ir.index import maximum
 from tnncc.ir.ops.window import Window, same_padding
+from tnncc.ir.sizes import require
 from tnncc.ir.types import Shape
 
 EXPLICIT, SAME, VALID = -1, 0, 1
@@ -58,8 +59,8 @@ def window_pads(size: Sequence[int], window: Window, pad_type: int) -> list[int]
         raise FormatError(f"there is no pad type {pad_type}")
     sizes = zip(size, window.span, window.stride)
     totals = [same_padding(n, span, s) if pad_type == SAME else -((n - span) % s) for n, span, s in sizes]
-    before = [int(total / 2) for total in totals]
-    return [*before, *(max(total - lead, 0) for total, lead in zip(totals, before))]
+    before = [maximum(total, 0) // 2 - maximum(-total, 0) // 2 for total in totals]
+    return [*before, *(maximum(total - lead, 0) for total, lead in zip(totals, before))]
 
 
 def image_of(n: TnnLayer, x: Value) -> Value:

@@ -8,7 +8,7 @@ from tnncc.formats.composites.recurrent import Recurrence, lstm
 from tnncc.formats.tnn.layer import TnnLayer, reads
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
-from tnncc.ir.op import require
+from tnncc.ir.sizes import require
 
 _BACKWARD = {0: [False], 1: [True], 2: [False, True]}
 _LSTM_ACTIVATIONS = (ops.Sigmoid(), ops.Tanh(), ops.Tanh())

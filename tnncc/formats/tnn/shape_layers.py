@@ -1,6 +1,5 @@
 """TNN's layers that move or resize data."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,10 @@ from tnncc.errors import FormatError
 from tnncc.formats.tnn.layer import TnnLayer, reads
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
-from tnncc.ir.op import require
+from tnncc.ir.index import Index, is_free
 from tnncc.ir.ops.elementwise import broadcast_shape
+from tnncc.ir.ops.resize import scaled_size
+from tnncc.ir.sizes import require
 from tnncc.ir.types import Shape, TensorType
 
 PAD_MODES: tuple[Any, ...] = ("constant", "reflect", "edge")
@@ -49,7 +50,7 @@ def _strided_slice(n: TnnLayer) -> Value:
         begin, end = begin + extent * (begin < 0), end + extent * (end <= 0)
         if len(n.inputs) > 1 and n[1].type.rank == len(begins):  # a crop to the second input's shape
             end = begin + n[1].shape[axis] * stride
-        ranges[axis] = range(begin, end, stride)
+        ranges[axis] = ops.between(begin, end, stride)
     return ops.take(n.b, n[0], ranges)
 
 
@@ -65,7 +66,13 @@ def _strided_slice_v2(n: TnnLayer) -> Value:
     n.allow_copies(axes, strides)
     axes = [ops.positive_axis(axis, n[0].type.rank) for axis in axes]
     parts = zip(axes, begins, ends, strides)
-    return ops.take(n.b, n[0], {a: range(n[0].shape[a])[int(begin) : int(end) : step] for a, begin, end, step in parts})
+    return ops.take(
+        n.b, n[0], {a: ops.sliced(n[0].shape[a], _whole(begin), _whole(end), step) for a, begin, end, step in parts}
+    )
+
+
+def _whole(number: Any) -> Index:
+    return number if is_free(number) else int(number)
 
 
 def _channels_last(rank: int) -> ops.Transpose:
@@ -140,7 +147,7 @@ def _pad(n: TnnLayer) -> Value:
 
 @reads("Shape", "Size")
 def _shape(n: TnnLayer) -> Value:
-    return n.b.constant(np.array(n[0].shape if n.kind == "Shape" else [n[0].type.size], np.int32))
+    return n.b(ops.Cast("i32"), ops.size_tensor(n.b, n[0].shape if n.kind == "Shape" else [n[0].type.size]))
 
 
 @reads("Const")
@@ -186,6 +193,6 @@ def _upsample(n: TnnLayer) -> Value:
     fits = n[0].type.rank == 4 and mode in (1, 2, 3) and len(scales) == 2 and all(abs(scale) < 1e6 for scale in scales)
     require(fits, f"cannot upsample {n[0].type} by {scales} in mode {mode}")
     if len(sizes) < 2:
-        sizes = [math.floor(np.float32(size) * np.float32(scale) + 0.5) for size, scale in zip(n[0].shape[2:], scales)]
+        sizes = [scaled_size(size, scale, 0.5) for size, scale in zip(n[0].shape[2:], scales)]
         align_corners = min(scales) < 1 if align_corners < 0 else align_corners
     return n.b(upsample_op(mode, bool(align_corners), (*n[0].shape[:2], *sizes)), n[0])

@@ -8,16 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
-from tnncc.errors import TnnccWarning, UnsupportedError, located
+from tnncc.errors import Error, TnnccWarning, UnsupportedError, located
 from tnncc.files import write_files
+from tnncc.formats.request import Request
 from tnncc.formats.tnn.model import SCALE_SUFFIX, Record, Weights, print_model
 from tnncc.formats.tnn.proto import LONGEST_FIELD, Layer, Proto, print_proto
+from tnncc.formats.tnn.reader import build_graph
 from tnncc.formats.tnn.writing import detection_layers, ends, int8_layers, integers, legalize  # noqa: F401
 from tnncc.formats.tnn.writing.draft import STORED, WRITERS, Blob, Draft, Line, copy_of, layer_of
 from tnncc.formats.tnn.writing.names import Names
 from tnncc.formats.unsupported import refuse_layers
-from tnncc.ir.graph import Graph
-from tnncc.ir.rewrite import apply_patterns
+from tnncc.ir.fitting import other_sizes
+from tnncc.ir.graph import Graph, Value
+from tnncc.ir.interpreter import interpret, random_inputs
+from tnncc.ir.rewrite import apply_patterns, fold
 from tnncc.ir.types import Array
 
 _HALVED = ("Convolution", "Deconvolution", "InnerProduct")
@@ -34,16 +38,21 @@ def write_tnn(graph: Graph, path: Path, half: bool) -> list[Path]:
             path.with_suffix(".tnnmodel"): print_model(weights),
         }
     write_files(contents)
+    _report_sizes(graph, proto, weights)
     return list(contents)
 
 
 def _translate(graph: Graph, half: bool) -> tuple[Proto, Weights]:
-    graph = graph.copy()
+    counts = [("a size that depends on the data", layer_of(node)) for node in graph.measures]
+    refuse_layers(dict.fromkeys(counts), "TNN's format cannot express")
+    free = {node.name: node for node in graph if node.type.is_free}
+    graph = graph.copy({size: size.typical for size in graph.input_sizes})
+    apply_patterns(graph, [fold] if free else [])
     _report_types(graph)
     ends.widen_byte_ends(graph)
     ends.compute_constant_outputs(graph)
     apply_patterns(graph, [*int8_layers.PATTERNS, *integers.PATTERNS, *legalize.PATTERNS])
-    draft = _draft(graph)
+    draft = _draft(graph, free)
     inputs = {x.name: draft[x] for x in graph.inputs}
     lines, outputs = _with_outputs(_needed(draft, graph), {name: draft[y] for name, y in graph.outputs.items()})
     lines += _readers_of_idle(inputs, lines)
@@ -65,8 +74,8 @@ def _translate(graph: Graph, half: bool) -> tuple[Proto, Weights]:
     return proto, weights
 
 
-def _draft(graph: Graph) -> Draft:
-    draft, refused = Draft(graph), []
+def _draft(graph: Graph, free: Mapping[str, Value]) -> Draft:
+    draft, refused = Draft(graph, free), []
     for node in graph.computed():
         try:
             if type(node.op) not in WRITERS or getattr(node.op, "epilogue", None):
@@ -78,6 +87,31 @@ def _draft(graph: Graph) -> Draft:
     refused += [("quantized input or output", name) for name, x in boundary if x.type.is_quantized]
     refuse_layers(dict.fromkeys(refused), "TNN's format cannot express")
     return draft
+
+
+def _report_sizes(graph: Graph, proto: Proto, weights: Weights) -> None:
+    """The files hold one shape. Whether TNN can reshape them shows when they are read back and run at another."""
+    sizes = other_sizes(graph)
+    if all(size.typical == 1 for size in sizes):  # only a batch
+        return
+    inputs = random_inputs(graph, sizes=sizes)
+    try:
+        twin = build_graph(
+            proto, weights, Request({name: x.shape or (1,) for name, x in zip(proto.inputs, inputs.values())})
+        )
+        results = interpret(twin, {x.name: array.reshape(x.shape) for x, array in zip(twin.inputs, inputs.values())})
+        pairs = zip(results.values(), interpret(graph, inputs).values())
+        if all(
+            a.size == b.size and np.abs(a.ravel() - 1.0 * b.ravel()).max() <= 0.05 * np.abs(1.0 * b).max()
+            for a, b in pairs
+        ):
+            return
+    except Error:
+        pass
+    shapes = ", ".join(f"'{name}': {list(shape)}" for name, (shape, _) in proto.inputs.items())
+    _warn(
+        f"the files work only at {shapes}, as TNN's layers cannot follow the free sizes: --input-shape chooses another"
+    )
 
 
 def _needed(draft: Draft, graph: Graph) -> list[Line]:

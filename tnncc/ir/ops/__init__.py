@@ -15,6 +15,7 @@ from tnncc.ir.ops.activation import (
     Softplus,
 )
 from tnncc.ir.ops.conv import Conv, ConvTranspose, Dense, MatMul, PackedConv, matmul
+from tnncc.ir.ops.counted import Arange, Sizes, Suppress, TruePlaces, counted, measured, positions, size_tensor
 from tnncc.ir.ops.detection import Detect, DetectAnchors, decode_boxes
 from tnncc.ir.ops.elementwise import (
     Abs,
@@ -81,7 +82,9 @@ from tnncc.ir.ops.shape import (
     Pad,
     Reshape,
     Slice,
+    Steps,
     Transpose,
+    between,
     concat,
     crop_negative_pads,
     depth_to_space,
@@ -92,6 +95,7 @@ from tnncc.ir.ops.shape import (
     positive_axis,
     reshape,
     shuffle_channels,
+    sliced,
     space_to_depth,
     split,
     squeeze,

@@ -6,17 +6,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from tnncc import limits
+from tnncc.errors import FreeSizeError
 from tnncc.ir.builder import Builder
 from tnncc.ir.expression import Expression
 from tnncc.ir.graph import Value
+from tnncc.ir.index import ceil_div, equal, is_free, most
 from tnncc.ir.needs import ROW_MAJOR, Need, Needs
-from tnncc.ir.op import Op, require, require_float
+from tnncc.ir.op import Op, require_float
 from tnncc.ir.ops import shape as shapes
 from tnncc.ir.ops.elementwise import Add, broadcast_shape
 from tnncc.ir.ops.fused import WithEpilogue
 from tnncc.ir.ops.window import Window, Windowed, pad_widths
 from tnncc.ir.record import Record
 from tnncc.ir.schedule import Schedule
+from tnncc.ir.sizes import require
 from tnncc.ir.types import BYTES, FLOATS, NO_PADS, Array, Pads, Pair, Shape, TensorType, along
 
 
@@ -55,7 +58,7 @@ class Conv(WithEpilogue, Windowed, name="conv"):
     def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
         if not self.schedule:
             return super().needs(operands, result)
-        weights, (top, left, bottom, right) = as_image(operands[1].shape), self.pads
+        weights, (top, left, bottom, right) = as_image(operands[1].shape), map(most, self.pads)
         rows, columns = self.schedule.overshoot(as_image(result.shape))
         halo = (top, left, bottom + rows * self.stride[0], right + columns * self.stride[1])
         image = self.schedule.input_need(weights, itemsize := operands[0].itemsize)._replace(
@@ -72,6 +75,8 @@ class Conv(WithEpilogue, Windowed, name="conv"):
             integer or (x.dtype in FLOATS and len(set(dtypes)) == 1),
             f"{self.mnemonic} cannot take {x}, {weights} and {bias}",
         )
+        if weights.is_free or is_free(x.shape[1]):
+            raise FreeSizeError(f"it needs fixed channels and weights, not {x} and {weights}")
         filters, depth = weights.shape[:2]
         grouping = f" in {self.groups} groups" * (self.groups != 1)
         fits = self.groups > 0 and filters % self.groups == 0 and depth * self.groups == x.shape[1] and weights.size
@@ -209,7 +214,12 @@ class ConvTranspose(Op, name="conv_transpose"):
         fits = x.rank == weights.rank == 4 and x.shape[1] == weights.shape[0]
         require(fits and self.groups > 0 and x.shape[1] % self.groups == 0, f"weights {weights} do not fit {x}")
         require(bias.shape == (weights.shape[1] * self.groups,), f"bias {bias} does not fit weights {weights}")
-        return TensorType((x.shape[0], bias.size, *self._size(x.shape, weights.shape)))
+        if is_free(*weights.shape, *self.pads):
+            raise FreeSizeError(f"it needs fixed weights and padding, not {weights} and {list(self.pads)}")
+        result = TensorType((x.shape[0], bias.size, *self._size(x.shape, weights.shape)))
+        for extent in filter(is_free, result.shape[2:]):
+            require(extent > 0, f"the padding leaves nothing of {x}")
+        return result
 
     def reference(self, x: Array, weights: Array, bias: Array) -> Array:
         batch, _, height, width = x.shape
@@ -241,9 +251,11 @@ class ConvTranspose(Op, name="conv_transpose"):
                 result = (x.shape[0], bias.type.size, row_count, column_count)
                 pads = (top, left, bottom, right)
                 inside = min(top, 0) + min(bottom, 0) + x.shape[2], min(left, 0) + min(right, 0) + x.shape[3]
-                if not row_taps or not column_taps or min(inside) <= 0:
+                if not row_taps or not column_taps or min(map(most, inside)) <= 0:
                     phases.append(b(shapes.Broadcast(result), shapes.per_channel(b, bias, 4)))
                     continue
+                for extent in inside:
+                    require(extent > 0, "")
                 taps = b(shapes.Gather(3), b(shapes.Gather(2), weights, np.array(row_taps)), np.array(column_taps))
                 source, pads = shapes.crop_negative_pads(b, x, pads)
                 phases.append(b(Conv((1, 1), pads, (row_gap, column_gap), self.groups), source, taps, bias))
@@ -253,8 +265,8 @@ class ConvTranspose(Op, name="conv_transpose"):
         """For each phase along one axis: its kernel cells, their dilation, its two pads and its length."""
         stride, dilation = self.stride[axis], self.dilation[axis]
         phases = []
-        for phase in range(min(stride, result)):
-            count = len(range(phase, result, stride))
+        for phase in range(min(stride, most(result))):
+            count = ceil_div(result - phase, stride)
             distances = {k: phase + self.pads[axis] - k * dilation for k in reversed(range(kernel))}
             taps = [k for k, distance in distances.items() if distance % stride == 0]
             offsets = [distances[k] // stride for k in taps] or [0]
@@ -268,7 +280,7 @@ class MatMul(Op, name="matmul"):
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         require(a.dtype == b.dtype in FLOATS, f"matmul cannot take {a} and {b}")
-        require(min(a.rank, b.rank) >= 2 and a.shape[-1] == b.shape[-2], f"cannot multiply {a} by {b}")
+        require(min(a.rank, b.rank) >= 2 and equal(a.shape[-1], b.shape[-2]), f"cannot multiply {a} by {b}")
         batch = broadcast_shape(TensorType(a.shape[:-2]), TensorType(b.shape[:-2]))
         return TensorType((*batch, a.shape[-2], b.shape[-1]), a.dtype)
 

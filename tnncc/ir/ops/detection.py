@@ -7,11 +7,13 @@ import numpy as np
 
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
+from tnncc.ir.index import minimum
 from tnncc.ir.needs import ROW_MAJOR, Needs
-from tnncc.ir.op import Op, require, require_float
+from tnncc.ir.op import Op, require_float
 from tnncc.ir.ops.elementwise import Abs, Add, Cast, Exp, Less, Mul, Sub, Where
 from tnncc.ir.ops.reduce import ArgReduce, Reduce
 from tnncc.ir.ops.shape import Concat, Gather, reshape, split
+from tnncc.ir.sizes import require
 from tnncc.ir.types import Array, TensorType
 
 BoxCode = Literal["corner", "centre_size", "corner_size"]
@@ -56,7 +58,7 @@ class Detect(Op, name="detect"):
         return TensorType((1, 1, self.keep * scores.shape[0], 7))
 
     def most_candidates(self, priors: int) -> int:
-        return min(self.candidates, priors) if self.candidates >= 0 else priors
+        return minimum(self.candidates, priors) if self.candidates >= 0 else priors
 
     def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
         ranked = self.most_candidates(operands[1].shape[1]) + self.keep

@@ -10,7 +10,8 @@ from tnncc.errors import ShapeError
 from tnncc.ir import lanes
 from tnncc.ir.lanes import Lanes
 from tnncc.ir.needs import ELEMENT_BY_ELEMENT, Needs
-from tnncc.ir.op import Op, require
+from tnncc.ir.op import Op
+from tnncc.ir.sizes import agreed, require
 from tnncc.ir.types import BYTES, DTYPES, FLOATS, Array, DType, Shape, TensorType
 
 NUMBERS: tuple[DType, ...] = ("f32", "i8", "u8", "i32", "i64")
@@ -23,10 +24,10 @@ def broadcast_shape(*types: TensorType) -> Shape:
     result = []
     for axis in range(-max(map(len, shapes)), 0):
         extents = [x.shape[axis] for x in types if x.rank >= -axis and x.shape[axis] != 1]
-        if len(set(extents)) > 1:
+        if (extent := agreed(*extents or [1])) is None:
             clash = " against ".join(map(str, dict.fromkeys(extents)))
             raise ShapeError(f"cannot broadcast {' with '.join(map(str, types))}: {clash}")
-        result.append(extents[0] if extents else 1)
+        result.append(extent)
     return tuple(result)
 
 

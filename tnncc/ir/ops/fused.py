@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, ClassVar
 
 from tnncc.ir.expression import Expression
 from tnncc.ir.needs import CHANNELS_LAST, ELEMENT_BY_ELEMENT, Need, Needs
-from tnncc.ir.op import Op, require
+from tnncc.ir.op import Op
+from tnncc.ir.sizes import require
 from tnncc.ir.types import Array, TensorType
 
 

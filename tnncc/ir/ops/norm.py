@@ -6,10 +6,11 @@ import numpy as np
 
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
-from tnncc.ir.op import Op, require, require_axes, require_float
+from tnncc.ir.op import Op, require_axes, require_float
 from tnncc.ir.ops.elementwise import Add, Cast, Div, Equal, Exp, Log1p, Mul, Pow, Sqrt, Sub, Where
 from tnncc.ir.ops.reduce import Reduce, Statistic
-from tnncc.ir.ops.shape import Pad, per_channel, reshape, take
+from tnncc.ir.ops.shape import Pad, Steps, per_channel, reshape, take
+from tnncc.ir.sizes import require
 from tnncc.ir.types import Array, Shape, TensorType, along
 
 
@@ -111,6 +112,6 @@ class LocalResponseNorm(Op, name="lrn"):
 
     def expand(self, b: Builder, x: Value) -> Value:
         squares = b(self._padding(x.type.rank), b(Mul(), x, x))
-        neighbours = [take(b, squares, {1: range(i, i + x.shape[1])}) for i in range(self.size)]
+        neighbours = [take(b, squares, {1: Steps(i, x.shape[1])}) for i in range(self.size)]
         total = functools.reduce(functools.partial(b, Add()), neighbours)
         return b(Mul(), x, b(Pow(), b(Add(), b(Mul(), total, self.alpha / self.size), self.bias), -self.beta))

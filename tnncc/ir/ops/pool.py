@@ -6,17 +6,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from tnncc.ir.expression import Expression
+from tnncc.ir.index import Index, is_free, least, most, surely
 from tnncc.ir.needs import CHANNELS_LAST, Needs
-from tnncc.ir.op import require
 from tnncc.ir.ops.fused import WithEpilogue
 from tnncc.ir.ops.window import Window, Windowed, pad_widths
+from tnncc.ir.sizes import require, typical
 from tnncc.ir.types import BYTES, FLOATS, NO_PADS, Array, Pads, Pair, TensorType
 
 
 class Pool(WithEpilogue, Windowed):
     """`overhang` is the further padding that ceil mode adds at the end. A window with no input in it gives 0."""
 
-    kernel: Pair
+    kernel: tuple[Index, Index]
     stride: Pair = (1, 1)
     pads: Pads = NO_PADS
     dilation: Pair = (1, 1)
@@ -37,7 +38,9 @@ class Pool(WithEpilogue, Windowed):
 
     def _result_shape(self, x: TensorType) -> list[int]:
         require(x.dtype in (*FLOATS, *BYTES), f"{self.mnemonic} cannot take {x}")
-        require(min(*self.pads, *self.overhang) >= 0, f"the padding must not be negative: {list(self.pads)}")
+        require(
+            min(map(least, (*self.pads, *self.overhang))) >= 0, f"the padding must not be negative: {list(self.pads)}"
+        )
         return [*x.shape[:2], *self.window.positions(x)]
 
     def cells(self, size: Sequence[int], axis: int, with_pads: bool = False) -> Array:
@@ -47,6 +50,17 @@ class Pool(WithEpilogue, Windowed):
         low, high = (-self.pads[axis], size[axis] + self.pads[2 + axis]) if with_pads else (0, size[axis])
         first, stop = (np.clip(-((start - edge) // self.dilation[axis]), 0, self.kernel[axis]) for edge in (low, high))
         return stop - first
+
+    def fewest_cells(self, size: Sequence[Index], axis: int, with_pads: bool = False) -> Index:
+        """The least of `cells` or, where sizes are free, a number that is no greater."""
+        if not is_free(size[axis]):
+            return int(typical(self).cells(typical(size), axis, with_pads).min())
+        margin = self.overhang[axis] if with_pads else max(map(most, self.window.pads[axis::2]))
+        has_one = self.dilation[axis] == 1 and surely(self.kernel[axis] > margin) and surely(size[axis] > 0)
+        return int(has_one) if margin else self.kernel[axis]
+
+    def may_be_empty(self, size: Sequence[Index]) -> bool:
+        return any(self.fewest_cells(size, axis) == 0 for axis in range(2))
 
     def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
         return result.size * math.prod(self.kernel)

@@ -11,10 +11,11 @@ import numpy as np
 
 from tnncc.ir.graph import Value
 from tnncc.ir.lanes import Lanes, NumpyLanes
-from tnncc.ir.op import Op, View, require, require_float
+from tnncc.ir.op import Op, View, require_float
 from tnncc.ir.ops.activation import Clip
 from tnncc.ir.ops.conv import Conv
 from tnncc.ir.ops.elementwise import Elementwise
+from tnncc.ir.sizes import require
 from tnncc.ir.types import BYTES, DTYPES, Array, Layout, Quant, Shape, TensorType, along
 
 Rounding = Literal["even", "away"]  # where ties go: ONNX's rule and TNN's

@@ -1,6 +1,7 @@
 """A loop over time, in which each step multiplies a state by weights and then updates all states."""
 
 import math
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,11 +10,13 @@ from tnncc import limits
 from tnncc.ir.builder import Builder
 from tnncc.ir.expression import Expression
 from tnncc.ir.graph import Value
+from tnncc.ir.index import Index
 from tnncc.ir.needs import ROW_MAJOR, Need, Needs
-from tnncc.ir.op import Op, require, require_float
+from tnncc.ir.op import Op, require_float
 from tnncc.ir.ops import shape as shapes
 from tnncc.ir.ops.conv import Dense
 from tnncc.ir.ops.elementwise import broadcast_shape
+from tnncc.ir.sizes import require, require_same
 from tnncc.ir.types import Array, TensorType
 
 PANEL = 16  # units whose weights lie together: a cache line of them for each gate
@@ -27,7 +30,7 @@ class Recur(Op, name="recur"):
     arguments are those products, the old states, and the step's inputs.
     """
 
-    steps: int
+    steps: Index
     cell: tuple[Expression, ...]
 
     def infer(self, weights: TensorType, starts: TensorType, *inputs: TensorType) -> TensorType:
@@ -38,8 +41,10 @@ class Recur(Op, name="recur"):
         require(fits and self.steps > 0, f"weights {weights} do not fit {self.steps} steps of {starts}")
         series = TensorType((self.steps, *state.shape))
         for x in inputs:
-            fits = x.rank == 3 and x.dtype in ("f32", "bool") and broadcast_shape(x, series) == series.shape
-            require(fits, f"the input {x} does not fit {series}")
+            fits = x.rank == 3 and x.dtype in ("f32", "bool")
+            require_same(
+                broadcast_shape(x, series) if fits else (), series.shape, f"the input {x} does not fit {series}"
+            )
         arguments = [state] * (weights.shape[2] + len(self.cell)) + [TensorType((), x.dtype) for x in inputs]
         require_float(*(expression.infer(arguments) for expression in self.cell))
         return TensorType((self.steps, *starts.shape))
@@ -62,7 +67,7 @@ class Recur(Op, name="recur"):
 
     def unrolled(self, b: Builder, weights: Value, starts: Value, *inputs: Value) -> Value:
         """The same with no loop, for a format that has none."""
-        limits.check("the length of the sequence", self.steps, limits.WINDOW)
+        limits.check("the length of the sequence", operator.index(self.steps), limits.WINDOW)
         _, size, gates, _ = weights.shape
         rows = shapes.reshape(b, b(shapes.Transpose((2, 0, 3, 1)), weights), (gates, -1, size))
         rows, no_bias = shapes.reshape(b, shapes.take(b, rows, {1: range(size)}), (-1, size)), np.zeros(gates * size)

@@ -9,10 +9,13 @@ import numpy as np
 from tnncc.ir.builder import Builder
 from tnncc.ir.expression import Expression
 from tnncc.ir.graph import Value
+from tnncc.ir.index import Index, least, most
 from tnncc.ir.needs import Need, Needs
-from tnncc.ir.op import Op, require, require_axes, require_float
+from tnncc.ir.op import Op, require_axes, require_float
 from tnncc.ir.ops.activation import Clip
+from tnncc.ir.ops.counted import size_tensor
 from tnncc.ir.ops.elementwise import Abs, Add, Cast, Div, Exp, Log, Mul, Sqrt, Sub
+from tnncc.ir.sizes import generous, require
 from tnncc.ir.types import Array, Shape, TensorType
 
 
@@ -40,11 +43,14 @@ class Reduce(Op, name="reduce"):
 
     def reference(self, *operands: Array) -> Array:
         x = self.term.evaluate(operands) if self.term else operands[0]
-        total = getattr(np, self.kind)(x.astype(np.float64) if x.dtype.kind == "f" else x, self.axes, keepdims=True)
+        low, high = (-np.inf, np.inf) if x.dtype.kind == "f" else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+        of_none = {"sum": 0, "prod": 1, "max": low, "min": high}[self.kind]
+        x = x.astype(np.float64) if x.dtype.kind == "f" else x
+        total = getattr(np, self.kind)(x, self.axes, keepdims=True, initial=of_none)
         return self.finish.evaluate([np.asarray(total, np.float32)]) if self.finish else total
 
     def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
-        return max(x.size for x in operands) * (1 + (self.term.size if self.term else 0))
+        return max((x.size for x in operands), key=generous) * (1 + (self.term.size if self.term else 0))
 
 
 class Statistic(Op, name="statistic"):
@@ -69,7 +75,8 @@ class Statistic(Op, name="statistic"):
         total = Reduce("sum", self.axes)
         match self.kind:
             case "mean":
-                return b(Div(), b(total, x), math.prod(x.shape[axis] for axis in self.axes))
+                count = size_tensor(b, math.prod(x.shape[axis] for axis in self.axes))
+                return b(Div(), b(total, x), b(Cast("f32"), count))
             case "l1":
                 return b(total, b(Abs(), x))
             case "l2":
@@ -99,12 +106,14 @@ class ArgReduce(Op, name="arg_reduce"):
     kind: Literal["max", "min"]
     axis: int
     last: bool = False
-    count: int = 1
+    count: Index = 1
 
     def infer(self, x: TensorType) -> TensorType:
         require(x.dtype != "f16" and not x.is_quantized, f"arg_reduce cannot take {x}")
         shape = list(_reduced(x, [self.axis]))
-        require(0 < self.count <= x.shape[self.axis], f"axis {self.axis} of {x} does not have {self.count} elements")
+        problem = f"axis {self.axis} of {x} does not have {self.count} elements"
+        require(most(self.count) > 0 <= least(self.count), problem)
+        require(self.count <= x.shape[self.axis], problem)
         shape[self.axis] = self.count
         return TensorType(tuple(shape), "i64")
 
@@ -118,4 +127,4 @@ class ArgReduce(Op, name="arg_reduce"):
         return operands[0].size
 
     def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
-        return Needs([Need()], scratch=16 * self.count * (self.count > 1))  # a heap of keys and indices
+        return Needs([Need()], scratch=0 if self.count == 1 else 16 * self.count)  # a heap of keys and indices

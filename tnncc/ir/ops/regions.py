@@ -7,8 +7,9 @@ import numpy as np
 
 from tnncc import limits
 from tnncc.ir.needs import CHANNELS_LAST, Need, Needs
-from tnncc.ir.op import Op, require, require_float
+from tnncc.ir.op import Op, require_float
 from tnncc.ir.ops.shape import clamp_indices
+from tnncc.ir.sizes import require, require_same
 from tnncc.ir.types import Array, Pair, TensorType
 
 MOST_SAMPLES = 1024  # along a side of one bin, so that a wild box cannot take for ever
@@ -29,8 +30,9 @@ class RoiAlign(Op, name="roi_align"):
 
     def infer(self, x: TensorType, boxes: TensorType, images: TensorType) -> TensorType:
         require_float(x, boxes)
-        fits = x.rank == 4 and images.rank == 1 and images.dtype in ("i32", "i64") and boxes.shape == (images.size, 4)
-        require(fits, f"boxes {boxes} in images {images} do not fit {x}")
+        fits = x.rank == 4 and images.rank == 1 and images.dtype in ("i32", "i64")
+        require_same(boxes.shape if fits else (), (images.size, 4), f"boxes {boxes} in images {images} do not fit {x}")
+        require(x.size > 0, f"there are no cells in {x}")
         require(
             min(self.size) > 0 and self.samples >= 0, f"cannot take {self.samples} samples of {list(self.size)} bins"
         )

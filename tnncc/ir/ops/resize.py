@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from tnncc import limits
+from tnncc.errors import FreeSizeError
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
+from tnncc.ir.index import Index, is_free
 from tnncc.ir.needs import ROW_MAJOR, Need, Needs
-from tnncc.ir.op import Op, require, require_axes, require_float
-from tnncc.ir.ops.elementwise import Where
+from tnncc.ir.op import Op, require_axes, require_float
+from tnncc.ir.ops.elementwise import Abs, Cast, Floor, Less, Where
+from tnncc.ir.ops.reals import Real
+from tnncc.ir.sizes import require
 from tnncc.ir.types import FLOATS, Array, Shape, TensorType, along
 
 Taps = tuple[Array, Array]  # indices and weights, each [positions, taps]
@@ -75,6 +79,16 @@ def adaptive_average_taps(size: int, result: int) -> Taps:
     return np.minimum(indices, size - 1), (indices < stop) / (stop - start)
 
 
+def scaled_size(size: Index, scale: float, plus: float = 0) -> Index:
+    """floor(size * scale + plus), with the product in float32. For a free size, that must be exact."""
+    if not is_free(size):
+        return math.floor(float(np.float32(size) * np.float32(scale)) + plus)
+    above, below = float(np.float32(scale)).as_integer_ratio()
+    if below > 256:
+        raise FreeSizeError(f"float32 rounds the product of {size} and {scale:g}")
+    return (2 * size * above + round(2 * plus) * below) // (2 * below)
+
+
 class Resize(Op, name="resize"):
     """ONNX's Resize. `scales` default to the ratio of the sizes, and `roi` lists all starts, then all ends.
 
@@ -102,12 +116,19 @@ class Resize(Op, name="resize"):
     outside_value: float = 0.0
 
     def infer(self, x: TensorType) -> TensorType:
-        require(len(self.shape) == x.rank and min(*self.shape, x.size) > 0, f"cannot resize {x} to {list(self.shape)}")
+        for extent in (*self.shape, *x.shape):
+            require(len(self.shape) == x.rank and extent > 0, f"cannot resize {x} to {list(self.shape)}")
         fits = len(self.scales) in (0, x.rank) and all(1e-6 < scale < 1e6 for scale in self.scales)
         require(fits, f"scales {list(self.scales)} do not fit {x}")
         crops = self.coordinates == "tf_crop_and_resize"
         fits = len(self.roi) == 2 * x.rank * crops and all(map(math.isfinite, self.roi))
         require(fits, f"region {list(self.roi)} does not fit {x}")
+        moves_free_axis = any(
+            is_free(*pair) and not self._stays(axis, x.shape[axis])
+            for axis, pair in enumerate(zip(x.shape, self.shape))
+        )
+        if moves_free_axis and (crops or self.antialias or self.exclude_outside):
+            raise FreeSizeError(f"it can crop, antialias or exclude cells only along fixed sizes, not those of {x}")
         if self.mode != "nearest" or crops:
             require_float(x)
         return x.moved(self.shape, {axis: axis for axis in range(x.rank) if x.shape[axis] == self.shape[axis]})
@@ -119,33 +140,42 @@ class Resize(Op, name="resize"):
         """Where each result position lies in the operand, in float32 as other runtimes compute it."""
         length, scale = self.shape[axis], self._scale(axis, size)
         i = np.arange(length, dtype=np.float32)
+        if self.coordinates == "tf_crop_and_resize":
+            start, end = np.float32(self.roi[axis]), np.float32(self.roi[len(self.shape) + axis])
+            if length == 1:
+                return i + (start + end) * (size - 1) / 2
+            return start * (size - 1) + i * (end - start) * (size - 1) / (length - 1)
+        if self.coordinates == "half_pixel_symmetric":
+            i = i.astype(np.float64)
+        return self._mapped(i, np.float32(size), np.float32(length), scale).astype(np.float32)
+
+    def _mapped(self, i: Any, size: Any, length: Any, scale: Any) -> Any:
+        """The rules that need no region. They work on arrays, and on `Real`s."""
         match self.coordinates:
             case "asymmetric":
                 return i / scale
             case "size_ratio":
-                return i * (np.float32(size) / np.float32(length))
+                return i * (size / length)
             case "tf_half_pixel_for_nn":
                 return (i + 0.5) / scale
             case "align_corners":
-                return i * (size - 1) / max(length - 1, 1)
-            case "tf_crop_and_resize":
-                start, end = np.float32(self.roi[axis]), np.float32(self.roi[len(self.shape) + axis])
-                if length == 1:
-                    return i + (start + end) * (size - 1) / 2
-                return start * (size - 1) + i * (end - start) * (size - 1) / (length - 1)
-            case "pytorch_half_pixel" if length == 1:
-                return i
+                return i * (size - 1) / (length - 1).clip(1, np.inf)
+            case "pytorch_half_pixel":  # a single cell comes from the first
+                return ((i + 0.5) / scale - 0.5) * (length - 1).clip(0, 1)
             case "half_pixel_symmetric":
-                offset = size / 2 * (1 - length / (scale * size))
-                return (offset + (i.astype(np.float64) + 0.5) / scale - 0.5).astype(np.float32)
+                return size / 2 * (1 - length / (scale * size)) + (i + 0.5) / scale - 0.5
         return (i + 0.5) / scale - 0.5
+
+    def _cubics(self, distance: Any) -> tuple[Any, Any]:
+        """The weight of a cell at a distance of up to 1, and of one from there up to 2."""
+        a = self.cubic_a
+        near = ((a + 2) * distance - (a + 3)) * (distance * distance) + 1
+        return near, ((distance - 5) * distance + 8) * distance * a - 4 * a
 
     def _filter(self, distance: Array) -> Array:
         if self.mode == "linear":
             return np.maximum(1 - distance, 0)
-        a = self.cubic_a
-        near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-        far = ((distance - 5) * distance + 8) * distance * a - 4 * a
+        near, far = self._cubics(distance)
         return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
     def _taps(self, axis: int, size: int) -> Taps:
@@ -168,17 +198,19 @@ class Resize(Op, name="resize"):
         return np.clip(indices, 0, size - 1), weights / np.where(total, total, 1)
 
     def tables(self, shape: Shape) -> dict[int, Taps]:
-        """The taps of each axis that changes."""
+        """The taps of each axis of fixed size that changes."""
         return {
             axis: self._taps(axis, size)
             for axis, size in enumerate(shape)
-            if not (size == self.shape[axis] and self._keeps(axis, size))
+            if not (self._stays(axis, size) or is_free(size, self.shape[axis]))
         }
 
-    def _keeps(self, axis: int, size: int) -> bool:
+    def _stays(self, axis: int, size: Index) -> bool:
+        if size != self.shape[axis]:
+            return False
         if self.roi:
             return size == 1 or (self.roi[axis], self.roi[len(self.shape) + axis]) == (0, 1)
-        return bool(self._scale(axis, size) == 1)
+        return not self.scales or self.scales[axis] == 1
 
     def _inside(self, shape: Shape) -> Array:
         inside = np.ones((), bool)
@@ -195,4 +227,26 @@ class Resize(Op, name="resize"):
 
     def expand(self, b: Builder, x: Value) -> Value:
         y, inside = resample(b, x, self.tables(x.shape)), self._inside(x.shape)
+        moved = [i for i, size in enumerate(x.shape) if is_free(size, self.shape[i]) and not self._stays(i, size)]
+        for axes in [moved] if self.mode != "cubic" and 0 < len(moved) < 3 else [[axis] for axis in moved]:
+            indices, weights = zip(*(self._free_taps(b, axis, x.shape[axis]) for axis in axes))
+            y = b(Resample(tuple(axes)), y, *indices, *filter(None, weights))
         return y if inside.all() else b(Where(), inside, y, self.outside_value)
+
+    def _free_taps(self, b: Builder, axis: int, size: Index) -> tuple[Value, Value | None]:
+        """As `_taps`, but computed at run time. The kernel clamps the indices."""
+        extent, length = Real.of_size(b, size), Real.of_size(b, self.shape[axis])
+        scale = np.float32(self.scales[axis]) if self.scales else length / extent
+        source = self._mapped(Real.column(b, self.shape[axis]), extent, length, scale)
+        floor = source.apply(Floor())
+        part = source - floor
+        if self.mode == "nearest":
+            last_down = {"floor": 1, "ceil": 0, "round_prefer_floor": 0.5 + _TIE, "round_prefer_ceil": 0.5 - _TIE}
+            goes_up = (last_down[self.rounding] - part).apply(Less(), 0.0).apply(Cast("f32"))
+            return (floor + goes_up).apply(Cast("i32")).node, None
+        taps = np.arange(2.0) if self.mode == "linear" else np.arange(-1.0, 3.0)
+        distance = (part - taps).apply(Abs())
+        weights = (1.0 - distance).node
+        if self.mode == "cubic":
+            weights = b(Where(), np.abs(taps - 0.5) < 1, *(piece.node for piece in self._cubics(distance)))
+        return (floor + taps).apply(Cast("i32")).node, weights

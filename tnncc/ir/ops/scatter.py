@@ -6,8 +6,9 @@ from typing import Literal
 import numpy as np
 
 from tnncc.ir.needs import ROW_MAJOR, Needs
-from tnncc.ir.op import Op, require
+from tnncc.ir.op import Op
 from tnncc.ir.ops.shape import clamp_indices
+from tnncc.ir.sizes import require
 from tnncc.ir.types import Array, TensorType
 
 _FUNCTIONS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -29,6 +30,7 @@ class Scatter(Op, name="scatter"):
         )
         is_plain = not x.is_quantized and (self.kind == "replace" or x.dtype not in ("bool", "f16"))
         require(is_plain, f"scatter cannot {self.kind} {x}")
+        require(x.shape[0] > 0, f"there are no rows in {x}")
         return TensorType(x.shape, x.dtype)
 
     def reference(self, x: Array, places: Array, updates: Array) -> Array:

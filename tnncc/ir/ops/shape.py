@@ -1,15 +1,18 @@
 """Ops that move data, and helpers that spell the usual moves with them."""
 
+import itertools
 import math
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
+from tnncc.ir.index import Index, ceil_div, equal, is_free, least, maximum, minimum, most
 from tnncc.ir.needs import Need, Needs
-from tnncc.ir.op import Assembly, Movement, View, require, require_axes
+from tnncc.ir.op import Assembly, Movement, View, require_axes
+from tnncc.ir.sizes import agreed, generous, require, require_same
 from tnncc.ir.strides import broadcast_strides
 from tnncc.ir.types import DTYPES, NO_PADS, Array, Layout, Pads, Pair, Quant, Shape, TensorType
 
@@ -18,7 +21,9 @@ class Reshape(View, name="reshape"):
     shape: Shape
 
     def infer(self, x: TensorType) -> TensorType:
-        require(math.prod(self.shape) == x.size, f"cannot reshape {x} to {list(self.shape)}")
+        require(equal(math.prod(self.shape), x.size), f"cannot reshape {x} to {list(self.shape)}")
+        for extent in filter(is_free, self.shape):
+            require(extent >= 0, f"cannot reshape {x} to {list(self.shape)}")
         whole = {old[0]: new[0] for old, new in self.runs(x.shape) if len(old) == len(new) == 1}
         return x.moved(self.shape, whole)
 
@@ -29,10 +34,13 @@ class Reshape(View, name="reshape"):
         """The shortest runs of old and new axes that hold the same elements. Axes of length 1 are left out."""
         old, new = ([axis for axis, extent in enumerate(sizes) if extent != 1] for sizes in (shape, self.shape))
         runs = []
-        while old and new and min(*shape, *self.shape) > 0:
+        while old and new and 0 not in (*shape, *self.shape):
             source, target = [old.pop(0)], [new.pop(0)]
             while gap := math.prod(shape[i] for i in source) - math.prod(self.shape[i] for i in target):
-                (target if gap > 0 else source).append((new if gap > 0 else old).pop(0))
+                if not (old or new):  # they are equal by a condition
+                    break
+                takes_new = not old or (new and generous(gap) > 0)
+                (target if takes_new else source).append((new if takes_new else old).pop(0))
             runs.append((source, target))
         return runs
 
@@ -79,8 +87,11 @@ class Slice(View, name="slice"):
     def infer(self, x: TensorType) -> TensorType:
         require(len(self.start) == len(self.size) == len(self.step) == x.rank, f"the slice does not fit {x}")
         for start, size, step, extent in zip(self.start, self.size, self.step, x.shape):
-            inside = size == 0 or (0 <= start < extent and 0 <= start + (size - 1) * step < extent)
-            require(step and inside, f"{size} elements from {start} in steps of {step} do not fit {x}")
+            problem, last = f"{size} elements from {start} in steps of {step} do not fit {x}", start + (size - 1) * step
+            require(step and not is_free(step) and size >= 0, problem)
+            if size != 0:
+                require((start if step > 0 else last) >= 0, problem)
+                require((last if step > 0 else start) < extent, problem)
         if (quant := x.quant) and x.is_quantized and not quant.per_tensor:
             scale, zero = (values[self._indices(quant.axis)] for values in quant.spread(x.shape[quant.axis]))
             return TensorType(self.size, x.dtype, Quant.of(scale, zero, quant.dtype, quant.axis))
@@ -110,8 +121,11 @@ class Broadcast(View, name="broadcast"):
     shape: Shape
 
     def infer(self, x: TensorType) -> TensorType:
-        fits = x.rank <= len(self.shape) and all(a in (1, b) for a, b in zip(x.shape[::-1], self.shape[::-1]))
-        require(fits, f"cannot broadcast {x} to {list(self.shape)}")
+        problem = f"cannot broadcast {x} to {list(self.shape)}"
+        require(x.rank <= len(self.shape), problem)
+        for own, wanted in itertools.zip_longest(x.shape[::-1], self.shape[::-1], fillvalue=1):
+            require(own == 1 or equal(own, wanted), problem)
+            require(not is_free(wanted) or wanted >= 0, problem)
         return x.moved(self.shape)
 
     def reference(self, x: Array) -> Array:
@@ -145,12 +159,11 @@ class Concat(Assembly, name="concat"):
     def infer(self, first: TensorType, *rest: TensorType) -> TensorType:
         require_axes([self.axis], first)
         operands = [first.bare, *(x.bare for x in rest)]
-        for x in operands:
-            others_agree = all(a == b or axis == self.axis for axis, (a, b) in enumerate(zip(x.shape, first.shape)))
+        shape: Any = first.shape
+        for x in operands[1:]:
+            shape = [a + b if axis == self.axis else agreed(a, b) for axis, (a, b) in enumerate(zip(shape, x.shape))]
             alike = (x.rank, x.dtype, x.is_quantized) == (first.rank, first.dtype, first.is_quantized)
-            require(alike and others_agree, f"cannot join {first} and {x} along axis {self.axis}")
-        shape = list(first.shape)
-        shape[self.axis] = sum(x.shape[self.axis] for x in operands)
+            require(alike and None not in shape, f"cannot join {first} and {x} along axis {self.axis}")
         return TensorType(tuple(shape), first.dtype, self._quant(operands))
 
     def _quant(self, operands: Sequence[TensorType]) -> Quant | None:
@@ -166,7 +179,7 @@ class Concat(Assembly, name="concat"):
         return np.concatenate(operands, self.axis)
 
     def parts(self, operands: Sequence[TensorType], result: Layout) -> list[Layout]:
-        starts = np.cumsum([0] + [x.shape[self.axis] for x in operands[:-1]])
+        starts = itertools.accumulate((x.shape[self.axis] for x in operands[:-1]), initial=0)
         halo = result.halo if self.axis < 2 else NO_PADS
         return [result.replace(offset=result.offset + start * result.strides[self.axis], halo=halo) for start in starts]
 
@@ -186,8 +199,9 @@ class Interleave(Assembly, name="interleave"):
         require(fits, f"{len(operands)} operands do not fit a stride of {list(self.stride)}")
         height, width = sum(x.shape[2] for x in operands[::columns]), sum(x.shape[3] for x in operands[:columns])
         for (i, j), x in zip(np.ndindex(self.stride), operands):
-            shape = (*first.shape[:2], len(range(i, height, rows)), len(range(j, width, columns)))
-            require(x.bare == TensorType(shape, first.dtype), f"{x} is not phase {i}, {j} of a {height}x{width} image")
+            shape = (*first.shape[:2], ceil_div(height - i, rows), ceil_div(width - j, columns))
+            is_plain = x.dtype == first.dtype and not x.is_quantized
+            require_same(x.shape if is_plain else (), shape, f"{x} is not phase {i}, {j} of a {height}x{width} image")
         return TensorType((*first.shape[:2], height, width), first.dtype)
 
     def reference(self, *operands: Array) -> Array:
@@ -205,7 +219,10 @@ class Interleave(Assembly, name="interleave"):
 
 
 class Gather(Movement, name="gather"):
-    """numpy's `take`. Negative indices count from the end, and those out of range are clamped."""
+    """numpy's `take`. Negative indices count from the end, and those out of range are clamped.
+
+    From an axis that turns out to be empty, it takes zeros.
+    """
 
     axis: int = 0
 
@@ -216,6 +233,8 @@ class Gather(Movement, name="gather"):
         return x.moved(shape, {axis: axis for axis in range(self.axis)})
 
     def reference(self, x: Array, indices: Array) -> Array:
+        if not x.shape[self.axis]:
+            x = np.zeros(_with(x.shape, self.axis, 1), x.dtype)
         return np.take(x, clamp_indices(indices, x.shape[self.axis]), self.axis)
 
 
@@ -226,9 +245,11 @@ class Pad(Movement, name="pad"):
     value: float = 0.0
 
     def infer(self, x: TensorType) -> TensorType:
-        fits = len(self.before) == len(self.after) == x.rank and min(self.before + self.after, default=0) >= 0
-        fits = fits and not x.is_quantized and (x.size > 0 or self.mode == "constant")
-        require(fits, f"padding {list(self.before)} and {list(self.after)} does not fit {x}")
+        problem = f"padding {list(self.before)} and {list(self.after)} does not fit {x}"
+        require(len(self.before) == len(self.after) == x.rank and not x.is_quantized, problem)
+        for width in self.before + self.after:
+            require(width >= 0, problem)
+        require(self.mode == "constant" or x.size > 0, problem)
         return TensorType(tuple(map(sum, zip(self.before, x.shape, self.after))), x.dtype)
 
     def reference(self, x: Array) -> Array:
@@ -245,9 +266,52 @@ class Pad(Movement, name="pad"):
                 b, x, self.before, self.after, b.constant(np.array(self.value).astype(DTYPES[x.type.dtype]))
             )
         for axis, widths in enumerate(zip(self.before, self.after)):
-            if any(widths):
+            if any(widths) and is_free(x.shape[axis], *widths):
+                x = self._with_borders(b, x, axis, *widths)
+            elif any(widths):
                 x = b(Gather(axis), x, np.pad(np.arange(x.shape[axis]), widths, self.mode))
         return x
+
+    def _with_borders(self, b: Builder, x: Value, axis: int, before: Index, after: Index) -> Value:
+        """Each border is a slice, so but for an edge's it cannot be longer than the axis."""
+        extent = x.shape[axis]
+        ends = {
+            "reflect": (Steps(before, before, -1), Steps(extent - 2, after, -1)),
+            "wrap": (Steps(extent - before, before), Steps(0, after)),
+            "edge": (Steps(0, 1), Steps(extent - 1, 1)),
+        }[self.mode]
+        first, last = (
+            [b(Broadcast(_with(x.shape, axis, width)), take(b, x, {axis: steps}))] if width else []
+            for width, steps in zip((before, after), ends)
+        )
+        return concat(b, [*first, x, *last], axis)
+
+
+class Steps(NamedTuple):
+    """A `range` whose start and size may be free."""
+
+    start: Index
+    size: Index
+    step: int = 1
+
+    @classmethod
+    def of(cls, indices: "range | Steps") -> "Steps":
+        start, size, step = (indices.start, len(indices), indices.step) if isinstance(indices, range) else indices
+        return cls(start, size, step if most(size) > 1 else 1)
+
+
+def between(start: Index, stop: Index, step: int = 1) -> Steps:
+    return Steps(start, maximum(ceil_div(stop - start if step > 0 else start - stop, abs(step)), 0), step)
+
+
+def sliced(extent: Index, start: Index, stop: Index, step: int) -> Steps:
+    """What a slice takes of an axis. Negative places count from its end, and those outside it are clamped."""
+    lowest, highest = (0, extent) if step > 0 else (-1, extent - 1)
+
+    def place(index: Index, least: int) -> Index:
+        return minimum(maximum(index + extent if index < 0 else index, least), highest)
+
+    return between(place(start, 0), place(stop, lowest), step)
 
 
 def _with(shape: Sequence[int], axis: int, extent: int) -> Shape:
@@ -266,9 +330,10 @@ def positive_axis(axis: int, rank: int) -> int:
 
 def reshape(b: Builder, x: Value, shape: Sequence[int]) -> Value:
     """Reshape, where one extent may be -1."""
-    shape = [int(extent) for extent in shape]
-    if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0 and x.type.size % known == 0:
-        shape[shape.index(-1)] = x.type.size // known
+    shape = [extent if is_free(extent) else int(extent) for extent in shape]
+    if shape.count(-1) == 1 and most(known := -math.prod(shape)) > 0:
+        rest = x.type.size // known
+        shape[shape.index(-1)] = rest if is_free(x.type.size, known) or rest * known == x.type.size else -1
     return x if tuple(shape) == x.shape else b(Reshape(tuple(shape)), x)
 
 
@@ -279,7 +344,7 @@ def per_channel(b: Builder, values: Value, rank: int) -> Value:
 
 def squeeze(b: Builder, x: Value, axes: Sequence[int]) -> Value:
     axes = [positive_axis(axis, x.type.rank) for axis in axes]
-    require(all(x.shape[axis] == 1 for axis in axes), f"cannot squeeze axes {axes} of {x.type}")
+    require_same([x.shape[axis] for axis in axes], [1] * len(axes), f"cannot squeeze axes {axes} of {x.type}")
     return reshape(b, x, [extent for axis, extent in enumerate(x.shape) if axis not in axes])
 
 
@@ -295,18 +360,18 @@ def flatten(b: Builder, x: Value, axis: int) -> Value:
     return reshape(b, x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
-def take(b: Builder, x: Value, ranges: dict[int, range]) -> Value:
+def take(b: Builder, x: Value, ranges: Mapping[int, range | Steps]) -> Value:
     """Slice some axes."""
-    whole = [ranges.get(axis, range(extent)) for axis, extent in enumerate(x.shape)]
-    op = Slice(tuple(r.start for r in whole), tuple(map(len, whole)), tuple(r.step if len(r) > 1 else 1 for r in whole))
-    if not all(op.size):
-        return b.constant(np.empty(op.size, DTYPES[x.type.dtype]))
-    return x if whole == list(map(range, x.shape)) else b(op, x)
+    whole = [Steps.of(ranges.get(axis, Steps(0, extent))) for axis, extent in enumerate(x.shape)]
+    if whole == [Steps(0, extent) for extent in x.shape]:
+        return x
+    op = Slice(*zip(*whole))
+    return b(op, x) if all(op.size) or is_free(*op.size) else b.constant(np.empty(op.size, DTYPES[x.type.dtype]))
 
 
 def pick(b: Builder, x: Value, index: int, axis: int = 0) -> Value:
     """One slice, without its axis."""
-    return squeeze(b, take(b, x, {axis: range(index, index + 1)}), [axis])
+    return squeeze(b, take(b, x, {axis: Steps(index, 1)}), [axis])
 
 
 def stack(b: Builder, operands: Sequence[Value], axis: int = 0) -> Value:
@@ -314,10 +379,10 @@ def stack(b: Builder, operands: Sequence[Value], axis: int = 0) -> Value:
 
 
 def split(b: Builder, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
-    fits = sum(sizes) == x.shape[axis] and min(sizes) >= 0
+    fits = min(map(most, sizes)) >= 0 and equal(sum(sizes), x.shape[axis])
     require(fits, f"parts of {list(sizes)} do not add up to axis {axis} of {x.type}")
-    stops = np.cumsum(sizes).tolist()
-    return [take(b, x, {axis: range(stop - size, stop)}) for size, stop in zip(sizes, stops)]
+    stops = itertools.accumulate(sizes)
+    return [take(b, x, {axis: Steps(stop - size, size)}) for size, stop in zip(sizes, stops)]
 
 
 def concat(b: Builder, operands: Sequence[Value], axis: int) -> Value:
@@ -336,8 +401,9 @@ def pad_with(b: Builder, x: Value, before: Sequence[int], after: Sequence[int], 
 
 def crop_negative_pads(b: Builder, x: Value, pads: Sequence[int]) -> tuple[Value, Pads]:
     """An image with its negative padding cut off, and the padding that remains."""
-    top, left, bottom, right = (max(pad, 0) for pad in pads)
-    kept = {2 + i: range(max(-pads[i], 0), x.shape[2 + i] + min(pads[2 + i], 0)) for i in range(2)}
+    top, left, bottom, right = (maximum(pad, 0) for pad in pads)
+    cut = [i for i in range(2) if min(map(least, pads[i::2])) < 0]
+    kept = {2 + i: between(maximum(-pads[i], 0), x.shape[2 + i] + minimum(pads[2 + i], 0)) for i in cut}
     return take(b, x, kept), (top, left, bottom, right)
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from tnncc.ir.index import round_up
+from tnncc.ir.index import most, round_up
 from tnncc.ir.needs import Needs
-from tnncc.ir.op import Op, require
+from tnncc.ir.op import Op
 from tnncc.ir.ops.window import Window, Windowed
 from tnncc.ir.record import Record
+from tnncc.ir.sizes import require
 from tnncc.ir.types import ALIGNMENT, Array, TensorType
 
 T = TypeVar("T")
@@ -89,7 +90,9 @@ class Strips(Op, name="strips"):
         fits = len(self.others) == len(self.stages) > 0 and min(self.others) >= 0 and sum(self.others) == len(others)
         require(fits, f"stages with {list(self.others)} other operands cannot take {len(others)}")
         result = self.unfold([x, *others])[-1].result
-        require(result.rank == 4 and 0 < self.rows <= result.shape[2], f"{result} has no strips of {self.rows} rows")
+        require(
+            result.rank == 4 and 0 < self.rows <= most(result.shape[2]), f"{result} has no strips of {self.rows} rows"
+        )
         return result
 
     def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tnncc import limits
-from tnncc.ir.op import Op, require
+from tnncc.ir.index import ceil_div, least, most
+from tnncc.ir.op import Op
+from tnncc.ir.sizes import require
 from tnncc.ir.types import Array, Pads, TensorType
 
 
@@ -21,19 +23,20 @@ class Window(NamedTuple):
     def check(self) -> None:
         for what in ("kernel", "stride", "dilation"):
             sizes = getattr(self, what)
-            require(min(sizes) > 0, f"the {what} must be positive, not {list(sizes)}")
-            limits.check(f"the {what}", max(sizes), limits.WINDOW)
-        limits.check("the padding", max(map(abs, self.pads)), limits.WINDOW)
+            for size in sizes:
+                require(size > 0, f"the {what} must be positive, not {list(sizes)}")
+            limits.check(f"the {what}", max(map(least, sizes)), limits.WINDOW)
+        limits.check("the padding", max(most(abs(pad)) for pad in self.pads), limits.WINDOW)
 
     def positions(self, x: TensorType) -> list[int]:
         """The height and width of the result."""
         self.check()
         require(x.rank == 4, f"expected an NCHW image, not {x}")
-        require(min(self.pads) >= 0, f"the padding must not be negative: {list(self.pads)}")
+        require(min(map(least, self.pads)) >= 0, f"the padding must not be negative: {list(self.pads)}")
         padded = [x.shape[2 + i] + self.pads[i] + self.pads[2 + i] for i in range(2)]
         TensorType((*x.shape[:2], *padded))  # within the limits
-        fits = all(size >= span for size, span in zip(padded, self.span))
-        require(fits, f"a window of {self.span} does not fit in {x} with padding {list(self.pads)}")
+        for size, span in zip(padded, self.span):
+            require(size >= span, f"a window of {self.span} does not fit in {x} with padding {list(self.pads)}")
         return [(size - span) // stride + 1 for size, span, stride in zip(padded, self.span, self.stride)]
 
     def taps(self, padded: Array) -> Iterator[tuple[int, int, Array]]:
@@ -61,4 +64,4 @@ def pad_widths(pads: Sequence[int]) -> list[tuple[int, int]]:
 def same_padding(size: int, span: int, stride: int) -> int:
     """The total padding that gives ceil(size / stride) positions. It is negative when cells are left over."""
     require(stride > 0, f"the stride must be positive, not {stride}")
-    return (-(-size // stride) - 1) * stride + span - size
+    return (ceil_div(size, stride) - 1) * stride + span - size

@@ -72,9 +72,17 @@ int NAME_input_count(void);
 int NAME_output_count(void);
 
 /* Fills in all of `tensor`, with null for `data`. If several shapes were compiled, `shape` is the first, and `bytes`
- * is enough for any. */
+ * is enough for any. If a size is free, both are for one set of sizes that the model takes. */
 tnncc_status NAME_describe_input(int index, tnncc_tensor *tensor);
 tnncc_status NAME_describe_output(int index, tnncc_tensor *tensor);
+
+/* The least and the most that the model takes along an axis of an input. */
+tnncc_status NAME_input_bounds(int index, int axis, int64_t *least, int64_t *most);
+
+/* Describes the outputs for inputs of these shapes, whose data is not read. If the data decides a size, `bytes` is
+ * enough for the most that it can be, and only `NAME_run` gives the shape. */
+tnncc_status NAME_size_outputs(
+    const NAME_model *model, const tnncc_tensor *inputs, int input_count, tnncc_tensor *outputs, int output_count);
 
 /* Of each output it reads `type`, `bytes` and `data`, and sets `rank` and `shape`. No output may overlap another
  * tensor. A call that finds the workers busy runs on its own thread, and gives the same results. */

@@ -14,18 +14,22 @@
 
 #include "system.h"
 
-typedef struct { /* the model for one instruction set and one set of shapes */
+typedef struct { /* the model for one instruction set and one set of shapes, or of their ranges */
     const char *isa;
     const char *const *features; /* up to a null */
     const tnncc_tensor *tensors; /* the inputs, then the outputs */
+    const int64_t *bounds;       /* the least and the most, for each axis of each input */
+    const char *const *refusals; /* by the number that `fit` gives */
     size_t arena_bytes, scratch_bytes;
     void (*run)(void *team, int threads, const char *weights, char *arena, void **tensors, int64_t *clock);
     void (*serve)(void *team, int index);
     void (*dismiss)(void *team);
     size_t (*team_bytes)(int threads);
+    int (*fit)(const int64_t *shapes, void **words, int64_t *room); /* these two are null if no size is free */
+    void (*output_shapes)(void *const *words, int64_t *shapes);
 } Variant;
 
-#include "tables.h" /* VARIANTS, best instruction set first; INPUTS, OUTPUTS; and WEIGHTS_BYTES, _STAMP, _CHECKSUM */
+#include "tables.h" /* VARIANTS, best instruction set first; INPUTS, OUTPUTS, WORDS; and WEIGHTS_... */
 
 enum { TENSORS = INPUTS + OUTPUTS, ALIGNMENT = 64, PAGE = 4096, MOST_CHECKED = 32 << 20, HUGE_PAGE = 2 << 20 };
 static const Variant *const END = VARIANTS + sizeof VARIANTS / sizeof *VARIANTS;
@@ -34,7 +38,14 @@ static const char *const TYPE_WORDS[] = {"", "float32", "float16", "int8", "uint
 
 typedef struct Arena { /* heads its own mapping */
     struct Arena *next;
+    size_t bytes, room; /* of the mapping, and for a pass */
 } Arena;
+
+typedef struct { /* what a pass needs, for inputs of some shapes */
+    const Variant *variant;
+    void *words[WORDS]; /* the tensors' addresses and then, if any size is free, the table */
+    size_t arena_bytes, bytes[TENSORS];
+} Call;
 
 typedef struct {
     NAME_model *model;
@@ -45,12 +56,12 @@ struct NAME_model {
     const Variant *first, *end; /* those for this CPU */
     const char *weights;
     void *own_weights; /* if it must unmap them */
-    size_t arena_bytes, team_bytes;
+    size_t team_bytes;
     pthread_mutex_t lock; /* for `arenas` */
     Arena *arenas;        /* those not in use: each call in progress holds one */
     bool busy;
     void *team;
-    void *tensors[TENSORS]; /* of the team's pass. A worker that comes late may still read them */
+    void *words[WORDS];     /* of the team's pass. A worker that comes late may still read them */
     pid_t process;          /* a forked child has none of the workers, and so does their share itself */
     int threads;
     Worker workers[]; /* the first is the caller */
@@ -153,10 +164,8 @@ static tnncc_status create(const char *weights, void *own_weights, int threads, 
                     END[-1].isa, lacking_feature(END - 1));
     int cpus = usable_cpus();
     threads = threads && threads < cpus ? threads : cpus;
-    size_t arena_bytes = 0, team_bytes = first->team_bytes(threads);
-    for (end = first; end < END && !strcmp(end->isa, first->isa); end++)
-        if (end->arena_bytes + threads * end->scratch_bytes > arena_bytes)
-            arena_bytes = end->arena_bytes + threads * end->scratch_bytes;
+    size_t team_bytes = first->team_bytes(threads);
+    for (end = first; end < END && !strcmp(end->isa, first->isa);) end++;
 
     NAME_model *model = calloc(1, sizeof *model + threads * sizeof(Worker));
     if (!model || !(model->team = map_zeros(team_bytes))) {
@@ -164,8 +173,6 @@ static tnncc_status create(const char *weights, void *own_weights, int threads, 
         return FAIL(TNNCC_OUT_OF_MEMORY, "there is no memory for the model");
     }
     model->first = first, model->end = end, model->weights = weights, model->own_weights = own_weights;
-    /* Room for its head and to align it, and for the kernels that read a little past an end. */
-    model->arena_bytes = arena_bytes + 2 * PAGE + (arena_bytes >= HUGE_PAGE / 4 ? 2 * HUGE_PAGE : 0);
     model->team_bytes = team_bytes, model->process = getpid();
     pthread_mutex_init(&model->lock, NULL);
     start_workers(model, threads);
@@ -207,7 +214,7 @@ void NAME_destroy(NAME_model *model) {
     }
     for (Arena *arena = model->arenas, *next; arena; arena = next) {
         next = arena->next;
-        unmap(arena, model->arena_bytes);
+        unmap(arena, arena->bytes);
     }
     unmap(model->team, model->team_bytes);
     unmap(model->own_weights, WEIGHTS_BYTES);
@@ -239,55 +246,118 @@ tnncc_status NAME_describe_output(int index, tnncc_tensor *tensor) {
     return describe("output", INPUTS, OUTPUTS, index, tensor);
 }
 
-/* Running */
-
-static bool takes(const Variant *variant, const tnncc_tensor *inputs) {
-    for (int i = 0; i < INPUTS; i++) {
-        const tnncc_tensor *own = &variant->tensors[i];
-        if (inputs[i].rank != own->rank || memcmp(inputs[i].shape, own->shape, own->rank * sizeof *own->shape))
-            return false;
-    }
-    return true;
+tnncc_status NAME_input_bounds(int index, int axis, int64_t *least, int64_t *most) {
+    if (!least || !most) return FAIL(TNNCC_BAD_ARGUMENT, "%s is null", least ? "most" : "least");
+    if (index < 0 || index >= INPUTS || axis < 0 || axis >= VARIANTS->tensors[index].rank)
+        return FAIL(TNNCC_BAD_ARGUMENT, "there is no axis %d of an input %d", axis, index);
+    for (int i = 0; i < index; i++) axis += VARIANTS->tensors[i].rank;
+    *least = VARIANTS->bounds[2 * axis], *most = VARIANTS->bounds[2 * axis + 1];
+    return TNNCC_OK;
 }
 
-static const Variant *variant_for(const NAME_model *model, const tnncc_tensor *inputs) {
+/* Running */
+
+/* Null if the variant takes these shapes, and `call` is then ready but for its addresses. Otherwise the cause, or "". */
+static const char *fit(const Variant *variant, int threads, const tnncc_tensor *inputs, Call *call) {
+    int64_t shapes[INPUTS * TNNCC_MAX_RANK], *next = shapes, room[2 + OUTPUTS];
+    *call = (Call){.variant = variant, .arena_bytes = variant->arena_bytes + threads * variant->scratch_bytes};
+    for (int i = 0; i < TENSORS; i++) call->bytes[i] = variant->tensors[i].bytes;
+    for (int i = 0; i < INPUTS; i++) {
+        const tnncc_tensor *own = &variant->tensors[i];
+        if (inputs[i].rank != own->rank) return "";
+        if (!variant->fit && memcmp(inputs[i].shape, own->shape, own->rank * sizeof *own->shape)) return "";
+        for (int axis = 0; axis < own->rank; axis++) *next++ = inputs[i].shape[axis];
+    }
+    if (!variant->fit) return NULL;
+    int refusal = variant->fit(shapes, call->words, room);
+    if (refusal) return variant->refusals[refusal];
+    double total = room[0] + (double)threads * room[1];
+    call->arena_bytes = room[0] + threads * room[1];
+    for (int i = 0; i < TENSORS; i++) {
+        int64_t bytes = i < INPUTS ? (int64_t)ITEM_BYTES[variant->tensors[i].type] : room[2 + i - INPUTS];
+        for (int axis = 0; i < INPUTS && axis < inputs[i].rank; axis++) bytes *= inputs[i].shape[axis];
+        call->bytes[i] = bytes, total += bytes;
+    }
+    return total > SIZE_MAX / 2 ? "this process cannot address the memory that it needs then" : NULL;
+}
+
+static tnncc_status prepare(const NAME_model *model, const tnncc_tensor *inputs, int input_count,
+                            const tnncc_tensor *outputs, int output_count, Call *call) {
+    if (!model || !inputs || !outputs)
+        return FAIL(TNNCC_BAD_ARGUMENT, "%s is null", !model ? "model" : !inputs ? "inputs" : "outputs");
+    if (input_count != INPUTS || output_count != OUTPUTS)
+        return FAIL(TNNCC_BAD_ARGUMENT, "the model has %d inputs and %d outputs, not %d and %d", INPUTS, OUTPUTS,
+                    input_count, output_count);
     const Variant *variant;
     for (variant = model->first; variant < model->end; variant++)
-        if (takes(variant, inputs)) return variant;
+        if (!fit(variant, model->threads, inputs, call)) return TNNCC_OK;
     message[0] = 0;
     explain("got ");
     explain_shapes(inputs);
     for (variant = model->first; variant < model->end; variant++) {
-        explain("%s", variant == model->first ? ", but the model was compiled for " : " or ");
+        const char *cause = fit(variant, model->threads, inputs, call);
+        explain("%s%s", variant == model->first ? ", but " : " or ", cause);
+        if (*cause) continue;
+        explain("%s", variant == model->first ? "the model was compiled for " : "");
         explain_shapes(variant->tensors);
     }
-    return NULL;
+    return TNNCC_BAD_ARGUMENT;
+}
+
+static void set_shapes(const Call *call, tnncc_tensor *outputs) {
+    int64_t shapes[OUTPUTS * TNNCC_MAX_RANK], *next = shapes;
+    if (call->variant->fit) call->variant->output_shapes(call->words, shapes);
+    for (int i = 0; i < OUTPUTS; i++) {
+        const tnncc_tensor *own = &call->variant->tensors[INPUTS + i];
+        outputs[i].rank = own->rank;
+        memcpy(outputs[i].shape, own->shape, sizeof own->shape);
+        for (int axis = 0; call->variant->fit && axis < own->rank; axis++) outputs[i].shape[axis] = *next++;
+    }
+}
+
+tnncc_status NAME_size_outputs(
+    const NAME_model *model, const tnncc_tensor *inputs, int input_count, tnncc_tensor *outputs, int output_count) {
+    Call call;
+    if (prepare(model, inputs, input_count, outputs, output_count, &call)) return TNNCC_BAD_ARGUMENT;
+    for (int i = 0; i < OUTPUTS; i++) {
+        outputs[i] = call.variant->tensors[INPUTS + i];
+        outputs[i].bytes = call.bytes[INPUTS + i];
+    }
+    set_shapes(&call, outputs);
+    return TNNCC_OK;
 }
 
 #define REFUSE(format, ...) FAIL(TNNCC_BAD_ARGUMENT, "'%s' " format, own->name, __VA_ARGS__)
 
-/* `addresses` has those of the tensors before this one. */
-static tnncc_status check_tensor(const Variant *variant, int index, const tnncc_tensor *given, void *const *addresses) {
-    const tnncc_tensor *own = &variant->tensors[index];
+/* `call` has the addresses of the tensors before this one. */
+static tnncc_status check_tensor(const Call *call, int index, const tnncc_tensor *given) {
+    const tnncc_tensor *own = &call->variant->tensors[index];
     const uintptr_t start = (uintptr_t)given->data;
-    if (!given->data) return REFUSE("has null for its %s", "data");
+    const size_t bytes = call->bytes[index];
+    if (!given->data && bytes) return REFUSE("has null for its %s", "data");
     if (given->type != own->type) return REFUSE("must be of %s", TYPE_WORDS[own->type]);
-    if (given->bytes < own->bytes) return REFUSE("needs %zu bytes, and has %zu", own->bytes, given->bytes);
+    if (given->bytes < bytes) return REFUSE("needs %zu bytes, and has %zu", bytes, given->bytes);
     if (start % ITEM_BYTES[own->type]) return REFUSE("is not aligned to %zu bytes", ITEM_BYTES[own->type]);
     for (int i = 0; i < index && index >= INPUTS; i++) {
-        const uintptr_t other = (uintptr_t)addresses[i];
-        if (start < other + variant->tensors[i].bytes && other < start + own->bytes)
-            return REFUSE("overlaps '%s'", variant->tensors[i].name);
+        const uintptr_t other = (uintptr_t)call->words[i];
+        if (start < other + call->bytes[i] && other < start + bytes)
+            return REFUSE("overlaps '%s'", call->variant->tensors[i].name);
     }
     return TNNCC_OK;
 }
 
-static Arena *take_arena(NAME_model *model) {
+/* One that is too small is dropped, so memory follows the largest sizes so far. */
+static Arena *take_arena(NAME_model *model, size_t room) {
     pthread_mutex_lock(&model->lock);
     Arena *arena = model->arenas;
     if (arena) model->arenas = arena->next;
     pthread_mutex_unlock(&model->lock);
-    return arena ? arena : map_zeros(model->arena_bytes);
+    if (arena && arena->room >= room) return arena;
+    if (arena) unmap(arena, arena->bytes);
+    /* With its head, enough to align it, and some for the kernels that read a little past an end. */
+    const size_t bytes = room + 2 * PAGE + (room >= HUGE_PAGE / 4 ? 2 * HUGE_PAGE : 0);
+    if ((arena = map_zeros(bytes))) arena->bytes = bytes, arena->room = room;
+    return arena;
 }
 
 static void return_arena(NAME_model *model, Arena *arena) {
@@ -297,40 +367,32 @@ static void return_arena(NAME_model *model, Arena *arena) {
     pthread_mutex_unlock(&model->lock);
 }
 
-static void forward(NAME_model *model, const Variant *variant, Arena *arena, void **addresses) {
-    const uintptr_t alignment = model->arena_bytes > 2 * HUGE_PAGE ? HUGE_PAGE : PAGE;
+static void forward(NAME_model *model, Call *call, Arena *arena) {
+    const uintptr_t alignment = arena->bytes > 2 * HUGE_PAGE ? HUGE_PAGE : PAGE;
     char *memory = (char *)arena + (alignment - (uintptr_t)arena % alignment);
     if (model->threads == 1 || __atomic_test_and_set(&model->busy, __ATOMIC_ACQUIRE)) {
-        variant->run(NULL, 1, model->weights, memory, addresses, NULL);
+        call->variant->run(NULL, 1, model->weights, memory, call->words, NULL);
         return;
     }
-    for (int i = 0; i < TENSORS; i++) __atomic_store_n(&model->tensors[i], addresses[i], __ATOMIC_RELAXED);
-    variant->run(model->team, model->threads, model->weights, memory, model->tensors, NULL);
+    for (int i = 0; i < WORDS; i++) __atomic_store_n(&model->words[i], call->words[i], __ATOMIC_RELAXED);
+    call->variant->run(model->team, model->threads, model->weights, memory, model->words, NULL);
+    for (int i = 0; i < WORDS; i++) call->words[i] = __atomic_load_n(&model->words[i], __ATOMIC_RELAXED);
     __atomic_clear(&model->busy, __ATOMIC_RELEASE);
 }
 
 tnncc_status NAME_run(
     NAME_model *model, const tnncc_tensor *inputs, int input_count, tnncc_tensor *outputs, int output_count) {
-    if (!model || !inputs || !outputs)
-        return FAIL(TNNCC_BAD_ARGUMENT, "%s is null", !model ? "model" : !inputs ? "inputs" : "outputs");
-    if (input_count != INPUTS || output_count != OUTPUTS)
-        return FAIL(TNNCC_BAD_ARGUMENT, "the model has %d inputs and %d outputs, not %d and %d", INPUTS, OUTPUTS,
-                    input_count, output_count);
-    const Variant *variant = variant_for(model, inputs);
-    if (!variant) return TNNCC_BAD_ARGUMENT;
-    void *addresses[TENSORS];
+    Call call;
+    if (prepare(model, inputs, input_count, outputs, output_count, &call)) return TNNCC_BAD_ARGUMENT;
     for (int i = 0; i < TENSORS; i++) {
         const tnncc_tensor *given = i < INPUTS ? &inputs[i] : &outputs[i - INPUTS];
-        if (check_tensor(variant, i, given, addresses)) return TNNCC_BAD_ARGUMENT;
-        addresses[i] = given->data;
+        if (check_tensor(&call, i, given)) return TNNCC_BAD_ARGUMENT;
+        call.words[i] = given->data;
     }
-    Arena *arena = take_arena(model);
-    if (!arena) return FAIL(TNNCC_OUT_OF_MEMORY, "there is no memory for an arena of %zu bytes", model->arena_bytes);
-    forward(model, variant, arena, addresses);
+    Arena *arena = take_arena(model, call.arena_bytes);
+    if (!arena) return FAIL(TNNCC_OUT_OF_MEMORY, "there is no memory for an arena of %zu bytes", call.arena_bytes);
+    forward(model, &call, arena);
     return_arena(model, arena);
-    for (int i = 0; i < OUTPUTS; i++) {
-        outputs[i].rank = variant->tensors[INPUTS + i].rank;
-        memcpy(outputs[i].shape, variant->tensors[INPUTS + i].shape, sizeof outputs[i].shape);
-    }
+    set_shapes(&call, outputs);
     return TNNCC_OK;
 }

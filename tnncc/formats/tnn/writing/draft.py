@@ -1,6 +1,6 @@
 """A TNN model while it is being written, and the table that says how each op joins it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from tnncc.errors import UnsupportedError
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.op import Op
+from tnncc.ir.sizes import typical
 from tnncc.ir.types import DTYPES, Array, DType, Quant, Shape
 
 # What holds each of our types in TNN, which has no unsigned bytes and computes nothing in 16 or 64 bits.
@@ -85,7 +86,8 @@ def reshape_params(shape: Shape) -> list[int]:
 class Draft:
     """Lines may be added on the chance that they are needed: those that lead to no output are dropped."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, free: Mapping[str, Value]) -> None:
+        self._free = free  # by name, the values of free size as they were before the typical one was put in
         grids = [node.type.quant for node in graph.computed() if node.type.is_quantized]
         self.has_channel_scales = any(grid and not grid.per_tensor for grid in grids)
         self.lines: list[Line] = []
@@ -96,6 +98,10 @@ class Draft:
         if x not in self.blobs:
             self.blobs[x] = Blob(x.name, x.shape or (1,), data=stored(x) if x.is_constant else None)
         return self.blobs[x]
+
+    def free_shape(self, x: Value) -> Shape:
+        twin = self._free.get(x.name)
+        return twin.shape if twin and typical(twin.shape) == x.shape else x.shape
 
     def transposed(self, x: Value) -> Blob:
         """A constant matrix with its axes swapped, stored once however many layers read it."""

@@ -23,9 +23,12 @@ from tnncc.formats.tnn.writing.draft import (
 )
 from tnncc.ir import ops
 from tnncc.ir.graph import Node, Value
+from tnncc.ir.index import is_free
 from tnncc.ir.ops.window import Window
+from tnncc.ir.sizes import typical
 
 _LARGEST = float(np.finfo(np.float32).max)
+_NO_END = 2**31 - 1
 _MOST_COPIES = 2  # of a dense layer's weights. Those of an unrolled LSTM would be in a record for each step
 
 
@@ -194,10 +197,13 @@ def _arg_reduce(d: Draft, node: Node[ops.ArgReduce]) -> Blob:
 
 @writes(ops.Reshape)
 def _reshape(d: Draft, node: Value) -> Blob:
-    """A batch that stays is written as 0, so that TNN can still change it."""
-    shape = node.shape or (1,)
-    keeps_batch = shape[:1] == node.operands[0].shape[:1]
-    return d.layer(node, "Reshape", *reshape_params((0, *shape[1:]) if keeps_batch else shape))
+    """A batch or a free size that stays is written as 0, and one other as -1, so that TNN can still change them."""
+    old, new = d.free_shape(node.operands[0]), d.free_shape(node) or (1,)
+    stays = [old[axis : axis + 1] == (extent,) and (axis == 0 or is_free(extent)) for axis, extent in enumerate(new)]
+    shape = [0 if is_kept else extent for is_kept, extent in zip(stays, new)]
+    if free := [axis for axis, extent in enumerate(shape) if is_free(extent)]:
+        shape[free[-1]] = -1
+    return d.layer(node, "Reshape", *reshape_params(typical(tuple(shape))))
 
 
 @writes(ops.Transpose)
@@ -211,6 +217,10 @@ def _slice(d: Draft, node: Node[ops.Slice]) -> Blob:
     axes = [axis for axis in range(x.type.rank) if (op.size[axis], op.step[axis]) != (x.shape[axis], 1)] or [0]
     begins, steps = [op.start[axis] for axis in axes], [op.step[axis] for axis in axes]
     ends = [op.start[a] + (op.size[a] - 1) * op.step[a] + 1 for a in axes]
+    ends = [
+        _NO_END if is_free(d.free_shape(node)[a]) and end + op.step[a] > x.shape[a] else end
+        for a, end in zip(axes, ends)
+    ]
     return d.layer(node, "StridedSliceV2", *counted(begins), *counted(ends), *counted(axes), *counted(steps))
 
 

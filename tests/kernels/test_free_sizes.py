@@ -1,0 +1,86 @@
+"""One build serves every size: each is run at six, and must match the interpreter at all of them."""
+
+from dataclasses import replace
+
+import free_sizes
+import pytest
+from test_kernels import FAMILIES
+
+import harness
+from tnncc import driver
+from tnncc.formats.tnnir import read_tnnir, write_tnnir
+from tnncc.ir import ops
+from tnncc.ir.fitting import bind_sizes
+from tnncc.ir.interpreter import interpret
+from tnncc.targets.catalog import TYPICAL
+from tnncc.targets.target import resolve_target
+
+NATIVE = resolve_target().core
+every_kind = pytest.mark.parametrize("case", [free_sizes.float_case, free_sizes.int8_case], ids=["float", "int8"])
+every_family = pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+
+
+def check_family(family, names, target):
+    cases = free_sizes.cases_of(family, names, target.isa.lanes)
+    assert sum(bool(graph.input_sizes) for graph, _ in cases.values()) >= len(names) / 4
+    free_sizes.check(cases, target, family.tolerance)
+
+
+@every_family
+def test_core_cases(family):
+    check_family(family, sorted(family.core), NATIVE)
+
+
+@pytest.mark.slow
+@every_family
+def test_other_cases(family):
+    check_family(family, sorted(family.cases.keys() - family.core), NATIVE)
+
+
+@pytest.mark.slow
+@every_family
+def test_core_cases_on_every_isa(family, target):
+    check_family(family, sorted(family.core), target)
+
+
+@pytest.mark.slow
+def test_sizes_that_depend_on_the_data_on_every_isa(target):
+    cases = free_sizes.cases_of(free_sizes.COUNTED, free_sizes.COUNTED.cases, target.isa.lanes)
+    assert cases.keys() == free_sizes.COUNTED.cases.keys()
+    free_sizes.check(cases, target, 1e-5)
+
+
+def test_strips():
+    net = free_sizes.FreeNet(0)
+    x = net.conv(net.tensor(1, 3, 120, 70), 16, 3, stride=2, pads=1)
+    case = net.finish(net.pool(ops.MaxPool, net.depthwise(net.conv(x, 24), 3, pads=1), 3, 2, 1))
+    small_cache = replace(NATIVE, cache_bytes=64 << 10)
+    assert any(node.produced_by(ops.Strips) for node in driver.lowered(driver.simplified(case[0]), small_cache))
+    free_sizes.check({"strips": case}, small_cache, 1e-5)
+
+
+@every_kind
+@pytest.mark.parametrize("seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 120))])
+def test_a_free_graph_means_what_each_fixed_one_does_and_keeps_that_through_passes_and_text(case, seed, tmp_path):
+    graph, inputs = case(seed)
+    lowered = driver.lowered(driver.simplified(graph), list(TYPICAL.values())[seed % len(TYPICAL)])
+    stored = read_tnnir(write_tnnir(lowered, tmp_path / "m.tnnir")[0])
+    assert (stored.conditions, [x.type for x in stored.computed()]) == (
+        lowered.conditions,
+        [x.type for x in lowered.computed()],
+    )
+    for sample in free_sizes.samples(lowered, inputs)[1:4]:
+        fixed = graph.copy(bind_sizes(graph, [x.shape for x in sample.values()]))
+        harness.assert_same_outputs(interpret(stored, sample), interpret(fixed, sample), 1e-4)
+
+
+@every_kind
+def test_random_graphs(case):
+    free_sizes.check({seed: case(seed) for seed in range(4)}, NATIVE, 1e-4)
+
+
+@pytest.mark.slow
+@every_kind
+def test_random_graphs_on_every_isa(case, target):
+    first = 1000 + 100 * list(TYPICAL).index(target.name)
+    free_sizes.check({seed: case(seed) for seed in range(first, first + 8)}, target, 1e-4)

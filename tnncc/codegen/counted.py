@@ -1,0 +1,49 @@
+"""Kernels that turn sizes into tensors and back, and those whose data decides how many results they have."""
+
+from tnncc.codegen.code import Loop
+from tnncc.codegen.kernel import Kernel, generates
+from tnncc.codegen.tensor import Tensor
+from tnncc.ir import ops
+
+
+@generates(ops.Sizes)
+def sizes(code: Kernel, op: ops.Sizes, y: Tensor, x: Tensor) -> None:
+    for _ in code.shared([Loop("once", 1)]):
+        for index, value in enumerate(op.values):
+            code.line(f"{y.pointer[index]} = {value}")
+
+
+@generates(ops.Arange)
+def arange(code: Kernel, op: ops.Arange, y: Tensor, start: Tensor) -> None:
+    for _ in code.shared([Loop("once", 1)]):
+        with code.loop("i", op.count) as i:
+            code.line(f"{y.at(i)[0]} = {start.pointer[0]} + {i}")
+
+
+@generates(ops.TruePlaces)
+def true_places(code: Kernel, op: ops.TruePlaces, y: Tensor, x: Tensor) -> None:
+    for _ in code.shared([Loop("once", 1)]):
+        count = code.index("count", "0")
+        with code.loop("i", x.shape[0]) as i:
+            code.line(f"{y.pointer[count + 1]} = {i}")
+            code.line(f"{count} += {x.at(i)[0]} != 0")
+        code.line(f"{y.pointer[0]} = {count}")
+
+
+@generates(ops.Suppress)
+def suppress(
+    code: Kernel,
+    op: ops.Suppress,
+    y: Tensor,
+    boxes: Tensor,
+    scores: Tensor,
+    most: Tensor,
+    overlap: Tensor,
+    least: Tensor,
+) -> None:
+    """The work is in `suppress.pxi`."""
+    code.library.headers |= {"ranking", "suppress"}
+    pointers = (y.pointer, boxes.pointer, scores.pointer, code.scratch()[0])
+    settings = (x.pointer[0] for x in (most, overlap, least))
+    for _ in code.shared([Loop("once", 1)]):
+        code.line(f"suppress({', '.join(map(str, [*pointers, *scores.shape, op.room, *settings]))})")

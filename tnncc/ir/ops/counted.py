@@ -1,0 +1,143 @@
+"""Ops that turn sizes into tensors, and ops whose data decides how many results they have.
+
+One of the latter gives a list of the greatest length that it could need, whose first row starts with the count.
+`counted` makes a size of that, and cuts the list to it.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tnncc.ir.builder import Builder
+from tnncc.ir.graph import Value
+from tnncc.ir.index import Index, is_free, minimum
+from tnncc.ir.needs import ROW_MAJOR, Need, Needs
+from tnncc.ir.op import Measure, Op, require_float
+from tnncc.ir.ops.elementwise import Cast
+from tnncc.ir.ops.shape import Slice, Steps, reshape, take
+from tnncc.ir.sizes import found_size, require, require_same
+from tnncc.ir.types import Array, TensorType
+
+
+class Sizes(Op, name="sizes"):
+    """Free sizes as the elements of a tensor. The operand only gives that its shape."""
+
+    values: tuple[Index, ...]
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(x.size == len(self.values), f"{len(self.values)} sizes do not fill {x}")
+        return TensorType(x.shape, "i64")
+
+    def reference(self, x: Array) -> Array:
+        return np.reshape(self.values, x.shape)
+
+    def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
+        return Needs([Need()], ROW_MAJOR)
+
+
+def size_tensor(b: Builder, sizes: Index | Sequence[Index] | Array) -> Value:
+    """A constant, if none of them is free."""
+    array = np.array(sizes, object)
+    if not is_free(*array.flat):
+        return b.constant(array.astype(np.int64))
+    return b(Sizes(tuple(array.flat)), np.zeros(array.shape, np.int64))
+
+
+class Arange(Op, name="arange"):
+    """`count` whole numbers in a row, from its operand."""
+
+    count: Index
+
+    def infer(self, start: TensorType) -> TensorType:
+        require(start.bare == TensorType((), "i64"), f"cannot count from {start}")
+        return TensorType((self.count,), "i64")
+
+    def reference(self, start: Array) -> Array:
+        return start + np.arange(self.count)
+
+
+def positions(b: Builder, count: Index, axis: int = 0, rank: int = 1) -> Value:
+    """0, 1, 2... along an axis."""
+    return reshape(b, b(Arange(count), np.int64(0)), [count if each == axis else 1 for each in range(rank)])
+
+
+def measured(b: Builder, x: Value, bound: Index) -> Index:
+    """The number in `x` as a size, which is clamped to 0..bound."""
+    for measure in b.graph.measures:
+        if (measure.operands[0], measure.op.found.bound) == (x, bound):
+            return measure.op.size
+    names = {size.name for size in b.graph.sizes}
+    name = next(name for index in range(1, len(names) + 2) if (name := f"count{index}") not in names)
+    size = found_size(name, bound).index
+    b.add(Measure(size), [x if x.type.dtype == "i64" else b(Cast("i64"), x)], TensorType(x.shape, "i64"))
+    return size
+
+
+def counted(b: Builder, op: Op, *operands: Value) -> Value:
+    """The rows that `op` finds. Exporters repeat such a node, and then both must have the same size."""
+    rows = b.shared(op, *operands)
+    rank = rows.type.rank
+    count = b.shared(Slice((0,) * rank, (1,) * rank, (1,) * rank), rows)
+    return take(b, rows, {0: Steps(1, measured(b, count, rows.shape[0] - 1))})
+
+
+class TruePlaces(Op, name="true_places"):
+    """The count and then the indices of the elements of a vector that are true. What follows
+    them is not defined."""
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(x.rank == 1 and x.dtype == "bool", f"expected a vector of truth values, not {x}")
+        return TensorType((x.size + 1,), "i64")
+
+    def reference(self, x: Array) -> Array:
+        places = np.flatnonzero(x)
+        return np.pad([len(places), *places], (0, x.size - len(places)))
+
+    def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
+        return Needs([Need()], ROW_MAJOR)
+
+
+class Suppress(Op, name="suppress"):
+    """suppress(boxes, scores, most, overlap, least): non-maximum suppression, for each image and class.
+
+    It takes boxes [images, count, 4], as any two opposite corners, and scores [images, classes, count]. Of the boxes
+    that score over `least`, the best `most` remain that overlap no better one that remains by more than `overlap`.
+    After the row with their count, each has a row of (image, class, box), best first in its class. What follows
+    them is not defined.
+    """
+
+    room: Index  # for the boxes of one class
+
+    def infer(self, boxes: TensorType, scores: TensorType, *settings: TensorType) -> TensorType:
+        require_float(boxes, scores)
+        require(scores.rank == 3, f"scores {scores} are not by image, class and box")
+        require_same(boxes.shape, (*scores.shape[::2], 4), f"boxes {boxes} do not fit scores {scores}")
+        are_numbers = [(x.dtype, x.size) for x in settings] == [("i64", 1), ("f32", 1), ("f32", 1)]
+        require(are_numbers, "it needs a count and two thresholds")
+        require(self.room >= 0, f"there cannot be room for {self.room} boxes")
+        return TensorType((math.prod(scores.shape[:2]) * self.room + 1, 3), "i64")
+
+    def reference(self, boxes: Array, scores: Array, most: Array, overlap: Array, least: Array) -> Array:
+        rows = []
+        for image, label in np.ndindex(scores.shape[:2]):
+            corners, own = np.sort(boxes[image].reshape(-1, 2, 2), 1), scores[image, label]
+            areas = (corners[:, 1] - corners[:, 0]).prod(1)
+            order = np.argsort(-own, kind="stable")
+            order = order[own[order] > least.item()]
+            for _ in range(minimum(most.item(), self.room)):
+                if not order.size:
+                    break
+                best, order = order[0], order[1:]
+                rows.append((image, label, best))
+                sides = np.minimum(corners[order, 1], corners[best, 1]) - np.maximum(
+                    corners[order, 0], corners[best, 0]
+                )
+                common = np.maximum(sides, 0).prod(1)
+                order = order[~((common > 0) & (common / (areas[order] + areas[best] - common) > overlap.ravel()))]
+        room = math.prod(scores.shape[:2]) * self.room
+        return np.pad([(len(rows), 0, 0), *rows], [(0, room - len(rows)), (0, 0)])
+
+    def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
+        scratch = 16 * operands[1].shape[2] + 20 * self.room  # a heap of candidates, and the boxes that remain
+        return Needs([ROW_MAJOR] * len(operands), ROW_MAJOR, scratch)

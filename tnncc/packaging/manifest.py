@@ -1,0 +1,43 @@
+"""What a package's manifest says of one variant."""
+
+from typing import Any
+
+from tnncc.generated import Module
+from tnncc.ir.fitting import axes
+from tnncc.ir.graph import Graph, Value
+from tnncc.ir.index import Index, Size, ceiling, least, most
+from tnncc.ir.printer import shape_fields
+from tnncc.ir.sizes import only_size, typical, with_sizes
+from tnncc.ir.types import DTYPES
+from tnncc.targets.isa import Core
+
+
+def variant_entry(graph: Graph, core: Core, module: Module) -> dict[str, Any]:
+    inputs, narrowed = [], dict[Size, Index]()
+    for x in graph.inputs:
+        inputs.append(_tensor(x.name, x))
+        if x.type.is_free:
+            own = axes(graph, x)
+            inputs[-1] |= {"bounds": [(a.least, a.most) for a in own], "grains": [a.grain for a in own]}
+            sizes = zip(map(only_size, x.shape), own)
+            narrowed |= {size: Size(size.name, a.least, a.most, a.typical).index for size, a in sizes if size}
+    outputs = [_tensor(name, y) for name, y in graph.outputs.items()]
+    for entry, y in zip(outputs, graph.outputs.values()):
+        if y.type.is_free:
+            entry["room"] = typical(ceiling(y.type.size))
+            entry["bounds"] = [(max(least(extent), 0), most(extent)) for extent in with_sizes(y.shape, narrowed)]
+    entry = {
+        "isa": core.isa.name,
+        "cpu": core.name,
+        "features": core.isa.features,
+        "inputs": inputs,
+        "outputs": outputs,
+        "arena_bytes": module.arena_bytes,
+        "scratch_bytes": module.scratch_bytes,
+        "steps": module.steps,
+    }
+    return entry | {"plan": {**module.plan._asdict(), "counts": bool(graph.measures)}} if module.plan else entry
+
+
+def _tensor(name: str, node: Value) -> dict[str, Any]:
+    return {"name": name, **shape_fields(node.shape), "dtype": DTYPES[node.type.dtype].name}
