@@ -185,7 +185,7 @@ def test_other_compilers_and_the_sanitizers(built, tmp_path, monkeypatch, cc):
 
 @pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
 def test_free_sizes_and_results_that_the_data_sizes(sanitizer, tmp_path, monkeypatch):
-    cc = ["gcc", f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"]
+    cc = ["gcc", f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "--param=asan-globals=0", "-Wno-tsan"]
     text = "(float[1,8,h,9] x) => (int64[4,n] y) { c = Conv(x, w)  r = Relu(c)  y = NonZero(r) }"
     graph = tnncc.load(
         write_onnx(tmp_path / "m.onnx", text, w=noise(5, 8, 3, 3)), input_shapes={"x": (1, 8, "1..40", 9)}

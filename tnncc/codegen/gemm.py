@@ -10,9 +10,9 @@ from tnncc.codegen.code import Loop
 from tnncc.codegen.epilogue import Epilogue, window_origins
 from tnncc.codegen.kernel import Kernel, generates
 from tnncc.codegen.tensor import Pointer, Span, Tensor, merge_axes
-from tnncc.codegen.tile import Tile, prefetch_ahead
+from tnncc.codegen.tile import Lookahead, Tile
 from tnncc.codegen.vectors import Vectors
-from tnncc.ir.index import Index, ceil_div, is_free, minimum, variable
+from tnncc.ir.index import Index, variable
 from tnncc.ir.ops.conv import MatMul, PackedConv, as_image
 from tnncc.ir.schedule import LONGEST_HALF_SUM, Gemm
 from tnncc.ir.sizes import typical
@@ -52,6 +52,9 @@ class _GemmConv:
         *lines, length = self.origins.shape
         self.pixel_loops = [Loop(f"line{i}", extent) for i, extent in enumerate(lines)]
         self.pixel_loops.append(Loop("pixel", length, self.schedule.rows))
+        self.tiles, self.lookahead = math.prod(loop.tiles for loop in self.pixel_loops), None
+        if self.schedule.weights_outer and typical(self.tiles) > 1:  # a single stream is the hardware's job
+            self.lookahead = Lookahead.of(code, weights.strides[2] * weights.itemsize, self.tiles)
 
     def tile(self, pixels: Sequence[Span], group: Index, panel: Span) -> None:
         code, v, epilogue, rows = self.code, self.v, self.epilogue, pixels[-1].size
@@ -76,20 +79,16 @@ class _GemmConv:
             sums = [[v("sub", acc, v("mul", zero, row[-1])) for acc, zero in zip(row, zeros)] for row in sums]
         epilogue.finish(v, sums, panel.size)
 
-    def _plan_prefetch(self, w: Pointer) -> tuple[Pointer, int] | None:
-        """While one panel meets every pixel, each tile fetches its share of the next: so many bytes a step."""
-        tiles, steps = math.prod(loop.tiles for loop in self.pixel_loops), self.weights.shape[2]
-        if not self.schedule.weights_outer or typical(tiles) == 1:  # a single stream is the hardware's job
+    def _first_ahead(self, w: Pointer) -> Pointer | None:
+        """While one panel meets every pixel, each tile fetches its share of the next."""
+        if not self.lookahead:
             return None
-        panel_bytes = self.weights.strides[1] * w.itemsize
-        size = ceil_div(panel_bytes, max(typical(tiles), 1) * steps)
-        share = variable("item") % tiles * size * steps
-        if is_free(tiles):  # there may be more tiles than shares
-            share = minimum(share, panel_bytes)
-        return self.code.pointer("ahead", w.cast("u8") + panel_bytes + share), size
+        panel_bytes, steps = self.weights.strides[1] * w.itemsize, self.weights.shape[2]
+        own = variable("item") % self.tiles * self.lookahead.share * steps
+        return self.code.pointer("ahead", w.cast("u8") + panel_bytes + own)
 
     def _reduce(self, tile: Tile, x: Pointer, w: Pointer, columns: list[int]) -> None:
-        code, depth, prefetch = self.code, self.schedule.depth, self._plan_prefetch(w)
+        code, depth, ahead = self.code, self.schedule.depth, self._first_ahead(w)
         _, channels, height, width = as_image(self.op.weights)
         _, channel_stride, row_stride, column_stride = self.x.strides
         down, across = self.op.conv.dilation
@@ -109,8 +108,8 @@ class _GemmConv:
                     self.schedule.loaded > 1,
                 ):
                     code.advance(w, steps * self.weights.strides[2])
-                    if prefetch:
-                        prefetch_ahead(code, prefetch[0], steps * prefetch[1])
+                    if self.lookahead and ahead:
+                        self.lookahead.fetch(code, ahead, steps)
                 if channels * width > LONGEST_HALF_SUM:
                     tile.gather()
             tile.gather()

@@ -1,11 +1,12 @@
 """The register tile at the heart of every matrix product."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from tnncc.codegen.code import Function, Loop
 from tnncc.codegen.tensor import Pointer, Span
 from tnncc.codegen.vectors import Vectors, spell
-from tnncc.ir.index import ceil_div, most
+from tnncc.ir.index import Index, ceil_div, is_free, maximum, most
 from tnncc.ir.schedule import LONGEST_HALF_SUM
 from tnncc.ir.types import ALIGNMENT
 from tnncc.targets.isa import MultiplyStep
@@ -151,8 +152,19 @@ class _Totals:
         ]
 
 
-def prefetch_ahead(code: Function, pointer: Pointer, size: int) -> None:
-    """Fetch the next `size` bytes at a variable into the cache, and move it past them."""
-    for offset in range(0, size, ALIGNMENT):
-        code.line(f"prefetch({pointer + offset})")
-    code.advance(pointer, size)
+class Lookahead(NamedTuple):
+    """The weights that come next, of which each of some tiles fetches its share while it multiplies by the last."""
+
+    share: Index  # bytes for each step of a tile
+    most: int  # that the share can be, with two tiles or more
+
+    @classmethod
+    def of(cls, code: Function, step_bytes: int, tiles: Index) -> "Lookahead":
+        share = code.index("share", ceil_div(step_bytes, maximum(tiles, 1)))
+        return cls(share, ceil_div(step_bytes, 2) if is_free(share) else share)
+
+    def fetch(self, code: Function, pointer: Pointer, steps: int) -> None:
+        """Fetch the share of so many steps at a variable into the cache, and move it past them."""
+        for offset in range(0, steps * self.most, ALIGNMENT):
+            code.line(f"prefetch({pointer + offset})")
+        code.advance(pointer, steps * self.share)

@@ -6,10 +6,10 @@ from tnncc.codegen.code import INDEX, Function, Loop
 from tnncc.codegen.epilogue import Epilogue, window_origins
 from tnncc.codegen.kernel import Kernel, generates
 from tnncc.codegen.tensor import Pointer, Span, Tensor
-from tnncc.codegen.tile import Tile, prefetch_ahead
+from tnncc.codegen.tile import Lookahead, Tile
 from tnncc.codegen.transforms import transformed
 from tnncc.codegen.vectors import Vectors
-from tnncc.ir.index import Index, ceil_div, is_free, minimum, round_up, variable
+from tnncc.ir.index import Index, ceil_div, is_free, maximum, minimum, round_up, variable
 from tnncc.ir.ops.conv import PackedConv
 from tnncc.ir.schedule import Winograd
 from tnncc.ir.sizes import sizes_in
@@ -33,6 +33,9 @@ def winograd(
     with code.block(f"if not {resumed}"):
         code.line(f"{held} = -1")
     loops = [Loop("block", ceil_div(patches, block)), Loop("filter", op.weights[0], stages.schedule.cols)]
+    if is_free(patches):  # the blocks are evened out, in whole tiles
+        rows = stages.schedule.rows
+        block = code.index("even_block", ceil_div(ceil_div(patches, rows), maximum(loops[0].extent, 1)) * rows)
     for index, panel in code.shared(loops):
         first = code.index("first", index.start * block)
         count = code.index("count", minimum(block, patches - first))
@@ -120,14 +123,15 @@ class _Stages:
         )
         columns = range(0, filters, v.lanes)
         ahead = code.pointer("ahead", (weights + round_up(channels, self.step.k) * cols).cast("u8"))
-        with code.loop("tile", variable(code.parameter(INDEX, "tiles"))):
+        tiles = variable(code.parameter(INDEX, "tiles"))
+        usual = tiles if is_free(*self.result) else self.schedule.block // rows
+        lookahead = Lookahead.of(code, weights.itemsize * self.step.k * cols, usual)
+        with code.loop("tile", tiles):
             tile = Tile(code, self.step, rows, [v.constant(0)] * len(columns), channels)
             w = code.pointer("w", weights)
             for steps in tile.run(inputs, 1, self.layout.pitch, channels, lambda i: tile.packed(w + i * cols, columns)):
                 code.advance(w, steps * self.step.k * cols)
-                prefetch_ahead(
-                    code, ahead, steps * ceil_div(w.itemsize * self.step.k * cols, self.schedule.block // rows)
-                )
+                lookahead.fetch(code, ahead, steps)
             tile.gather()
             held, results = tile.results()
             for i, sums in enumerate(results):

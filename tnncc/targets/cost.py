@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tnncc.ir import winograd
-from tnncc.ir.index import Index, ceil_div, round_up
+from tnncc.ir.index import Index, ceil_div, is_free, round_up
 from tnncc.ir.ops.conv import Conv, as_image
 from tnncc.ir.schedule import Depthwise, Gemm, Schedule, Winograd, reads_whole_rows
 from tnncc.ir.sizes import likely, remainders, typical
@@ -36,11 +36,20 @@ class Problem:
     dilation: Pair
     groups: int
     weight_zeros: bool
+    is_free: bool = False  # whether the result's size may be far from this one
 
     @classmethod
     def of(cls, conv: Conv, operands: Sequence[TensorType], result: TensorType) -> "Problem":
         shapes = as_image(operands[1].shape), typical(as_image(result.shape))
-        return cls(*shapes, typical(operands[0].nbytes), conv.stride, conv.dilation, conv.groups, any(conv.weight_zero))
+        return cls(
+            *shapes,
+            typical(operands[0].nbytes),
+            conv.stride,
+            conv.dilation,
+            conv.groups,
+            any(conv.weight_zero),
+            is_free(*as_image(result.shape)[2:]),
+        )
 
 
 class Estimate(NamedTuple):
@@ -56,9 +65,12 @@ def leaves_cache(core: Core, size: int) -> bool:
 @functools.cache
 def best_algorithm(core: Core, problem: Problem, steps: tuple[MultiplyStep, ...]) -> Schedule:
     """The one whose best tile is fastest. Tiles are taken to stay within a row, as they can in any layout."""
-    options = [schedule for step in steps for schedule in _algorithms(core, problem, step)]
     line = problem.result[3] if problem.result[2:] != (1, 1) else problem.result[0]
-    return min(options, key=lambda schedule: _estimate(core, problem, schedule, line).cycles)
+    return min(algorithms(core, problem, steps), key=lambda schedule: _estimate(core, problem, schedule, line).cycles)
+
+
+def algorithms(core: Core, problem: Problem, steps: Sequence[MultiplyStep]) -> list[Schedule]:
+    return [schedule for step in steps for schedule in _algorithms(core, problem, step)]
 
 
 def _algorithms(core: Core, problem: Problem, step: MultiplyStep) -> Iterator[Schedule]:
@@ -200,20 +212,23 @@ def _winograd(core: Core, problem: Problem, step: MultiplyStep, schedule: Winogr
     options = []
     for rows, width in register_tiles(core, step, cols=cols):
         tiles = ceil_div(patches, rows)
+        computed = patches / rows + 0.5 if problem.is_free else tiles  # on average, half of the last is wasted
         each = sum(n * _step_cycles(core, step, rows, v) for v, n in _parts(vectors, width))
         cycles = (
             positions
-            * tiles
+            * computed
             * (ceil_div(channels, step.k) * each + rows * vectors + _TILE_OVERHEAD * ceil_div(vectors, width))
         )
         # A block's two scratch buffers should stay in the cache, but each block reads all the weights again.
         room = core.cache_bytes * 0.6 / (positions * rows * (channels * itemsize + width * step.lanes * sum_size))
-        blocks = ceil_div(tiles, max(int(room), ceil_div(24 if weight_bytes > core.cache_bytes / 2 else 1, rows)))
+        largest = max(int(room), ceil_div(24 if weight_bytes > core.cache_bytes / 2 else 1, rows))
+        blocks = ceil_div(tiles, largest)
         if 1 < blocks < 8:
             blocks += blocks % 2
         cycles += 0.2 * (blocks - 1) * weight_bytes / _CACHE_BYTES_PER_CYCLE
         if rows <= patches and width <= vectors:
-            options.append((cycles, rows, width * step.lanes, rows * ceil_div(tiles, blocks)))
+            block = min(largest if problem.is_free else ceil_div(tiles, blocks), 4096 // rows)
+            options.append((cycles, rows, width * step.lanes, rows * block))
     cycles, rows, cols, block = min(options, default=(math.inf, 1, 1, 1))
     registers = ceil_div(channels, core.isa.vectors[step.inputs].lanes) + vectors
     transforms = patches * positions * registers * 8 / core.per_cycle[step.name]

@@ -167,7 +167,10 @@ def _pad(n: OnnxNode) -> Value:
     x, pads, mode = n[0], n.sizes("pads", 1), n.attribute("mode", "constant")
     axes, zeros = n.numbers("axes", 3, range(x.type.rank)), [0] * x.type.rank
     before, after = (_per_axis(half, axes, zeros) for half in (pads[: len(axes)], pads[len(axes) :]))
-    kept = {i: ops.between(maximum(-before[i], 0), extent + minimum(after[i], 0)) for i, extent in enumerate(x.shape)}
+    kept = {
+        i: ops.between(minimum(maximum(-before[i], 0), extent), extent + minimum(after[i], 0))
+        for i, extent in enumerate(x.shape)
+    }
     # A crop that passes the far edge goes on into the padding there.
     first, last = (
         tuple(maximum(own + minimum(extent + other, 0), 0) for own, other, extent in zip(near, far, x.shape))
