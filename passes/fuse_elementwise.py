@@ -32,7 +32,8 @@ class Body(NamedTuple):
     def inline(self, value: Value, definition: "Body") -> "Body":
         """With `definition` in place of `value`. Its operands come first, and single numbers are written in."""
         operands: list[Value] = []
-        rank = max(x.type.rank for x in (*self.operands, *definition.operands) if not x.is_constant)
+        remaining = [*(x for x in self.operands if x is not value), *definition.operands]
+        rank = max(x.type.rank for x in remaining if not x.is_constant)
 
         def argument(x: Value) -> Expression:
             if x.is_constant and x.type.size == 1 and x.type.dtype == "f32" and x.type.rank <= rank:

@@ -9,6 +9,7 @@ from tnncc.passes.dce import dce
 from tnncc.passes.decompose import decompose
 from tnncc.passes.expand_int8 import expand_int8
 from tnncc.passes.fold_constants import fold_constants
+from tnncc.passes.fuse_attention import fuse_attention
 from tnncc.passes.fuse_conv_bias import fuse_conv_bias
 from tnncc.passes.fuse_elementwise import fuse_elementwise
 from tnncc.passes.fuse_epilogues import fuse_activations, fuse_residuals
@@ -16,6 +17,7 @@ from tnncc.passes.fuse_quantized import fuse_quantized
 from tnncc.passes.fuse_reductions import fuse_reductions
 from tnncc.passes.fuse_strips import fuse_strips
 from tnncc.passes.infer_shapes import infer_shapes
+from tnncc.passes.integer_products import integer_products
 from tnncc.passes.lower_int8 import lower_int8
 from tnncc.passes.lower_precision import lower_precision
 from tnncc.passes.manager import Pass
@@ -32,7 +34,9 @@ SIMPLIFY = [infer_shapes, dce, fold_constants, canonicalize, sink_views, fuse_qu
 QUANTIZE = [calibrate, merge_blob_scales, lower_int8]
 
 LOWER = [
+    integer_products,
     expand_int8,
+    fuse_attention,
     decompose,
     specialize,
     sink_views,

@@ -28,13 +28,8 @@ def _undo(rw: Rewriter, view: Value, x: Value) -> Value | None:
     shape = (1,) * (view.type.rank - x.type.rank) + x.shape
     if isinstance(view.op, ops.Transpose):
         return rw(view.op.inverse, ops.reshape(rw, x, shape))
-    undone = [1] * source.type.rank
-    for old, new in view.op.runs(source.shape):
-        if all(shape[axis] == view.shape[axis] for axis in new):
-            undone[old[0] : old[-1] + 1] = source.shape[old[0] : old[-1] + 1]
-        elif any(shape[axis] != 1 for axis in new):
-            return None
-    return ops.reshape(rw, x, undone)
+    undone = view.op.before(source.shape, shape)
+    return None if undone is None else ops.reshape(rw, x, undone)
 
 
 @pattern(ops.Elementwise)

@@ -19,6 +19,7 @@ from tnncc.packaging.loading import load_package, unload_package
 from tnncc.packaging.package import Variant, write_package
 from tnncc.packaging.toolchain import Toolchain, find_toolchain
 from tnncc.packaging.weights import WeightStore
+from tnncc.passes.integer_products import multiplies_bytes
 from tnncc.passes.manager import Context, PassManager
 from tnncc.passes.pipeline import LOWER, QUANTIZE, SIMPLIFY
 from tnncc.quantization.budget import Bench, hold_out_every, quantize_within_budget
@@ -59,7 +60,8 @@ def quantized_within_budget(graph: Graph, samples: Samples, scheme: Scheme, min_
 
 def variants(target: Target, graphs: Sequence[Graph], toolchain: Toolchain) -> list[Core]:
     """The cores to build for. An instruction set that nobody asked for is left out if the C compiler is too old."""
-    cores = target.cores_for(any(node.type.is_quantized for graph in graphs for node in graph))
+    is_quantized = any(node.type.is_quantized for graph in graphs for node in graph)
+    cores = target.cores_for(is_quantized or any(map(multiplies_bytes, graphs)))
     beyond = [core for core in cores[:-1] if not toolchain.supports(core)]
     if asked := [core.isa for core in beyond if not target.is_default or core == target.core]:
         compiler, flags = shlex.join(toolchain.command), " ".join(asked[0].flags)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from attention_cases import ATTENTION
 from conv_cases import CONV
 from int8_cases import INT8_CONV, ten_with_ties
 
@@ -73,3 +74,9 @@ def test_bytes_take_winograds_algorithm_where_it_is_exact(name):
         return [type(node.op.schedule) for node in graph if node.produced_by(ops.PackedConv)]
 
     assert algorithms("winograd_*") == [Winograd] * 5 + [Gemm]
+
+
+def test_attention_is_one_kernel_and_dynamic_layers_multiply_bytes():
+    graph = driver.lowered(driver.simplified(ATTENTION.build(ATTENTION.cases, 8)[0]), TYPICAL["avx2"])
+    assert sum(isinstance(node.op, ops.Attention) for node in graph) == 5
+    assert [node.operands[0].type.dtype for node in graph if node.produced_by(ops.PackedConv)] == ["u8"] * 2

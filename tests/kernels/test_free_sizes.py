@@ -39,8 +39,11 @@ def test_other_cases(family):
 
 @pytest.mark.slow
 @every_family
-def test_core_cases_on_every_isa(family, target):
-    check_family(family, sorted(family.core), target)
+def test_core_cases_in_turn_on_every_isa(family, target):
+    """Each has a third of them, since one takes several times as long to build with free sizes."""
+    if not (names := sorted(family.core)[list(TYPICAL).index(target.name) % 3 :: 3]):
+        pytest.skip("the family has too few cases")
+    free_sizes.check(free_sizes.cases_of(family, names, target.isa.lanes), target, family.tolerance)
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ To run only some cases: pytest tests/kernels/test_kernels.py -k "int8_conv and a
 """
 
 import pytest
+from attention_cases import ATTENTION
 from conv_cases import CONV
 from float_cases import FLOAT, MOVES
 from int8_cases import INT8_CONV, INT8_OTHER
@@ -19,6 +20,7 @@ FAMILIES = {
     "int8_conv": INT8_CONV,
     "int8_other": INT8_OTHER,
     "run_time": RUN_TIME,
+    "attention": ATTENTION,
 }
 
 

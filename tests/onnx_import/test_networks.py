@@ -12,9 +12,11 @@ from onnxruntime import quantization
 import tnncc
 from harness import ROOT
 from nets import Net
-from onnx_models import assert_matches_onnx_runtime, compiled_results, onnx_runtime, write_onnx
+from onnx_models import assert_matches_onnx_runtime, compiled_results, noise, onnx_runtime, write_onnx
 from tnncc import driver
 from tnncc.ir import ops
+from tnncc.ir.interpreter import random_inputs
+from tnncc.passes.integer_products import multiplies_bytes
 
 LIGHT = sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.onnx"))
 TINY = ROOT / "tests/fixtures/quantizer/tiny.onnx"
@@ -100,9 +102,25 @@ def test_what_onnx_runtimes_quantizer_writes(form, tmp_path):
         quantization.quantize_static(TINY, path, reader, per_channel=True, **kinds, **options)
     graph = driver.simplified(tnncc.load(path))
     assert sum(isinstance(node.op, ops.QConv) for node in graph) == (0 if form == "dynamic" else 8)
+    assert multiplies_bytes(graph) == (form == "dynamic")
     model = driver.native_model(graph)
     ours, theirs, exact = (
         np.array([run(sample)["output"] for sample in samples])
         for run in (model.run, lambda x: onnx_runtime(path, x), lambda x: onnx_runtime(TINY, x))
     )
     assert np.linalg.norm(ours - theirs) < 0.3 * np.linalg.norm(theirs - exact)
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_dynamically_quantized_lstm(per_channel, tmp_path):
+    """With no state before it, one step is exact. Later ones lack the noise of ONNX Runtime's rounded states."""
+    text = '(float[6,2,9] x) => (float[6,2,2,5] y) { y = LSTM<hidden_size=5, direction="bidirectional">(x, w, r, b) }'
+    source = write_onnx(tmp_path / "f.onnx", text, w=noise(2, 20, 9), r=noise(2, 20, 5), b=noise(2, 40))
+    path = tmp_path / "q.onnx"
+    quantization.quantize_dynamic(source, path, per_channel=per_channel, reduce_range=True)
+    graph = driver.simplified(tnncc.load(path))
+    inputs = random_inputs(graph)
+    ours, theirs = compiled_results(graph, inputs)["y"], onnx_runtime(path, inputs)["y"]
+    assert multiplies_bytes(graph)
+    assert np.abs(ours - theirs)[[0, -1], [0, 1]].max() < 1e-5
+    assert np.abs(ours - theirs).max() < 0.01

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tnncc.codegen.tensor import Pointer, Span
-from tnncc.ir.index import Index, Size, ceil_div, is_free, variable
-from tnncc.ir.sizes import remainders
+from tnncc.ir.index import Index, Size, ceil_div, is_free, minimum, most, variable
+from tnncc.ir.sizes import remainders, typical
 from tnncc.targets.isa import Core
 
 INDEX = "Py_ssize_t"
@@ -99,6 +99,13 @@ class Function:
     def index(self, name: str, value: Index | str) -> Index:
         """A variable for `value`, unless that is a constant."""
         return value if isinstance(value, int) else variable(self.let(INDEX, name, value))
+
+    def count(self, name: str, extent: Index, start: Index, step: int) -> Index:
+        """How much of `extent` the block of `step` at `start` has, as a size that loops can be tiled for."""
+        if not is_free(extent) and (extent <= step or extent % step == 0):
+            return min(extent, step)
+        self.let(INDEX, name, minimum(extent - start, step))
+        return Size(name, 1, max(min(most(extent), step), 1), max(min(typical(extent), step), 1)).index
 
     def pointer(self, name: str, value: Pointer) -> Pointer:
         return Pointer(self.let(value.ctype, name, value), value.dtype, value.writable)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from tnncc.codegen import (  # noqa: F401
+    attention,
     counted,
     depthwise,
     gemm,

@@ -5,13 +5,11 @@ import math
 from collections.abc import Sequence
 
 from tnncc.codegen import scalar
-from tnncc.codegen.code import Function
 from tnncc.codegen.formulas import apply, computing_in, store_offset
 from tnncc.codegen.kernel import Kernel, generates
 from tnncc.codegen.loops import aligned, loops_over, shared_tiles, tile_offsets
-from tnncc.codegen.shuffles import gather, is_run, scatter, shuffle_count
+from tnncc.codegen.shuffles import gather, is_run, scatter, shuffle_count, transpose_function
 from tnncc.codegen.tensor import Pointer, Span, Tensor
-from tnncc.codegen.vectors import Vectors
 from tnncc.ir import ops
 from tnncc.ir.expression import Apply, Argument, Expression
 from tnncc.ir.index import Index, is_free
@@ -148,22 +146,6 @@ class _VectorNest:
         for spans in shared_tiles(code, loops_over(y.shape, {along: v.lanes, inner: v.lanes})):
             with code.loop("row", spans[inner].size) as row:
                 code.line(f"{block}[{row}] = {self._value(spans, along, spans[along].size, inner, row)}")
-            code.line(code.call(self._transpose_function(), block))
+            code.line(code.call(transpose_function(v), block))
             with code.loop("row", spans[along].size) as row:
                 self._store(y.at(*spans) + row * y.strides[along], [f"{block}[{row}]"], spans[inner].size)
-
-    def _transpose_function(self) -> Function:
-        code = Function(self.code.library, "transpose")
-        code.summary = "Each round zips the first half of the rows with the second."
-        v, half = Vectors(code, self.v.dtype), self.v.lanes // 2
-        code.parameter(f"{v.ctype}*", "block")
-        rows = [v.let(f"a{i}", f"block[{i}]") for i in range(v.lanes)]
-        for turn in range(half.bit_length()):
-            zipped = []
-            for i in range(v.lanes):
-                picks = (i % 2 * half + lane // 2 + lane % 2 * v.lanes for lane in range(v.lanes))
-                zipped.append(v.let(f"{'ba'[turn % 2]}{i}", v("shuffle", rows[i // 2], rows[half + i // 2], *picks)))
-            rows = zipped
-        for i, row in enumerate(rows):
-            code.line(f"block[{i}] = {row}")
-        return code

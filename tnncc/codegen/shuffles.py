@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tnncc.codegen.code import Function
 from tnncc.codegen.tensor import C_TYPES, Pointer
 from tnncc.codegen.vectors import Vectors
 from tnncc.ir.index import Index, Sum
@@ -95,3 +96,21 @@ def scatter(v: Vectors, y: Pointer, values: Sequence[str], places: Offsets, offs
         starts = [lane for lane in range(count) if lane == 0 or part[lane] != part[lane - 1] + 1]
         for start, stop in zip(starts, [*starts[1:], count]):
             v.code.line(f"memcpy({y + part[start]}, {staged + start}, {(stop - start) * y.itemsize})")
+
+
+def transpose_function(like: Vectors) -> Function:
+    """Transposes an array of as many vectors as each has lanes."""
+    code = Function(like.code.library, "transpose")
+    code.summary = "Each round zips the first half of the rows with the second."
+    v, half = Vectors(code, like.dtype), like.lanes // 2
+    code.parameter(f"{v.ctype}*", "block")
+    rows = [v.let(f"a{i}", f"block[{i}]") for i in range(v.lanes)]
+    for turn in range(half.bit_length()):
+        zipped = []
+        for i in range(v.lanes):
+            picks = (i % 2 * half + lane // 2 + lane % 2 * v.lanes for lane in range(v.lanes))
+            zipped.append(v.let(f"{'ba'[turn % 2]}{i}", v("shuffle", rows[i // 2], rows[half + i // 2], *picks)))
+        rows = zipped
+    for i, row in enumerate(rows):
+        code.line(f"block[{i}] = {row}")
+    return code

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tnncc import limits
+from tnncc.formats.composites import dynamic
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.expression import Apply, Argument, Expression
@@ -29,6 +30,7 @@ class Recurrence(NamedTuple):
     backward: Sequence[bool]  # for each direction
     starts: Sequence[Value | None]  # each [directions, batch, size]. One that is not given is zeros
     lengths: Value | None = None  # of each sequence in the batch. Beyond its length, its results are zeros
+    input_scales: Value | None = None  # [directions, gates * size]. With them, the input is quantized at run time
 
 
 def _f(op: Op, *operands: Expression) -> Expression:
@@ -85,7 +87,11 @@ class _Direction:
         b, (steps, batch, _) = self.b, self.x.shape
         is_taken = np.arange(self.gates * self.size) // self.size < (with_state_biases or self.gates)
         biases = b(ops.Add(), self.input_biases, b(ops.Where(), is_taken, self.state_biases, 0.0))
-        projected = b(ops.Dense(), ops.reshape(b, self.x, (steps * batch, -1)), self.input_weights, biases)
+        rows = ops.reshape(b, self.x, (steps * batch, -1))
+        if scales := self.layer.input_scales:
+            projected = dynamic.dense(b, rows, self.input_weights, self.own(scales, *biases.shape), biases)
+        else:
+            projected = b(ops.Dense(), rows, self.input_weights, biases)
         return ops.split(b, ops.reshape(b, projected, (steps, batch, -1)), 2, [self.size] * self.gates)
 
     def loop(self, cell: Cell, inputs: Sequence[Value]) -> Value:

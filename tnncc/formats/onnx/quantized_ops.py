@@ -1,11 +1,13 @@
 """ONNX's quantized ops, and ONNX Runtime's. Each becomes its float op between `dequantize` and `quantize`.
 
-`fuse-quantized` then makes integer kernels of those. Dynamically quantized models compute in float32.
+`fuse-quantized` then makes integer kernels of those. Where a grid is only known at run time, the op becomes float
+arithmetic on whole numbers, and `integer-products` finds its products again.
 """
 
 import numpy as np
 
 from tnncc.errors import UnsupportedError
+from tnncc.formats.composites import dynamic
 from tnncc.formats.onnx import nn_ops
 from tnncc.formats.onnx.node import OnnxNode, translates
 from tnncc.formats.onnx.tensors import boundary_dtype, inner_dtype
@@ -49,11 +51,6 @@ def _dequantized(n: OnnxNode, index: int, axis: int = 1) -> Value:
     return n.b(ops.Mul(), _centred(n, x, n.optional(index + 2), axis), _along(n, n[index + 1], axis, x.type.rank))
 
 
-def _to_bytes(n: OnnxNode, x: Value, scale: Value, zero: Value | float, dtype: DType) -> Value:
-    steps = n.b(ops.Round(), n.b(ops.Div(), x, scale))
-    return n.b(ops.Saturate(dtype), n.b(ops.Add(), steps, zero))  # type: ignore[arg-type]
-
-
 def _quantized(n: OnnxNode, x: Value, first: int, axis: int = 1, default: DType = "u8") -> Value:
     zero, rank = n.optional(first + 1), x.type.rank
     dtype = zero.type.dtype if zero else default
@@ -61,7 +58,9 @@ def _quantized(n: OnnxNode, x: Value, first: int, axis: int = 1, default: DType 
         raise UnsupportedError("only int8 and uint8 results are supported")
     if grid := _grid(n, first, dtype, axis, rank):
         return n.b(ops.Quantize(grid), x)
-    return _to_bytes(n, x, _along(n, n[first], axis, rank), _along(n, zero, axis, rank) if zero else 0.0, dtype)
+    return dynamic.to_bytes(
+        n.b, x, _along(n, n[first], axis, rank), _along(n, zero, axis, rank) if zero else 0.0, dtype
+    )
 
 
 @translates("QuantizeLinear", "com.microsoft.QuantizeLinear", exceptions=_OTHER_TYPES)
@@ -80,12 +79,7 @@ def _dequantize(n: OnnxNode) -> Value:
 
 @translates("DynamicQuantizeLinear")
 def _dynamic_quantize(n: OnnxNode) -> list[Value]:
-    b, x, axes = n.b, n[0], tuple(range(n[0].type.rank))
-    low = b(ops.Clip(high=0), ops.reshape(b, b(ops.Reduce("min", axes), x), ()))
-    high = b(ops.Relu(), ops.reshape(b, b(ops.Reduce("max", axes), x), ()))
-    scale = b(ops.Where(), b(ops.Equal(), low, high), 1.0, b(ops.Div(), b(ops.Sub(), high, low), 255.0))
-    zero = b(ops.Saturate("u8"), b(ops.Div(), b(ops.Neg(), low), scale))
-    return [_to_bytes(n, x, scale, b(ops.Cast("f32"), zero), "u8"), scale, zero]
+    return dynamic.quantize(n.b, n[0])
 
 
 @translates("ConvInteger", "MatMulInteger", exceptions="sums beyond 2^24 are rounded to float32")

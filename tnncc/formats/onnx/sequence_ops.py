@@ -32,9 +32,9 @@ def _cumulative_sum(n: OnnxNode) -> Value:
     return x
 
 
-def _activations(n: OnnxNode, directions: int) -> list[Op]:
-    count = len(_USUAL[n.kind])
-    names = [name.lower() for name in n.attribute("activations", _USUAL[n.kind] * directions)][: count * directions]
+def _activations(n: OnnxNode, kind: str, directions: int) -> list[Op]:
+    count = len(_USUAL[kind])
+    names = [name.lower() for name in n.attribute("activations", _USUAL[kind] * directions)][: count * directions]
     is_plain = names == names[:count] * directions and len(names) >= count and _ACTIVATIONS.keys() >= set(names)
     if not is_plain or "clip" in n.attributes or n.attribute("input_forget", 0):
         raise UnsupportedError("other activations, clipping and coupled gates are not supported")
@@ -47,6 +47,26 @@ def _activations(n: OnnxNode, directions: int) -> list[Op]:
     exceptions="activations other than sigmoid, tanh and ReLU, or that differ by direction; `clip`; `input_forget`",
 )
 def _recurrent(n: OnnxNode) -> list[Value]:
+    return _layer(n, n.kind, n[1], n[2])
+
+
+@translates("com.microsoft.DynamicQuantizeLSTM", exceptions="as `LSTM`. The state is not rounded to bytes at each step")
+def _quantized_lstm(n: OnnxNode) -> list[Value]:
+    b = n.b
+
+    def per_filter(x: Value) -> Value:
+        return ops.reshape(b, x if x.type.dtype == "f32" else b(ops.Cast("f32"), x), (x.shape[0], -1, 1))
+
+    def centred(weights: Value, zero: Value) -> Value:
+        return b(ops.Sub(), b(ops.Transpose((0, 2, 1)), b(ops.Cast("f32"), weights)), per_filter(zero))
+
+    inputs, states = centred(n[1], n[9]), b(ops.Mul(), centred(n[2], n[11]), per_filter(n[10]))
+    scales = b(ops.Broadcast(inputs.shape[:2]), ops.reshape(b, n[8], (inputs.shape[0], -1)))
+    return _layer(n, "LSTM", inputs, states, scales)
+
+
+def _layer(n: OnnxNode, kind: str, inputs: Value, states: Value, scales: Value | None = None) -> list[Value]:
+    """Given the weights for its input and for its state."""
     b, batch_first, direction = n.b, n.attribute("layout", 0), n.attribute("direction", "forward")
     backward = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
 
@@ -56,16 +76,16 @@ def _recurrent(n: OnnxNode) -> list[Value]:
     def start(index: int) -> Value | None:
         return time_first(n[index]) if n.optional(index) else None
 
-    x, size = time_first(n[0]), n[2].shape[2]
-    require(n.attribute("hidden_size", size) == size, f"hidden_size does not fit the weights {n[2].type}")
-    lengths, activations = n.optional(4), _activations(n, len(backward))
+    x, size = time_first(n[0]), states.shape[2]
+    require(n.attribute("hidden_size", size) == size, f"hidden_size does not fit the weights {states.type}")
+    lengths, activations = n.optional(4), _activations(n, kind, len(backward))
     if lengths and lengths.is_constant and set(lengths.data.ravel().tolist()) == {x.shape[0]}:
         lengths = None
-    starts = [start(5), start(6)] if n.kind == "LSTM" else [start(5)]
-    layer = Recurrence(n[1], n[2], n.optional(3), backward, starts, lengths)
-    if n.kind == "LSTM":
+    starts = [start(5), start(6)] if kind == "LSTM" else [start(5)]
+    layer = Recurrence(inputs, states, n.optional(3), backward, starts, lengths, scales)
+    if kind == "LSTM":
         y, *finals = lstm(b, x, layer, activations, peepholes=n.optional(7))
-    elif n.kind == "GRU":
+    elif kind == "GRU":
         y, *finals = gru(b, x, layer, activations, bool(n.attribute("linear_before_reset", 0)))
     else:
         y, *finals = rnn(b, x, layer, activations)

@@ -14,6 +14,7 @@ from tnncc.ir.ops.activation import (
     Silu,
     Softplus,
 )
+from tnncc.ir.ops.attention import Attention
 from tnncc.ir.ops.conv import Conv, ConvTranspose, Dense, MatMul, PackedConv, matmul
 from tnncc.ir.ops.counted import Arange, Sizes, Suppress, TruePlaces, counted, measured, positions, size_tensor
 from tnncc.ir.ops.detection import Detect, DetectAnchors, decode_boxes

@@ -44,6 +44,16 @@ class Reshape(View, name="reshape"):
             runs.append((source, target))
         return runs
 
+    def before(self, source: Shape, other: Shape) -> Shape | None:
+        """A shape that broadcasts against `source` as `other` does against the result, if there is one."""
+        shape = [1] * len(source)
+        for old, new in self.runs(source):
+            if all(other[axis] == self.shape[axis] for axis in new):
+                shape[old[0] : old[-1] + 1] = source[old[0] : old[-1] + 1]
+            elif any(other[axis] != 1 for axis in new):
+                return None
+        return tuple(shape)
+
     def view(self, shape: Shape, layout: Layout) -> Layout | None:
         strides = [0] * len(self.shape)
         for source, target in self.runs(shape):

@@ -1,0 +1,139 @@
+"""Finds attention in the forms that exporters write: two products with a softmax between them.
+
+Any element-wise ops may scale and mask the scores, and reshapes may regroup the heads on the way.
+"""
+
+from collections.abc import Sequence
+
+from tnncc.ir import ops
+from tnncc.ir.expression import Apply, Argument, Expression, Number
+from tnncc.ir.graph import Graph, Node, Value
+from tnncc.ir.index import is_free, surely
+from tnncc.ir.rewrite import Rewriter, apply_patterns, pattern
+from tnncc.ir.sizes import typical
+from tnncc.ir.types import Shape
+from tnncc.passes.fuse_elementwise import Body
+from tnncc.passes.manager import Context, graph_pass
+
+_FEWEST_QUERIES = 4
+_LARGEST_HEAD = 1024  # its block of queries must stay in the cache
+_LONGEST_CHAIN = 12
+
+
+def _regroups(node: Value) -> bool:
+    return isinstance(node.op, ops.Reshape) and node.shape[-2:] == node.operands[0].shape[-2:]
+
+
+def _swaps(rank: int) -> ops.Transpose:
+    return ops.Transpose((*range(rank - 2), rank - 1, rank - 2))
+
+
+def _nan_guard(node: Value) -> list[Value]:
+    """The nodes of where(not(equal(p, p)), 0, p), if that is what `node` is."""
+    if isinstance(node.op, ops.Where):
+        is_nan, zero, weights = node.operands
+        if isinstance(is_nan.op, ops.Not) and zero.is_constant and not zero.data.any() and weights.shape == node.shape:
+            (same,) = is_nan.operands
+            if isinstance(same.op, ops.Equal) and same.operands == (weights, weights):
+                return [node, is_nan, same]
+    return []
+
+
+def _scoring(node: Value, reach: int = _LONGEST_CHAIN) -> list[Value]:
+    """The nodes that lead from a product to these scores, in their order."""
+    if isinstance(node.op, ops.MatMul):
+        return [node]
+    if _regroups(node):
+        sources: Sequence[Value] = node.operands
+    elif Body.of(node) and not hasattr(node.op, "expand"):
+        sources = [x for x in node.operands if x.shape == node.shape and x.is_computed]
+    else:
+        sources = []
+    return next(([*chain, node] for x in sources if reach and (chain := _scoring(x, reach - 1))), [])
+
+
+class _Score:
+    """The scores as an expression, whose operands all broadcast against one grouping of the heads."""
+
+    def __init__(self, rw: Rewriter, heads: Shape) -> None:
+        self.rw, self.heads = rw, heads
+        self.masks: list[Value | None] = []
+
+    def regrouped(self, x: Value, reader: Value) -> Value | None:
+        if reader.shape[:-2] == self.heads:
+            return x
+        shape = (1,) * (reader.type.rank - x.type.rank) + x.shape
+        heads = ops.Reshape(reader.shape[:-2]).before(self.heads, shape[:-2])
+        return None if heads is None else ops.reshape(self.rw, x, (*heads, *shape[-2:]))
+
+    def expression(self, chain: Sequence[Value], products: Expression) -> Expression:
+        for source, node in zip(chain, chain[1:]):  # noqa: RUF007
+            if body := Body.of(node):
+                terms = (products if x is source else self._term(x, node) for x in body.operands)
+                products = body.expression.substitute(dict(enumerate(terms)))
+        return products
+
+    def _term(self, x: Value, reader: Value) -> Expression:
+        if _is_number(x):
+            return Number(x.data.item())
+        self.masks.append(self.regrouped(x, reader))
+        return Argument(len(self.masks))
+
+
+def _is_number(x: Value) -> bool:
+    return x.is_constant and x.type.size == 1 and x.type.dtype == "f32"
+
+
+def _unscaled(x: Value, products: Expression) -> tuple[Value, Expression]:
+    """A factor of the queries or the keys costs nothing in the score."""
+    if isinstance(x.op, ops.Mul | ops.Div) and _is_number(x.operands[1]) and x.operands[0].shape == x.shape:
+        return x.operands[0], Apply(x.op, (products, Number(x.operands[1].data.item())))
+    return x, products
+
+
+@pattern(ops.MatMul)
+def attention(node: Node[ops.MatMul], rw: Rewriter) -> None:
+    left, right = node.operands
+    is_turned = right.op == _swaps(right.type.rank) and _softmax_before(right.operands[0]) is not None
+    if not (found := _softmax_before(right.operands[0] if is_turned else left)):
+        return
+    softmax, after = found
+    if softmax.op != ops.Softmax(softmax.type.rank - 1) or not (chain := _scoring(softmax.operands[0])):
+        return
+    inner = {*chain, softmax, *after, *[right] * is_turned}
+    if any(x.is_output or not inner.issuperset(set(x.users) - {node}) for x in inner):
+        return rw.decline("the scores or the weights are needed as they are")
+    values = rw(_swaps(left.type.rank), left) if is_turned else right
+    queries, products = _unscaled(chain[0].operands[0], Argument(0))
+    keys, products = _unscaled(chain[0].operands[1], products)
+    depths = queries.shape[-1], values.shape[-1]
+    if is_free(*depths) or max(depths) > _LARGEST_HEAD or typical(queries.shape[-2]) < _FEWEST_QUERIES:
+        return rw.decline("the heads are too large, or have too few queries to fill a vector")
+    if not surely(keys.shape[-1] > 0):
+        return
+    weights = right if is_turned else left
+    score = _Score(rw, max((x.shape[:-2] for x in (*chain, softmax, *after)), key=len))
+    expression = score.expression(chain, products)
+    operands = [score.regrouped(*pair) for pair in ((queries, chain[0]), (keys, chain[0]), (values, node))]
+    if None in operands or None in score.masks or weights.shape[:-2] != node.shape[:-2]:
+        return rw.decline("an operand does not suit the way that the heads are grouped")
+    rw.absorb(*chain, softmax)
+    op = ops.Attention(None if expression == Argument(0) else expression, any(map(_nan_guard, after)))
+    y = rw(op, *operands, *score.masks)
+    y = ops.reshape(rw, y, (*node.shape[:-2], *y.shape[-2:]))
+    rw.replace(node, rw(_swaps(y.type.rank), y) if is_turned else y)
+
+
+def _softmax_before(weights: Value) -> tuple[Value, list[Value]] | None:
+    """The softmax that gave these weights, and the nodes since."""
+    since: list[Value] = []
+    while nodes := [weights] if _regroups(weights) else _nan_guard(weights):
+        since, weights = since + nodes, weights.operands[-1]
+    return (weights, since) if isinstance(weights.op, ops.Softmax) else None
+
+
+@graph_pass("fuse-attention")
+def fuse_attention(graph: Graph, context: Context) -> None:
+    """Join two products and the softmax between them into one op, unless the products are to be in half precision."""
+    if context.precision == "f32" or context.precision not in context.core.isa.vectors:
+        apply_patterns(graph, [attention], context.trace)

@@ -1,0 +1,54 @@
+"""Attention as one op, so that its scores never go to memory."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tnncc.ir.expression import Expression
+from tnncc.ir.index import is_free
+from tnncc.ir.needs import Need, Needs
+from tnncc.ir.op import Op, require_float
+from tnncc.ir.ops.conv import MatMul
+from tnncc.ir.ops.norm import Softmax
+from tnncc.ir.sizes import require, require_same
+from tnncc.ir.types import ALIGNMENT, Array, TensorType
+
+QUERIES = KEYS = 96  # the most of each that the kernel holds at a time
+
+
+class Attention(Op, name="attention"):
+    """attention(queries, keys, values, *extras) is softmax(score(queries @ keys, *extras)) @ values.
+
+    The softmax is along the last axis. With `zeroes_nan`, weights that it makes NaN, as for a query whose keys are all
+    masked, are zeros.
+    """
+
+    score: Expression | None = None
+    zeroes_nan: bool = False
+
+    def infer(self, queries: TensorType, keys: TensorType, values: TensorType, *extras: TensorType) -> TensorType:
+        require_float(queries, keys, values)
+        products = MatMul().infer(queries, keys)
+        require(self.score or not extras, "masks need a score")
+        scores = self.score.infer([products, *extras]) if self.score else products
+        require_same(scores.shape, products.shape, f"the score turns {products} into {scores}")
+        require(not is_free(queries.shape[-1], values.shape[-1]), f"{queries} and {values} need a fixed last axis")
+        return MatMul().infer(Softmax(scores.rank - 1).infer(scores), values)
+
+    def reference(self, queries: Array, keys: Array, values: Array, *extras: Array) -> Array:
+        scores = self.score.evaluate([queries @ keys, *extras]) if self.score else queries @ keys
+        weights = Softmax(-1).reference(scores).astype(np.float32)
+        return (np.fmax(weights, 0) if self.zeroes_nan else weights) @ values
+
+    def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
+        return 2 * math.prod(result.shape[:-1]) * operands[1].shape[-1] * (operands[0].shape[-1] + result.shape[-1])
+
+    def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
+        """Each lane has one query. Keys and values are read an element at a time, so they may have any strides."""
+        queries, _, _, *extras = operands
+        masks = [Need(x.rank - 2, overread=ALIGNMENT) if x.shape[-2:-1] not in ((), (1,)) else Need() for x in extras]
+        order = (0, 2, 1, 3) if result.rank == 4 else None  # what follows joins each query's heads
+        rows = queries.shape[-1] + result.shape[-1] + KEYS + 2
+        own = [Need(queries.rank - 1), Need(), Need()]
+        return Needs([*own, *masks], Need(result.rank - 1, order=order), rows * QUERIES * result.itemsize)
