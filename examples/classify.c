@@ -1,17 +1,16 @@
-/* Prints the five best classes of a picture, with a model that was compiled for ImageNet:
+/* Prints the five best classes of a picture of any size, with a model that was compiled for ImageNet:
  *
- *     tnncc compile resnet50.onnx -o classifier --library
+ *     PICTURES="--mean 123.675,116.28,103.53 --scale 0.017125,0.017507,0.017429 --resize crop"
+ *     tnncc compile resnet50.onnx -o classifier --library $PICTURES
  *     cc classify.c -Iclassifier classifier/libclassifier.a -pthread -o classify
  *     ./classify classifier/weights.bin cat.ppm
  *
- * The picture is a binary PPM of the model's size.
+ * The picture is a binary PPM.
  */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "classifier.h"
-
-static const float MEAN[] = {123.675f, 116.28f, 103.53f}, SCALE[] = {0.017125f, 0.017507f, 0.017429f};
 
 static void require(int condition, const char *problem) {
     if (condition) return;
@@ -21,31 +20,30 @@ static void require(int condition, const char *problem) {
 
 static void check(tnncc_status status) { require(status == TNNCC_OK, classifier_error()); }
 
-static void read_picture(const char *path, const tnncc_tensor *input) {
-    long width, height;
+static uint8_t *read_picture(const char *path, int *width, int *height) {
     FILE *file = fopen(path, "rb");
-    require(file && fscanf(file, "P6 %ld %ld 255%*c", &width, &height) == 2, "cannot read the picture as a PPM");
-    require(input->shape[1] == 3 && height == input->shape[2] && width == input->shape[3], "its size is wrong");
-    for (long i = 0; i < 3 * width * height; i++) {
-        int level = fgetc(file), channel = i % 3;
-        require(level != EOF, "the picture is cut short");
-        ((float *)input->data)[channel * width * height + i / 3] = (level - MEAN[channel]) * SCALE[channel];
-    }
+    int is_ppm = file && fscanf(file, "P6 %4d %4d 255%*c", width, height) == 2 && *width > 0 && *height > 0;
+    require(is_ppm, "cannot read the picture as a PPM");
+    size_t bytes = (size_t)3 * *width * *height;
+    uint8_t *pixels = malloc(bytes);
+    require(pixels && fread(pixels, 1, bytes, file) == bytes, "the picture is cut short");
     fclose(file);
+    return pixels;
 }
 
 int main(int argc, char **argv) {
     classifier_model *model;
-    tnncc_tensor input, output;
+    tnncc_frame frame = {.format = TNNCC_RGB};
+    tnncc_placement placement;
+    tnncc_tensor output;
     require(argc == 3, "usage: classify WEIGHTS PICTURE.ppm");
     check(classifier_create(argv[1], 0, &model));
-    check(classifier_describe_input(0, &input));
     check(classifier_describe_output(0, &output));
-    input.data = calloc(1, input.bytes), output.data = malloc(output.bytes);
-    require(input.data && output.data, "out of memory");
+    output.data = malloc(output.bytes);
 
-    read_picture(argv[2], &input);
-    check(classifier_run(model, &input, 1, &output, 1));
+    uint8_t *pixels = read_picture(argv[2], &frame.width, &frame.height);
+    frame.planes[0] = pixels, frame.pitches[0] = 3 * frame.width;
+    check(classifier_run_frames(model, &frame, &placement, 1, NULL, &output, 1));
 
     float *scores = (float *)output.data;
     for (int rank = 0; rank < 5; rank++) {
@@ -54,7 +52,7 @@ int main(int argc, char **argv) {
         printf("%zu %.9g\n", best, scores[best]);
         scores[best] = -1e30f;
     }
-    free(input.data), free(output.data);
+    free(pixels), free(output.data);
     classifier_destroy(model);
     return 0;
 }

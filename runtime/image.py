@@ -1,63 +1,62 @@
-"""Turns a picture into a model's input. Calibration uses this too, so the two cannot disagree."""
+"""Which inputs are pictures, and what size a picture gets. Calibration uses this too, so the two cannot disagree."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
-import numpy.typing as npt
+from typing import Any, NamedTuple
 
 _CHANNEL_COUNTS = (1, 3, 4)
+_UNLIMITED = 1 << 20  # the most of a free size that was given no range
+_LONGEST_SIDE = 1280  # of a picture, for such a model
+
+
+class Axis(NamedTuple):
+    """The sizes that an input may have along one. The model is known to take the multiples of `grain`, unless 0."""
+
+    typical: int
+    least: int
+    most: int
+    grain: int = 1
+
+    @classmethod
+    def of(cls, entry: dict[str, Any]) -> list[Axis]:
+        """Those of an input in a manifest."""
+        shape = entry["shape"]
+        bounds, grains = entry.get("bounds") or zip(shape, shape), entry.get("grains") or [1] * len(shape)
+        return [cls(size, least, most, grain) for size, (least, most), grain in zip(shape, bounds, grains)]
+
+    def nearest(self, wanted: float) -> int:
+        if not self.grain:
+            return self.typical
+        return self.grain * min(max(round(wanted / self.grain), -(-self.least // self.grain)), self.most // self.grain)
+
+
+def channel_axis(shape: Sequence[int]) -> int | None:
+    """1 for an NCHW picture, 3 for an NHWC one, and None for any other input."""
+    return next((axis for axis in (1, 3) if len(shape) == 4 and shape[axis] in _CHANNEL_COUNTS), None)
 
 
 def picture_shape(shape: Sequence[int]) -> tuple[int, int, int] | None:
-    """Height, width and channels of an NCHW or NHWC input, or None if it is no picture."""
-    if len(shape) == 4 and shape[1] in _CHANNEL_COUNTS:
-        return shape[2], shape[3], shape[1]
-    return (shape[1], shape[2], shape[3]) if len(shape) == 4 and shape[3] in _CHANNEL_COUNTS else None
+    """Height, width and channels, or None if it is no picture."""
+    if not (axis := channel_axis(shape)):
+        return None
+    return (shape[2], shape[3], shape[1]) if axis == 1 else (shape[1], shape[2], shape[3])
 
 
-def fitted_shape(
-    bounds: Sequence[tuple[int, int]], shape: Sequence[int], batch: int, size: Sequence[int]
-) -> tuple[int, ...]:
-    """The input's shape that is nearest, within its bounds, to a batch of pictures of this height and width."""
-    if picture_shape(shape) is None:
-        return tuple(shape)
-    wanted = (batch, shape[1], *size) if shape[1] in _CHANNEL_COUNTS else (batch, *size, shape[3])
-    return tuple(
-        min(max(extent, least), most) for extent, (least, most) in zip((*wanted, *shape[len(wanted) :]), bounds)
-    )
+def input_shape(axes: Sequence[Axis], batch: int, height: int, width: int, resizes: bool) -> tuple[int, ...]:
+    """The shape, within its bounds, that is nearest to a batch of pictures.
+
+    One that may be resized keeps its size, or else its proportions, as far as the model lets it.
+    """
+    shape = [axis.typical for axis in axes]
+    first = 2 if channel_axis(shape) == 1 else 1
+    sides = list(zip((height, width), axes[first:]))
+    longest = [_LONGEST_SIDE if axis.most == _UNLIMITED else axis.most for _, axis in sides]
+    scale = max(1, *(axis.least / side for side, axis in sides))
+    scale = min(scale, *(most / side for most, (side, _) in zip(longest, sides)))
+    shape[first : first + 2] = [a.nearest(side * scale) if resizes else _within(a, side) for side, a in sides]
+    return (_within(axes[0], batch), *shape[1:])
 
 
-def preprocess(
-    picture: npt.ArrayLike, shape: Sequence[int], mean: Sequence[float], scale: Sequence[float], bgr: bool
-) -> npt.NDArray[Any]:
-    """`(x - mean) * scale` in float32, in the input's own layout. `mean` and `scale` are in the model's order."""
-    wanted = picture_shape(shape)
-    if wanted is None:
-        raise ValueError(f"the model's input has shape {list(shape)}, which is not a picture's")
-    pixels = np.asarray(picture)
-    if pixels.dtype != np.uint8:
-        raise TypeError(f"a picture must be uint8 in 0..255, not {pixels.dtype}; pass other arrays to run()")
-    given = pixels.shape
-    pixels = pixels[..., None] if pixels.ndim == 2 else pixels
-    pixels = pixels[None] if pixels.ndim == 3 else pixels
-    if pixels.shape != (shape[0], *wanted):
-        expected = wanted if shape[0] == 1 else (shape[0], *wanted)
-        if pixels.ndim != 4 or pixels.shape[1:] == wanted:
-            advice = ""
-        elif pixels.shape[1:3] != wanted[:2]:
-            advice = f": resize it to {wanted[1]}x{wanted[0]} first"
-        else:
-            advice = {1: ": convert it to grey first", 3: ": convert it to RGB first"}.get(wanted[2], "")
-        raise ValueError(
-            f"the picture has shape {given}, but the model takes {expected} (height, width, channels){advice}"
-        )
-    result = np.empty(shape, np.float32)
-    planes = result if shape[1] in _CHANNEL_COUNTS else result.transpose(0, 3, 1, 2)
-    for channel in range(wanted[2]):
-        source = 2 - channel if bgr and channel < 3 <= wanted[2] else channel
-        np.subtract(pixels[..., source], mean[channel % len(mean)], planes[:, channel], dtype=np.float32)
-        planes[:, channel] *= np.float32(scale[channel % len(scale)])
-    return result
+def _within(axis: Axis, size: int) -> int:
+    return min(max(size, axis.least), axis.most)

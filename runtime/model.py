@@ -14,15 +14,18 @@ import numpy as np
 import numpy.typing as npt
 
 from .cpu import usable_cpus
-from .image import fitted_shape, picture_shape, preprocess
+from .frames import Frame, described, frames_of, mismatch
+from .image import input_shape, picture_shape
 from .memory import Block, allocate
 from .package import Package
+from .placement import Outputs, Placement
 from .team import Team
 from .variant import Call, Shape, TensorInfo
 
 Array = npt.NDArray[Any]
 
 _WORD = ctypes.sizeof(ctypes.c_size_t)
+_ALONE = contextlib.nullcontext()
 
 
 class Model:
@@ -39,6 +42,7 @@ class Model:
         self._threads = min(threads or cpus, cpus)
         self._team: Team | None = None
         self._arenas: list[Block] = []  # those not in use: each call in progress holds one
+        self._pictures: list[Block] = []  # the same, for the input that frames become
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._requested_threads,)
@@ -55,6 +59,11 @@ class Model:
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
         return self._package.variants[0].outputs
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """What the ONNX file said about the model, such as its class names."""
+        return dict(self._package.metadata)
 
     @property
     def isa(self) -> str:
@@ -79,19 +88,46 @@ class Model:
         outputs = self._forward(*self._prepare([inputs[name] for name in names]))
         return {tensor.name: output for tensor, output in zip(self.outputs, outputs)}
 
-    def run_image(self, picture: npt.ArrayLike) -> dict[str, Array]:
-        """Run on an RGB uint8 picture (height, width, channels), preprocessed as declared at compile time."""
+    def run_image(self, picture: Any, format: str | None = None, region: Any = None) -> Outputs:
+        """Run on a uint8 picture, or on a list of them as a batch, preprocessed as declared at compile time.
+
+        `format` is rgb, bgr, rgba, bgra, gray, nv12, nv21 or i420. By default the channels tell: gray, rgb or rgba.
+        `region` is the part to use, as (left, top, right, bottom), or a list with one for each item of the batch.
+        """
         if len(self.inputs) != 1:
             raise ValueError(f"run_image needs a model with one input, and this one has {len(self.inputs)}")
-        pixels = np.asarray(picture)
-        batch, size = (pixels.shape[0], pixels.shape[1:3]) if pixels.ndim == 4 else (1, pixels.shape[:2])
-        shapes = [fitted_shape(v.inputs[0].bounds, v.shapes[0], batch, size) for v in self._package.variants]
-        shape = next((s for s in shapes if (s[:1], (picture_shape(s) or ())[:2]) == ((batch,), size)), shapes[0])
-        x = preprocess(pixels, shape, **self._package.preprocessing)
-        tensor = self.inputs[0]
-        if tensor.dtype.kind in "iu":
-            x = np.rint(x).clip(np.iinfo(tensor.dtype).min, np.iinfo(tensor.dtype).max).astype(tensor.dtype)
-        return self.run({tensor.name: x})
+        frames = frames_of(picture, format, region)
+        call, shape = self._prepare_frames(frames, converts=bool(format or self._package.resize))
+        size, dtype = (picture_shape(shape) or ())[:2], self.inputs[0].dtype
+        placements = [Placement.of(frame.region, size, self._package.resize) for frame in frames]
+        arguments, written = described(frames, placements), dtype if dtype.char in "bB" else np.dtype(np.float32)
+        block = _take(self._pictures, math.prod(shape) * written.itemsize)
+        with self._workers() as team:
+            where = (team.address, team.size) if team else (0, 1)
+            call.variant.extension.write_frames(
+                *where, *map(ctypes.addressof, arguments), shape[0], *size, block.address
+            )
+        outputs = self._forward(call, [np.frombuffer(block.bytes, written, math.prod(shape)).astype(dtype, copy=False)])
+        self._pictures.append(block)
+        return Outputs(zip((tensor.name for tensor in self.outputs), outputs), placements)
+
+    def _prepare_frames(self, frames: Sequence[Frame], converts: bool) -> tuple[Call, Shape]:
+        """Of several compiled shapes, it takes the smallest that holds the frames, or else the largest."""
+        resizes, size = bool(self._package.resize), [max(sides) for sides in zip(*(x.region.size for x in frames))]
+        options, causes = [], []
+        for variant in self._package.variants:
+            if not variant.picture:
+                raise ValueError(f"the model's input has shape {list(variant.shapes[0])}, which is not a picture's")
+            shape = input_shape(variant.picture, len(frames), size[0], size[1], resizes)
+            wanted = picture_shape(shape) or (0, 0, 0)
+            if isinstance(call := mismatch(frames, shape[0], wanted, resizes, converts) or variant.fit((shape,)), str):
+                causes.append(call)
+            else:
+                excess = min(room / side for room, side in zip(wanted, size))
+                options.append(((excess < 1, abs(excess - 1), math.prod(shape)), call, shape))
+        if not options:
+            raise ValueError(causes[0])
+        return min(options, key=lambda option: option[0])[1:]
 
     def _prepare(self, inputs: Sequence[npt.ArrayLike]) -> tuple[Call, list[Array]]:
         variants = self._package.variants
@@ -112,32 +148,30 @@ class Model:
         """`clock`, if given, gets the time in nanoseconds at the start and after each step."""
         outputs = [np.empty(shape, tensor.dtype) for shape, tensor in zip(call.outputs, call.variant.outputs)]
         addresses = list(map(_address, inputs + outputs))
-        arena = self._take_arena(call.arena_bytes + self._threads * call.scratch_bytes)
+        arena = _take(self._arenas, call.arena_bytes + self._threads * call.scratch_bytes)
         memory = (self._package.weights.address, arena.address, 0 if clock is None else clock.ctypes.data)
-        team = self._own_team()
-        # A call that finds the workers busy runs alone. It gets the same result, and need not wait.
-        if team and team.busy.acquire(blocking=False):
-            try:
+        with self._workers() as team:
+            if team:
                 shapes = _run(call, team.address, team.size, team.words, addresses, *memory)
-            finally:
-                team.busy.release()
-        else:
-            shapes = _run(call, 0, 1, call.variant.Words(), addresses, *memory)
+            else:
+                shapes = _run(call, 0, 1, call.variant.Words(), addresses, *memory)
         self._arenas.append(arena)
         return list(map(_front, outputs, shapes)) if shapes else outputs
 
-    def _take_arena(self, size: int) -> Block:
-        """One that is too small is dropped, so memory follows the largest sizes so far."""
-        with contextlib.suppress(IndexError):
-            if len((arena := self._arenas.pop()).bytes) >= size:
-                return arena
-        return allocate(size)
-
-    def _own_team(self) -> Team | None:
+    def _workers(self) -> contextlib.AbstractContextManager[Team | None]:
         if self._threads > 1 and (self._team is None or self._team.process != os.getpid()):
             variants = self._package.variants
             self._team = Team(variants[0].extension, self._threads, max(variant.words for variant in variants))
-        return self._team
+        # A call that finds the workers busy runs alone. It gets the same result, and need not wait.
+        return self._team if self._team and self._team.busy.acquire(blocking=False) else _ALONE
+
+
+def _take(blocks: list[Block], size: int) -> Block:
+    """One that is too small is dropped, so memory follows the largest sizes so far."""
+    with contextlib.suppress(IndexError):
+        if len((block := blocks.pop()).bytes) >= size:
+            return block
+    return allocate(size)
 
 
 def _run(

@@ -31,7 +31,8 @@ class Package:
         _check_python(folder, name)
         manifest = read_manifest(folder)
         self.isa = _best_isa(manifest, folder)
-        self.preprocessing = manifest["preprocessing"]
+        self.resize: str | None = manifest["preprocessing"]["resize"]
+        self.metadata: dict[str, str] = manifest["metadata"]
         self.weights = map_weights(folder / "weights.bin", manifest["weights"])
         self.variants = [Variant(folder, name, entry) for entry in manifest["variants"] if entry["isa"] == self.isa]
 

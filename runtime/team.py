@@ -35,6 +35,13 @@ class Team:
             workers.append(worker)
         self.size = len(workers) + 1
 
+    def __enter__(self) -> Team:
+        """For whoever has acquired `busy`."""
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.busy.release()
+
 
 def _serve(extension: Any, state: Block, index: int, caller: int) -> None:
     # Under gevent or eventlet a "thread" runs on its caller's, which it would block for ever.

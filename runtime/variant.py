@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .image import Axis
+
 Shape = tuple[int, ...]
 
 _REMEMBERED = 256  # sets of shapes
@@ -58,6 +60,7 @@ class Variant:
         self.inputs, self.outputs = (tuple(map(TensorInfo.of, entry[side])) for side in ("inputs", "outputs"))
         self.shapes = tuple(tensor.shape for tensor in self.inputs)
         self.entry = entry
+        self.picture = Axis.of(entry["inputs"][0]) if entry["takes_frames"] else None
         self.steps: list[dict[str, Any]] = entry["steps"]
         self._plan, self._tensors = entry.get("plan", {}), len(self.inputs) + len(self.outputs)
         self.counts = self._plan.get("counts", False)  # whether a size depends on the data

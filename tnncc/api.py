@@ -18,8 +18,9 @@ from tnncc.formats.tnn import reader as tnn_reader
 from tnncc.formats.tnn.random_weights import normalise_weights
 from tnncc.formats.tnnir import read_tnnir, write_tnnir
 from tnncc.ir.fitting import Extent, settled
-from tnncc.ir.graph import Graph, Preprocessing
+from tnncc.ir.graph import Graph
 from tnncc.ir.interpreter import random_inputs
+from tnncc.ir.pixels import RESIZES, Preprocessing
 from tnncc.ir.sizes import typical
 from tnncc.ir.types import TensorType
 from tnncc.packaging.library import check_library_name
@@ -114,27 +115,44 @@ def save(graph: Graph, path: PathLike, *, half: bool = False) -> list[Path]:
 
 
 def updated_preprocessing(
-    declared: Preprocessing | None, inputs: Mapping[str, TensorType], mean: Numbers, scale: Numbers, bgr: bool
+    declared: Preprocessing | None,
+    inputs: Mapping[str, TensorType],
+    mean: Numbers,
+    scale: Numbers,
+    bgr: bool,
+    resize: str | None = None,
+    fill: Numbers = None,
 ) -> Preprocessing | None:
-    """`declared`, with whichever of the three is given in place of its own."""
-    if mean is None and scale is None and not bgr:
+    """`declared`, with whichever of these is given in place of its own."""
+    if mean is None and scale is None and not bgr and resize is None and fill is None:
         return declared
     pictures = [picture_shape(typical(type.shape)) for type in inputs.values()]
     if len(pictures) != 1 or pictures[0] is None:
         listing = ", ".join(f"{name!r}: {type}" for name, type in inputs.items())
-        raise Error(f"--mean, --scale and --bgr need a model with one picture input, not {listing}")
+        flags = "--resize and --fill" if mean is None and scale is None and not bgr else "--mean, --scale and --bgr"
+        raise Error(f"{flags} need a model with one picture input, not {listing}")
+    if resize not in (None, *RESIZES):
+        raise Error(f"there is no way to resize called {resize!r}: choose from {', '.join(RESIZES)}")
     declared, channels = declared or Preprocessing(), pictures[0][2]
-    for flag, given in (("mean", mean), ("scale", scale)):
+    for flag, given in (("mean", mean), ("scale", scale), ("fill", fill)):
         values = np.ravel(getattr(declared, flag) if given is None else given)
         if len(values) not in (1, channels) or not (np.abs(values) <= np.finfo(np.float32).max).all():
             raise Error(f"--{flag} needs one finite number, or {channels} for the channels, not {values.tolist()}")
         declared = declared.replace(**{flag: values})
-    return declared.replace(bgr=bgr or declared.bgr)
+    declared = declared.replace(bgr=bgr or declared.bgr, resize=resize or declared.resize)
+    if fill is not None and (
+        declared.resize != "letterbox" or not 0 <= min(declared.fill) <= max(declared.fill) <= 255
+    ):
+        raise Error("--fill is the colour around the picture of --resize letterbox, in 0..255")
+    return declared
 
 
-def declare_preprocessing(graph: Graph, mean: Numbers, scale: Numbers, bgr: bool) -> Graph:
+def declare_preprocessing(
+    graph: Graph, mean: Numbers, scale: Numbers, bgr: bool, resize: str | None = None, fill: Numbers = None
+) -> Graph:
     """`graph`, or a copy of it that records how pictures become its input."""
-    declared = updated_preprocessing(graph.preprocessing, {x.name: x.type for x in graph.inputs}, mean, scale, bgr)
+    inputs = {x.name: x.type for x in graph.inputs}
+    declared = updated_preprocessing(graph.preprocessing, inputs, mean, scale, bgr, resize, fill)
     if declared is not graph.preprocessing:
         graph = graph.copy()
         graph.preprocessing = declared
@@ -177,6 +195,8 @@ def quantize(
     mean: Numbers = None,
     scale: Numbers = None,
     bgr: bool = False,
+    resize: str | None = None,
+    fill: Numbers = None,
     exclude: Iterable[str] = (),
     min_sqnr: float | None = None,
     stop_at: Names = (),
@@ -191,7 +211,7 @@ def quantize(
     if scheme.is_asymmetric:
         message = "TNN's x86 and arm back ends ignore zero points: an asymmetric model is wrong on them"
         warnings.warn(message, TnnccWarning, stacklevel=2)
-    graph = driver.simplified(declare_preprocessing(_graph_of(model, stop_at, fix), mean, scale, bgr))
+    graph = driver.simplified(declare_preprocessing(_graph_of(model, stop_at, fix), mean, scale, bgr, resize, fill))
     return _to_int8(graph, samples, scheme, min_sqnr, PassManager())
 
 
@@ -221,6 +241,8 @@ def compile(
     mean: Numbers = None,
     scale: Numbers = None,
     bgr: bool = False,
+    resize: str | None = None,
+    fill: Numbers = None,
     exclude: Iterable[str] = (),
     min_sqnr: float | None = None,
     wheel: bool = False,
@@ -252,9 +274,10 @@ def compile(
     manager, graphs = PassManager(), []
     for source in model if isinstance(model, list | tuple) else [model]:
         graph = _graph_of(source, stop_at, fix)  # type: ignore[arg-type]
-        graph = driver.simplified(declare_preprocessing(graph, mean, scale, bgr))
+        graph = driver.simplified(declare_preprocessing(graph, mean, scale, bgr, resize, fill))
         check_excluded(graph, scheme)
         graphs.append(graph if int8 is None else _to_int8(graph, int8, scheme, min_sqnr, manager))
+        graphs[-1].preprocessing = graph.preprocessing or Preprocessing()  # so that a picture input takes frames
     if len({(tuple(x.name for x in graph.inputs), tuple(graph.outputs)) for graph in graphs}) != 1:
         raise Error("the graphs of one package must have the same inputs and outputs")
     lowering = PassManager(Context(precision=chosen.precision, scheme=scheme))

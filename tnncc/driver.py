@@ -11,9 +11,11 @@ from typing import Any
 from tnncc import progress
 from tnncc.codegen.module import generate
 from tnncc.errors import BuildError
+from tnncc.formats.frames import picture_input
 from tnncc.formats.samples import Samples
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.interpreter import trace
+from tnncc.ir.sizes import typical
 from tnncc.ir.types import Array
 from tnncc.packaging.loading import load_package, unload_package
 from tnncc.packaging.package import Variant, write_package
@@ -80,8 +82,10 @@ def build_package(
     weights = WeightStore()
 
     def generated(graph: Graph, core: Core) -> Variant:
+        (x, *others), steps = graph.inputs or [None], graph.preprocessing
+        picture = picture_input(steps, typical(x.shape), x.type.dtype) if steps and x and not others else None
         with progress.stage(f"Generating {core.name} kernels"):
-            return Variant(graph, core, generate(graph, core, weights.add))
+            return Variant(graph, core, generate(graph, core, weights.add, picture))
 
     return write_package(itertools.starmap(generated, lowered), weights, toolchain, folder, wheel, library)
 
@@ -89,7 +93,7 @@ def build_package(
 def tapped(graph: Graph, names: Iterable[str]) -> Graph:
     """A copy whose outputs are the values with these names."""
     twin = graph.copy()
-    measures = twin.measures
+    measures, twin.preprocessing = twin.measures, None
     twin.outputs = {name: node for name in names if (node := twin.find(name)) and node not in measures}
     twin.erase_dead()
     return twin

@@ -21,3 +21,4 @@ class Module:
     scratch_bytes: int = 0  # for each thread, after the arena
     steps: Sequence[dict[str, Any]] = ()  # what each step computes, for the profiler
     plan: Plan | None = None  # with one, the bytes above are those at the typical sizes
+    takes_frames: bool = False

@@ -87,11 +87,10 @@ def test_a_page(page, folder):
 
 def test_the_c_example_by_its_own_commands(folder):
     source = shutil.copy(ROOT / "examples/classify.c", folder)
-    picture = Image.open(folder / "cat.png").convert("RGB").resize((224, 224))
+    picture = Image.open(folder / "cat.png").convert("RGB")
     picture.save(folder / "cat.ppm")
     run_shell("\n".join(re.findall(r"\* {5}(.*)", Path(source).read_text())) + " > best.txt", folder)
-    x = (np.float32(picture) - np.float32([123.675, 116.28, 103.53])) * np.float32([0.017125, 0.017507, 0.017429])
-    (scores,) = tnncc.load_package(folder / "classifier").Model()(x.transpose(2, 0, 1)[None])
+    (scores,) = tnncc.load_package(folder / "classifier").Model().run_image(picture)["output"]
     best = np.argsort(-scores)[:5]
     assert np.loadtxt(folder / "best.txt", np.float32).T.tolist() == [best.tolist(), scores[best].tolist()]
 

@@ -11,7 +11,7 @@ import tnncc
 from harness import ROOT, cli
 from tnncc.formats.pictures import read_picture
 from tnncc.formats.samples import InputReader, Samples
-from tnncc.ir.graph import Preprocessing
+from tnncc.ir.pixels import Preprocessing
 from tnncc.ir.types import TensorType
 
 TINY = ROOT / "tests/fixtures/quantizer/tiny.tnnproto"

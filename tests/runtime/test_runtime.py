@@ -20,7 +20,6 @@ import pytest
 import tnncc
 from harness import assert_same_outputs, native_python
 from tnncc.runtime import cpu, memory
-from tnncc.runtime.image import preprocess
 from tnncc.runtime.package import Package
 
 SHAPE = (1, 3, 40, 48)
@@ -150,7 +149,7 @@ def test_run_image_applies_the_declared_preprocessing(net):
     rgb = np.random.default_rng(2).integers(0, 256, (40, 48, 3), np.uint8)
     x = (rgb[..., ::-1] - np.float32(MEAN)) * np.float32(SCALE)
     assert same(net.Model().run_image(rgb).values(), net.Model()(x.transpose(2, 0, 1)[None]))
-    assert np.array_equal(preprocess(rgb, (1, 40, 48, 3), MEAN, SCALE, bgr=True), x[None])
+    assert same(net.Model().run_image(rgb[..., ::-1], format="bgr").values(), net.Model().run_image(rgb).values())
 
 
 def test_the_package_documents_itself(net, folder):

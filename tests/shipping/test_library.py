@@ -14,6 +14,7 @@ import harness
 import tnncc
 from onnx_models import noise, write_onnx
 from tnncc.packaging.machines import PORTS
+from tnncc.runtime.frames import FORMATS
 from tnncc.targets.catalog import ISAS, host_machine
 from tnncc.tools.emulator import EMULATORS, run_emulated
 
@@ -52,6 +53,10 @@ def expected(y):
 
 def by_python(folder):
     return tnncc.load_package(folder / "first").Model()(X)
+
+
+def sanitizing(sanitizer):
+    return ["gcc", f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "--param=asan-globals=0", "-Wno-tsan"]
 
 
 def needs(*programs):
@@ -185,7 +190,7 @@ def test_other_compilers_and_the_sanitizers(built, tmp_path, monkeypatch, cc):
 
 @pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
 def test_free_sizes_and_results_that_the_data_sizes(sanitizer, tmp_path, monkeypatch):
-    cc = ["gcc", f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "--param=asan-globals=0", "-Wno-tsan"]
+    cc = sanitizing(sanitizer)
     text = "(float[1,8,h,9] x) => (int64[4,n] y) { c = Conv(x, w)  r = Relu(c)  y = NonZero(r) }"
     graph = tnncc.load(
         write_onnx(tmp_path / "m.onnx", text, w=noise(5, 8, 3, 3)), input_shapes={"x": (1, 8, "1..40", 9)}
@@ -203,4 +208,33 @@ def test_free_sizes_and_results_that_the_data_sizes(sanitizer, tmp_path, monkeyp
         *("3 40", result(40), result(3)),
         "got 'x' [1, 8, 2, 9], but layer 'c' needs 3 <= h",
         "got 'x' [1, 8, 41, 9], but axis 2 must be in 1..40; --input-shape gives other ranges",
+    ]
+
+
+@pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
+def test_frames_give_the_packages_bytes(sanitizer, tmp_path, monkeypatch):
+    b, cc = tnncc.GraphBuilder(), sanitizing(sanitizer)
+    graph = b.build({"y": b.relu(b.input("x", (2, 3, 21, 75)))})
+    graph.metadata["names"] = ODD_NAME
+    model = tnncc.load_package(tnncc.compile(graph, tmp_path / "plain", scale=0.5, resize="letterbox")).Model()
+    monkeypatch.setenv("CC", " ".join(cc))
+    tnncc.compile(graph, tmp_path / "net", scale=0.5, resize="letterbox", library=True)
+    parts = [CALLER.with_name("frame_caller.c"), "-Inet", "net/libnet.a", "-pthread", "-o", "caller"]
+    subprocess.run([*cc, "-std=c99", *STRICT, *parts], cwd=tmp_path, check=True)
+
+    wanted = b""
+    for index, (format, step) in enumerate(FORMATS.items()):
+        pixels = (np.arange((21 if index > 4 else 14) * 50 * step) ** 2 % 251).astype(np.uint8).reshape(-1, 50, step)
+        outputs = model.run_image(pixels, format, [(0, 0, 50, 14), (45, -2, 99, 9)])
+        wanted += outputs["y"].tobytes() + outputs.to_frame([3, 5], 1).tobytes()
+    printed = call(tmp_path, "", runner=["setarch", "-R"])
+    assert printed[: len(wanted)] == wanted
+    assert printed[len(wanted) :].decode().splitlines() == [
+        ODD_NAME,
+        "frame 0 has the unknown format 8",
+        "frame 0 is 49x14, but its format needs even sizes",
+        "frame 0 has null for its plane 1",
+        "frame 0 has the pitch 49 in plane 0, whose rows have 50 bytes",
+        "frame 1 is 40x14, and its region has none of that",
+        "got 'x' [1, 3, 21, 75], but the model was compiled for 'x' [2, 3, 21, 75]",
     ]

@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> None:
     request = _own_request(arguments)
     graph = options.load(arguments.model, request, random_weights=arguments.random_weights)
     graph = PassManager().run(graph, [infer_shapes])  # IR text may leave its types out
-    graph = api.declare_preprocessing(graph, arguments.mean, arguments.scale, arguments.bgr)
+    graph = api.declare_preprocessing(graph, **options.preprocessing(arguments))
     samples = _samples(arguments, graph)
     floats, built = _float_and_built(arguments, graph)
     if api.is_quantized(graph) and arguments.model.suffix.lower() == ".onnx":

@@ -25,8 +25,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    shared = ("target", "isa", "cpu", "precision", "int8", "mean", "scale", "bgr", "exclude", "min_sqnr")
-    flags = {name: getattr(arguments, name) for name in shared}
+    shared = ("target", "isa", "cpu", "precision", "int8", "exclude", "min_sqnr")
+    flags = {name: getattr(arguments, name) for name in shared} | options.preprocessing(arguments)
     output = arguments.output or api.package_name(arguments.model)
     with options.pass_reports(arguments):
         graphs = options.load_variants(arguments)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tnncc import api, driver, progress
 from tnncc.cli import values
@@ -15,6 +16,7 @@ from tnncc.errors import Error
 from tnncc.formats.request import Request
 from tnncc.formats.samples import InputReader, Samples
 from tnncc.ir.graph import Graph
+from tnncc.ir.pixels import RESIZES
 from tnncc.passes import pipeline
 from tnncc.passes.manager import Context, Pass, PassManager, watcher
 from tnncc.quantization.scheme import OUR_KERNELS, Scheme
@@ -73,6 +75,17 @@ def add_preprocessing(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--bgr", action="store_true", help="the model takes blue first; mean and scale are in that order"
     )
+    add_resize(parser)
+
+
+def add_resize(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--resize", choices=RESIZES, help="how a picture of another size is fitted, centred")
+    help = "the colour around a letterboxed picture (default: 114)"
+    parser.add_argument("--fill", type=values.numbers, metavar="A,B,C", help=help)
+
+
+def preprocessing(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("mean", "scale", "bgr", "resize", "fill")}
 
 
 def add_crop(parser: argparse.ArgumentParser) -> None:
@@ -163,7 +176,7 @@ def load_model(arguments: argparse.Namespace) -> Graph:
 
 
 def load_preprocessed(arguments: argparse.Namespace) -> Graph:
-    return api.declare_preprocessing(load_model(arguments), arguments.mean, arguments.scale, arguments.bgr)
+    return api.declare_preprocessing(load_model(arguments), **preprocessing(arguments))
 
 
 def whole_pipeline(arguments: argparse.Namespace) -> list[Pass]:

@@ -49,10 +49,7 @@ def package_of(arguments: argparse.Namespace) -> Iterator[Path]:
     if names_a_package(arguments):
         yield arguments.model
         return
-    shared = {
-        name: getattr(arguments, name)
-        for name in ("isa", "cpu", "precision", "int8", "mean", "scale", "bgr", "exclude")
-    }
+    shared = {name: getattr(arguments, name) for name in ("isa", "cpu", "precision", "int8", "exclude")}
     graph, target = options.load_model(arguments), getattr(arguments, "target", "native")
     with tempfile.TemporaryDirectory(prefix="tnncc-") as folder:
-        yield api.compile(graph, Path(folder, "model"), target=target, **shared)
+        yield api.compile(graph, Path(folder, "model"), target=target, **shared, **options.preprocessing(arguments))

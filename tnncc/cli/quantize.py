@@ -31,6 +31,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("-s", "--scale", type=values.numbers, metavar="A,B,C", help="see -n")
     add("-r", "--reverse_channel", type=int, choices=(0, 1), default=0, help="1 if the model takes blue first")
     add("--bgr", action="store_const", const=1, dest="reverse_channel", help="the same as -r 1")
+    options.add_resize(parser)
     options.add_request(parser)
     options.add_exclude(parser)
     options.add_min_sqnr(parser)
@@ -50,7 +51,7 @@ def _output(name: str) -> Path:
 
 def run(arguments: argparse.Namespace) -> None:
     graph = options.load(arguments.source or arguments.proto, options.only_request(arguments), weights=arguments.model)
-    shared = ("blob_method", "weight_method", "merge_type", "mean", "scale", "exclude", "min_sqnr")
+    shared = ("blob_method", "weight_method", "merge_type", "mean", "scale", "resize", "fill", "exclude", "min_sqnr")
     choices = {name: getattr(arguments, name) for name in shared}
     graph = api.quantize(graph, arguments.input_path, bgr=bool(arguments.reverse_channel), **choices)
     print(*api.save(graph, _output(arguments.output)), sep="\n")

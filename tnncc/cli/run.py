@@ -2,6 +2,7 @@
 
 examples:
   tnncc run resnet50.onnx cat.png --mean 123.675,116.28,103.53 --scale 0.017125,0.017507,0.017429 --labels labels.txt
+  tnncc run yolo11n.onnx street.jpg --scale 1/255 --resize letterbox --draw boxes.png
   tnncc run detector/ input.npy -o outputs.npz
   tnncc run model.tnnproto cat.png --target arm64
 """
@@ -16,14 +17,16 @@ from pathlib import Path
 from tnncc import api, progress
 from tnncc.cli import options, packages, report, values
 from tnncc.errors import Error, TnnccWarning
-from tnncc.formats.pictures import PICTURES
-from tnncc.formats.samples import InputReader
-from tnncc.ir.graph import Preprocessing
+from tnncc.formats.pictures import PICTURES, whole_picture
+from tnncc.formats.samples import InputReader, Sample
 from tnncc.runtime.package import read_manifest
+from tnncc.tools import draw
 from tnncc.tools import run as tool
-from tnncc.tools.labels import read_labels
+from tnncc.tools.findings import find_boxes, find_mask
+from tnncc.tools.labels import labels_in, read_labels
 
 _DEFAULT_TOP = 5
+_NEED_CLASSES = "--top and --labels need an output with one score for each class"
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -36,6 +39,10 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--top", type=values.count, metavar="N", help="print the best N classes (default: 5)")
     help = "save the outputs as .npz, .npy or .txt"
     parser.add_argument("-o", "--output", type=values.ending(*tool.SAVED_FORMATS), metavar="FILE", help=help)
+    help = "draw a detector's boxes, or a segmenter's mask, on the picture"
+    parser.add_argument("--draw", type=values.ending(*draw.DRAWN_FORMATS), metavar="FILE.png", help=help)
+    help = "the least score of a box that is printed or drawn (default: 0.25)"
+    parser.add_argument("--min-score", type=values.positive, default=0.25, metavar="S", help=help)
     options.add_target(parser)
     options.add_threads(parser)
     options.add_int8(parser)
@@ -46,11 +53,15 @@ def run(arguments: argparse.Namespace) -> None:
     for word in arguments.inputs:  # before the build, which takes a while
         if "=" not in word and not Path(word).exists():
             raise Error(f"{word} does not exist")
+    if arguments.draw and (len(arguments.inputs) > 1 or not _is_picture(arguments.inputs[0])):
+        raise Error("--draw needs one picture as the input")
     options.runnable_target(arguments)
     with packages.package_of(arguments) as folder:
-        top, labels = _classes(arguments, folder)
+        top, labels = _classes(arguments, read_manifest(folder))
         readers, declared = tool.input_readers(folder), tool.declared_preprocessing(folder)
-        steps = api.updated_preprocessing(declared, readers[0].inputs, arguments.mean, arguments.scale, arguments.bgr)
+        steps = api.updated_preprocessing(declared, readers[0].inputs, **options.preprocessing(arguments))
+        if arguments.crop and steps and steps.resize:
+            raise Error(f"--crop cannot go with --resize {steps.resize}, which says how pictures are fitted")
         readers = [replace(reader, preprocessing=steps, crop=arguments.crop) for reader in readers]
         named, samples = itertools.tee(tool.read_inputs(arguments.inputs, readers))
         outputs = tool.run_package(folder, (sample for _, sample in samples), arguments.threads)
@@ -58,7 +69,8 @@ def run(arguments: argparse.Namespace) -> None:
         kept = []
         for (name, _), ys in progress.track(zip(named, outputs), "Running"):
             summaries = {key: tool.summarise(y, top.get(key), labels) for key, y in ys.items()}
-            results.append({"input": name, "outputs": summaries})
+            found = {} if top else _findings(arguments, name, ys, readers[0], labels)
+            results.append({"input": name, "outputs": summaries, **found})
             if arguments.output:
                 kept.append(ys)
     if arguments.mean is None and arguments.scale is None:
@@ -68,11 +80,39 @@ def run(arguments: argparse.Namespace) -> None:
     report.emit(arguments, {"results": results}, _print)
 
 
+def _is_picture(name: str) -> bool:
+    return name.lower().endswith(PICTURES)
+
+
+def _findings(
+    arguments: argparse.Namespace, name: str, outputs: Sample, reader: InputReader, labels: Sequence[str] | None
+) -> report.Report:
+    """A detector's boxes, in the pixels of the picture. They, or a segmenter's mask, are drawn if that is asked for."""
+    if not (_is_picture(name) and len(reader.inputs) == 1):
+        return {}
+    if not (arguments.draw or arguments.labels or find_boxes(outputs, 1, 1, 1)):
+        return {}
+    picture = whole_picture(Path(name))
+    placement, size = reader.placement(picture.height, picture.width)
+    if found := find_boxes(outputs, size[0], size[1], arguments.min_score):
+        corners, names = placement.to_frame(found.corners).clip(0, picture.size * 2), dict(enumerate(labels or ()))
+        rows = zip(found.classes.tolist(), found.scores, corners)
+        boxes = [{"class": index, "label": names.get(index), "score": score, "box": box} for index, score, box in rows]
+        if arguments.draw:
+            draw.save_picture(draw.with_boxes(picture, boxes), arguments.draw)
+        return {"boxes": boxes}
+    if not arguments.draw or (mask := find_mask(outputs, *size)) is None:
+        shapes = ", ".join(f"{key!r}: {list(y.shape)}" for key, y in outputs.items())
+        need = "--draw needs boxes after NMS, or a mask" if arguments.draw else f"{_NEED_CLASSES}, or boxes"
+        raise Error(f"{need}, and the outputs are {shapes}")
+    draw.save_picture(draw.with_mask(picture, mask, placement, size), arguments.draw)
+    return {}
+
+
 def _warn_of_raw_pictures(files: Sequence[str], reader: InputReader) -> None:
     """Few float models take 0..255, and the others answer it with plausible nonsense."""
-    is_raw = (reader.preprocessing or Preprocessing()).replace(bgr=False) == Preprocessing()
     takes_floats = [type.dtype for type in reader.inputs.values()] in (["f32"], ["f16"])
-    if is_raw and takes_floats and any(file.lower().endswith(PICTURES) for file in files):
+    if reader.steps.is_raw and takes_floats and any(map(_is_picture, files)):
         warnings.warn(
             "no --mean or --scale is given, so pictures go in as 0..255: give those that the model was trained with, "
             "or --scale 1 if this is right",
@@ -81,20 +121,23 @@ def _warn_of_raw_pictures(files: Sequence[str], reader: InputReader) -> None:
         )
 
 
-def _classes(arguments: argparse.Namespace, folder: Path) -> tuple[dict[str, int], list[str] | None]:
+def _classes(arguments: argparse.Namespace, manifest: report.Report) -> tuple[dict[str, int], list[str] | None]:
     """How many classes to print for the output that holds class scores, and their names."""
-    outputs = read_manifest(folder)["variants"][0]["outputs"]
+    outputs, own = manifest["variants"][0]["outputs"], labels_in(manifest.get("metadata", {}))
     scores = [(y["name"], classes) for y in outputs if (classes := tool.class_count(y["shape"]))]
     fixed = {y["name"]: y.get("sizes", y["shape"]) for y in outputs}
     scores = [(name, classes) for name, classes in scores if classes in fixed[name]]
-    is_asked = arguments.top or arguments.labels
+    may_detect = any(y["shape"][-1:] in ([4], [6], [7]) and len(y["shape"]) > 1 + (len(outputs) == 1) for y in outputs)
+    may_detect = may_detect and any(_is_picture(word) or Path(word).is_dir() for word in arguments.inputs)
+    is_asked = arguments.top or (arguments.labels and not may_detect)
     if is_asked and not scores:
         shapes = ", ".join(f"{y['name']!r}: {y['shape']}" for y in outputs)
-        raise Error(f"--top and --labels need an output with one score for each class, and the outputs are {shapes}")
-    if not (is_asked or len(scores) == len(outputs) == 1):
-        return {}, None
+        raise Error(f"{_NEED_CLASSES}, and the outputs are {shapes}")
+    if arguments.draw or not (is_asked or len(scores) == len(outputs) == 1):
+        return {}, read_labels(arguments.labels, None) if arguments.labels else own
     name, classes = scores[0]
-    return {name: arguments.top or _DEFAULT_TOP}, arguments.labels and read_labels(arguments.labels, classes)
+    labels = read_labels(arguments.labels, classes) if arguments.labels else own
+    return {name: arguments.top or _DEFAULT_TOP}, labels if labels and len(labels) == classes else None
 
 
 def _print(result: report.Report) -> None:
@@ -112,3 +155,9 @@ def _print(result: report.Report) -> None:
                 ]
                 label = "label" if any(row[-1] for row in rows) else ""
                 report.table((">class", ">score", ">probability", label), rows)
+        if boxes := each.get("boxes"):
+            rows = [(b["class"], f"{b['score']:.2f}", *(f"{x:.0f}" for x in b["box"]), b["label"] or "") for b in boxes]
+            label = "label" if any(row[-1] for row in rows) else ""
+            report.table((">class", ">score", ">left", ">top", ">right", ">bottom", label), rows)
+        elif boxes is not None:
+            print("no box reaches --min-score")

@@ -73,6 +73,7 @@ def _print(result: report.Report) -> None:
     if is_package:
         totals["pictures"] = "mean {mean}, scale {scale}".format(**_rounded(result["preprocessing"]))
         totals["pictures"] += ", BGR" if result["preprocessing"]["bgr"] else ", RGB"
+        totals["pictures"] += f", {resize}" if (resize := result["preprocessing"].get("resize")) else ""
         variants = "; ".join(f"{each['isa']} for {_tensors(each['inputs'])}" for each in result["variants"])
         totals["compiled"] = f"{result['machine']}: {variants}"
     print("", *(f"{title:12}{report.printable(text)}" for title, text in totals.items()), sep="\n")

@@ -96,6 +96,10 @@ class Function:
             self._declared_in_place.add(name)
         return name
 
+    def fresh(self, ctype: str, value: str) -> str:
+        """A variable whose name does not matter."""
+        return self.let(ctype, f"t{len(self._variables)}", value)
+
     def index(self, name: str, value: Index | str) -> Index:
         """A variable for `value`, unless that is a constant."""
         return value if isinstance(value, int) else variable(self.let(INDEX, name, value))

@@ -9,6 +9,7 @@ from typing import Any
 
 from tnncc.codegen.code import Definition, Function, Library
 from tnncc.codegen.dispatch import Dispatcher, Store
+from tnncc.codegen.frames import frame_functions
 from tnncc.codegen.plan import Table, entry_functions
 from tnncc.codegen.stages import Step, stage
 from tnncc.codegen.units import split_into_units
@@ -18,6 +19,7 @@ from tnncc.ir.graph import Graph, Value
 from tnncc.ir.index import ceiling, is_free, maximum, round_up
 from tnncc.ir.memory import arena_bytes
 from tnncc.ir.op import Measure
+from tnncc.ir.pixels import PictureInput
 from tnncc.ir.printer import print_attribute, shape_fields
 from tnncc.ir.sizes import typical
 from tnncc.ir.types import ALIGNMENT
@@ -33,8 +35,11 @@ _HEADER = """\
 """
 
 
-def generate(graph: Graph, core: Core, store: Store) -> Module:
-    """`graph` must have been through the whole pipeline. Its constants go to `store`."""
+def generate(graph: Graph, core: Core, store: Store, picture: PictureInput | None = None) -> Module:
+    """`graph` must have been through the whole pipeline. Its constants go to `store`.
+
+    With a `picture`, the module can also make that input from frames.
+    """
     library, table = Library(core), Table(graph) if graph.sizes else None
     dispatcher = Dispatcher(graph, library, store, table)
     steps: list[Step] = []
@@ -68,9 +73,11 @@ def generate(graph: Graph, core: Core, store: Store) -> Module:
         offset.line(f"return {arena}ULL + thread.index * {scratch}ULL")
     entries, plan = entry_functions(library, table, scratch) if table else ([], None)
     main = "\n\n\n".join(each.text() for each in (offset.finished("scratch_offset"), *entries))
+    main += f"\n\n\n{frame_functions(library, picture)}" if picture else ""
     module = assemble(library, forward.finished("forward"), main, "team", *(["sizes"] if table else []))
     descriptions = [_describe(step.node) for step in steps]
-    return replace(module, arena_bytes=arena, scratch_bytes=typical(scratch), steps=descriptions, plan=plan)
+    module = replace(module, arena_bytes=arena, scratch_bytes=typical(scratch), steps=descriptions, plan=plan)
+    return replace(module, takes_frames=True, headers=module.headers | _headers("frames")) if picture else module
 
 
 def assemble(library: Library, root: Definition, main: str, *main_headers: str) -> Module:
@@ -87,9 +94,13 @@ def assemble(library: Library, root: Definition, main: str, *main_headers: str) 
 
     first, *others = split_into_units(definitions)
     units = [source(main_preamble, first), *(source(preamble, functions) for functions in others)]
+    whole = source(main_preamble, [definition.text() for definition in definitions])
+    return Module(whole, units, _headers(*shared, *main_headers))
+
+
+def _headers(*names: str) -> dict[str, bytes]:
     folder = resources.files("tnncc.codegen.include")
-    headers = {f"{Path(name).name}.pxi": (folder / f"{name}.pxi").read_bytes() for name in (*shared, *main_headers)}
-    return Module(source(main_preamble, [definition.text() for definition in definitions]), units, headers)
+    return {f"{Path(name).name}.pxi": (folder / f"{name}.pxi").read_bytes() for name in names}
 
 
 def _describe(node: Value) -> dict[str, Any]:

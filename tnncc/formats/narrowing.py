@@ -30,7 +30,7 @@ def narrowed(graph: Graph, request: Request) -> Graph:
     dtypes = {x.name: DTYPES[x.type.dtype] for x in graph.inputs}
     remaining, values = replace(request, shapes={}).inputs(declared, dtypes, {node.name for node in needed})
 
-    b = Builder(Graph(preprocessing=graph.preprocessing))
+    b = Builder(Graph(preprocessing=graph.preprocessing, metadata=dict(graph.metadata)))
     twins: dict[Value, Value] = {}
     for x in graph.inputs:
         if x.name in remaining:

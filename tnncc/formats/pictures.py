@@ -31,8 +31,8 @@ def _wanted(shape: Sequence[int]) -> tuple[int, int, int]:
     return wanted
 
 
-def open_picture(path: Path, shape: Sequence[int]) -> Image.Image:
-    """Upright, with 8 bits for each of the channels that an input of `shape` has."""
+def open_picture(path: Path, shape: Sequence[int], colour: bool = False) -> Image.Image:
+    """Upright, with 8 bits for each of the channels that an input of `shape` has, or with `colour` at least three."""
     height, width, channels = _wanted(shape)
     try:
         picture = _decode(path, max(_LEAST_DECODED, height, width))
@@ -40,9 +40,14 @@ def open_picture(path: Path, shape: Sequence[int]) -> Image.Image:
             picture = _to_eight_bits(picture, path)
         elif picture.mode == "P":  # a palette may hold transparency
             picture = picture.convert("RGBA")
-        return picture.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])
+        return picture.convert({1: "RGB" if colour else "L", 3: "RGB", 4: "RGBA"}[channels])
     except (OSError, ValueError, SyntaxError, struct.error) as error:
         raise FormatError(f"cannot read the picture: {getattr(error, 'strerror', None) or error}") from None
+
+
+def whole_picture(path: Path) -> Image.Image:
+    """In RGB, and never shrunk as it is decoded."""
+    return open_picture(path, (1, 3, limits.PIXELS, limits.PIXELS))
 
 
 def resized(picture: Image.Image, shape: Sequence[int], crop: bool) -> Array:

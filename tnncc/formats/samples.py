@@ -16,16 +16,19 @@ import numpy as np
 from tnncc import limits
 from tnncc.errors import Error, FormatError, LimitError, ShapeError, TnnccWarning, located
 from tnncc.files import PathLike, read_text
+from tnncc.formats.frames import fitted, picture_input
 from tnncc.formats.pictures import PICTURES, open_picture, resized
-from tnncc.ir.fitting import Axis, axes, bind_sizes
-from tnncc.ir.graph import Graph, Preprocessing
+from tnncc.ir.fitting import axes, bind_sizes
+from tnncc.ir.graph import Graph
 from tnncc.ir.interpreter import Sample
+from tnncc.ir.pixels import Preprocessing
 from tnncc.ir.sizes import typical
 from tnncc.ir.types import DTYPES, Array, Shape, TensorType
-from tnncc.runtime.image import fitted_shape, picture_shape, preprocess
+from tnncc.runtime.frames import Frame
+from tnncc.runtime.image import Axis, input_shape, picture_shape
+from tnncc.runtime.placement import Box, Placement
 
 ARRAYS = (".npy", ".npz", ".txt")
-_LONGEST_SIDE = 1280  # of a picture, for a model that was given no range
 
 Source = PathLike | Sequence[Any] | Array
 
@@ -43,16 +46,28 @@ class InputReader:
     @classmethod
     def of(cls, graph: Graph, crop: bool = False) -> "InputReader":
         types, free = {x.name: typical(x.type) for x in graph.inputs}, [x for x in graph.inputs if x.type.is_free]
-        return cls(types, graph.preprocessing, crop, {x.name: axes(graph, x) for x in free}, partial(bind_sizes, graph))
+        own = {x.name: list(map(Axis._make, axes(graph, x))) for x in free}
+        return cls(types, graph.preprocessing, crop, own, partial(bind_sizes, graph))
+
+    @property
+    def steps(self) -> Preprocessing:
+        return self.preprocessing or Preprocessing()
 
     def from_file(self, path: Path) -> Iterator[Sample]:
         """The samples in one file. A stack of inputs in a `.npy` is several."""
         with located(path):
-            if path.suffix.lower() not in ARRAYS:
-                picture = open_picture(path, self._only_input()[1].shape)
-                yield from self.from_data(resized(picture, self._picture_input(*picture.size[::-1]), self.crop))
-            else:
+            if path.suffix.lower() in ARRAYS:
                 yield from self.from_data(_read_text(path) if path.suffix.lower() == ".txt" else _read_numpy(path))
+            elif self.steps.resize:
+                yield from self.from_data(np.asarray(open_picture(path, self._only_input()[1].shape, colour=True)))
+            else:
+                picture = open_picture(path, self._only_input()[1].shape)
+                yield from self.from_data(resized(picture, self._picture_input(*picture.size[::-1], True), self.crop))
+
+    def placement(self, height: int, width: int) -> tuple[Placement, Shape]:
+        """That of a picture file, and the height and width of the input that it becomes."""
+        size = (picture_shape(self._picture_input(height, width, True)) or ())[:2]
+        return Placement.of(Box(0, 0, width, height), size, self.steps.resize or ("crop" if self.crop else None)), size
 
     def from_data(self, data: Any) -> Iterator[Sample]:
         for sample in self._samples(data):
@@ -69,19 +84,18 @@ class InputReader:
             yield {name: self._fitted(np.asarray(data[name]), name) for name in self.inputs}
             return
         array, (name, type) = np.asarray(data), self._only_input()
-        bounds = [(axis.least, axis.most) for axis in self._axes(name)]
-        shape = fitted_shape(bounds, type.shape, 1, array.shape[:2])
-        if array.dtype == np.uint8 and array.shape == picture_shape(shape):
-            pictures = np.broadcast_to(array, (shape[0], *array.shape))
-            array = preprocess(pictures, shape, **vars(self.preprocessing or Preprocessing()))
-            array = array if type.dtype in ("f32", "f16") else np.rint(array)
+        picture = picture_input(self.steps, type.shape, type.dtype)
+        if picture and array.dtype == np.uint8 and array.ndim == 3 and array.size and array.shape[2] in (1, 3, 4):
+            shape = self._picture_input(*array.shape[:2], bool(self.steps.resize))
+            if (wanted := picture_shape(shape)) and (self.steps.resize or array.shape == wanted):
+                array = np.broadcast_to(fitted(Frame.of(array, None, None), picture, *wanted[:2]), shape)
         own = self._shape_for(array.shape[1:], name)
         is_stack = array.size > math.prod(own) and own in (array.shape[1:], (1, *array.shape[1:]))
         for item in array if is_stack else [array]:
             yield {name: self._fitted(item, name)}
 
     def _axes(self, name: str) -> Sequence[Axis]:
-        return self.axes.get(name) or list(map(Axis.fixed, self.inputs[name].shape))
+        return self.axes.get(name) or [Axis(size, size, size) for size in self.inputs[name].shape]
 
     def _shape_for(self, given: Shape, name: str) -> Shape:
         """The input's shape, with its free sizes as they are in an array that may lack some of its first axes."""
@@ -101,17 +115,8 @@ class InputReader:
             f"{array.dtype}{list(array.shape)} does not fit input '{name}', which is {type.dtype}[{sizes}]"
         )
 
-    def _picture_input(self, height: int, width: int) -> Shape:
-        """The shape for a picture file. It keeps its size, or else its proportions, as far as the model lets it."""
-        name, type = self._only_input()
-        if name not in self.axes or not picture_shape(type.shape):
-            return type.shape
-        first = 2 if picture_shape(type.shape) == (*type.shape[2:], type.shape[1]) else 1
-        sides = list(zip((height, width), self.axes[name][first:]))
-        longest = [_LONGEST_SIDE if axis.most == limits.FREE_SIZE else axis.most for _, axis in sides]
-        scale = max(1, *(axis.least / side for side, axis in sides))
-        scale = min(scale, *(most / side for most, (side, _) in zip(longest, sides)))
-        return (*type.shape[:first], *(axis.nearest(side * scale) for side, axis in sides), *type.shape[first + 2 :])
+    def _picture_input(self, height: int, width: int, resizes: bool) -> Shape:
+        return input_shape(self._axes(self._only_input()[0]), 1, height, width, resizes)
 
     def _only_input(self) -> tuple[str, TensorType]:
         if len(self.inputs) != 1:
@@ -188,8 +193,8 @@ class Samples:
 
     def _check_preprocessing(self, item: Any) -> None:
         is_picture = isinstance(item, Path) and item.suffix.lower() not in ARRAYS
-        declared = self.reader.preprocessing or Preprocessing()
-        if is_picture and (self.reader.preprocessing is None or declared == Preprocessing(bgr=True)):
+        steps = self.reader.steps  # `--scale 1` alone says that 0..255 is meant
+        if is_picture and steps.is_raw and (self.reader.preprocessing is None or steps != Preprocessing()):
             self._warn(
                 "no mean and scale are given, so pictures are used in the range 0..255. If the model is fed "
                 "anything else at inference its int8 results will be wrong: pass the same --mean and --scale"

@@ -14,7 +14,8 @@ from tnncc.ir.graph import Graph
 from tnncc.ir.parser import parse_graph
 from tnncc.ir.types import DTYPES, Array, TensorType
 
-VERSION = 2  # which added free sizes. A graph with none is written as 1, for earlier releases to read
+# 2 added free sizes, metadata and resizing. A graph with none of them is written as 1, for earlier releases to read.
+VERSION = 2
 
 _HEADER = re.compile(r"^// tnnir (\d{1,9})(?:, weights ([0-9a-f]{64}))?[ \t]*$", re.MULTILINE)
 _EMBEDDED = re.compile(r"^// data (\S*)[ \t]*$", re.MULTILINE)
@@ -27,7 +28,8 @@ def _weights_path(path: Path) -> Path:
 
 def _text(graph: Graph, weights: bytearray) -> str:
     body = graph.text(weights)
-    header = f"// tnnir {VERSION if graph.sizes else 1}"
+    is_new = graph.sizes or graph.metadata or (graph.preprocessing and graph.preprocessing.resize)
+    header = f"// tnnir {VERSION if is_new else 1}"
     if weights:
         header += f", weights {hashlib.sha256(weights).hexdigest()}"
     return f"{header}\n{body}"

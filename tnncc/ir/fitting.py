@@ -11,7 +11,7 @@ import numpy as np
 from tnncc import limits
 from tnncc.errors import FreeSizeError, ShapeError
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.index import Condition, Index, Size, ceil_div, round_up
+from tnncc.ir.index import Condition, Index, Size, round_up
 from tnncc.ir.parser import is_reserved
 from tnncc.ir.sizes import only_size, sizes_in, with_sizes
 from tnncc.ir.types import Shape
@@ -23,23 +23,12 @@ _TYPICAL_SIDE, _TYPICAL_LENGTH = 512, 128
 
 
 class Axis(NamedTuple):
-    """The sizes that an input may have along one."""
+    """The sizes that an input may have along one. The runtime, which cannot import this, has its like."""
 
     typical: int
     least: int
     most: int
     grain: int = 1
-
-    @classmethod
-    def fixed(cls, extent: int) -> "Axis":
-        return cls(extent, extent, extent)
-
-    def nearest(self, wanted: float) -> int:
-        if not self.grain:
-            return self.typical
-        return self.grain * min(
-            max(round(wanted / self.grain), ceil_div(self.least, self.grain)), self.most // self.grain
-        )
 
 
 def input_shape(extents: Sequence[Extent], taken: Iterable[Size], names: Sequence[object] = ()) -> Shape:
@@ -177,7 +166,7 @@ def axes(graph: Graph, x: Value) -> list[Axis]:
     return [
         Axis(size.typical, *bounds(graph, size), grain(graph, size))
         if (size := only_size(extent))
-        else Axis.fixed(extent)
+        else Axis(extent, extent, extent)
         for extent in x.shape
     ]
 

@@ -14,6 +14,7 @@ from tnncc.errors import Error, ShapeError, located
 from tnncc.ir.index import Condition, Index, Size
 from tnncc.ir.needs import Needs
 from tnncc.ir.op import Constant, Input, Measure, Op
+from tnncc.ir.pixels import Preprocessing
 from tnncc.ir.printer import (
     ConstantPrinter,
     print_attribute,
@@ -23,7 +24,6 @@ from tnncc.ir.printer import (
     print_size,
     print_type,
 )
-from tnncc.ir.record import Record
 from tnncc.ir.sizes import noting, require, sizes_in, with_sizes
 from tnncc.ir.types import Array, Shape, TensorType
 
@@ -124,14 +124,6 @@ class Node(Generic[OpT]):
 Value = Node[Any]
 
 
-class Preprocessing(Record, name="preprocessing"):
-    """How a picture becomes an input: `(x - mean) * scale` on 0..255, after an optional swap to BGR."""
-
-    mean: tuple[float, ...] = (0.0,)
-    scale: tuple[float, ...] = (1.0,)
-    bgr: bool = False
-
-
 @dataclass(eq=False, repr=False)
 class Graph:
     """A model. Get one from `tnncc.load` or `tnncc.GraphBuilder`; `str(graph)` is its text form."""
@@ -141,6 +133,7 @@ class Graph:
     preprocessing: Preprocessing | None = None
     addresses: dict[str, int] = field(default_factory=dict)  # each planned buffer's byte offset in the arena
     conditions: dict[Condition, str] = field(default_factory=dict)  # on the free sizes, with the layer that set each
+    metadata: dict[str, str] = field(default_factory=dict)  # what its file says about it, such as class names
 
     def __post_init__(self) -> None:
         self.edges: nx.MultiDiGraph[Value] = nx.MultiDiGraph()  # operand -> user, keyed by operand index
@@ -174,6 +167,7 @@ class Graph:
 
         inputs = ", ".join(f"{print_name(node.name)}: {print_type(node.type)}" for node in self.inputs)
         body = [print_attribute(self.preprocessing)] if self.preprocessing else []
+        body += [f"metadata {print_attribute(key)} = {print_attribute(text)}" for key, text in self.metadata.items()]
         body += [print_condition(condition, layer) for condition, layer in self.conditions.items()]
         body += [node.statement(map(operand, node.operands)) for node in self.computed()]
         body += [f"buffer {print_attribute(buffer)} at {address}" for buffer, address in self.addresses.items()]
@@ -296,7 +290,7 @@ class Graph:
 
         Constant data is shared, as nothing writes to it.
         """
-        twin = Graph(preprocessing=self.preprocessing, addresses=dict(self.addresses))
+        twin = Graph(preprocessing=self.preprocessing, addresses=dict(self.addresses), metadata=dict(self.metadata))
         for condition, layer in self.conditions.items():
             with twin.noting(layer), located(f"layer '{layer}'"):
                 require(with_sizes(condition, sizes).simplified, f"it needs {condition}")

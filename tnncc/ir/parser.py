@@ -13,9 +13,10 @@ import tnncc.ir.ops  # noqa: F401  (registers every op's name)
 from tnncc import limits
 from tnncc.errors import FormatError, located
 from tnncc.ir.expression import Apply, Argument, Expression, Number
-from tnncc.ir.graph import Graph, Preprocessing, Value
+from tnncc.ir.graph import Graph, Value
 from tnncc.ir.index import Condition, Index, Size, maximum, minimum
 from tnncc.ir.op import Constant, Input, Op
+from tnncc.ir.pixels import Preprocessing
 from tnncc.ir.printer import PLAIN_NAME
 from tnncc.ir.record import RECORDS, Record
 from tnncc.ir.sizes import found_size, require
@@ -229,6 +230,10 @@ class _Parser:
             self.graph.addresses[buffer] = self.integer()
         elif self.accept("require"):
             self.condition()
+        elif self.accept("metadata"):
+            key = self.string()
+            self.take(text="=")
+            self.graph.metadata[key] = self.string()
         elif self.accept("preprocessing"):
             self.graph.preprocessing = self.record(Preprocessing)
         else:

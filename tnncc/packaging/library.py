@@ -15,6 +15,7 @@ import numpy as np
 from tnncc.errors import BuildError
 from tnncc.packaging.machines import PORTS
 from tnncc.packaging.toolchain import Toolchain
+from tnncc.runtime.image import channel_axis
 from tnncc.runtime.memory import weights_stamp
 
 _ENTRIES = {  # the public functions of `team.pxi`, in the order of their fields in `model.c`
@@ -27,7 +28,11 @@ _SIZE_ENTRIES = {  # and those of `sizes.pxi`, which only a module with free siz
     "team_fit": "int {}(const int64_t *, void **, int64_t *)",
     "team_shapes": "void {}(void *const *, int64_t *)",
 }
-_ALL_ENTRIES = _ENTRIES | _SIZE_ENTRIES
+_FRAME_ENTRIES = {
+    "team_frames": "void {}(void *, int, const void *, const void *, ptrdiff_t, ptrdiff_t, ptrdiff_t, void *)"
+}
+_ALL_ENTRIES = _ENTRIES | _SIZE_ENTRIES | _FRAME_ENTRIES
+_UNITS = ("model", "frames", "errors", "linux")
 _SHIPPED = ("NAME.h", "NAME.pc", "NAMEConfig.cmake")
 # Our own headers, libc's libraries, and what libc has a `_create` or a `_destroy` for.
 _TAKEN = {
@@ -46,7 +51,7 @@ _TAKEN = {
     "epoll",
     "memfd",
 }
-_FLAGS = ("-std=c11", "-O2", "-fPIC", "-fvisibility=hidden", "-pthread")
+_FLAGS = ("-std=c11", "-O2", "-fPIC", "-fvisibility=hidden", "-pthread", "-ffp-contract=off")
 _PARTIAL_LINK = ("-r", "-nostdlib", "-Wl,--build-id=none")
 
 
@@ -88,8 +93,8 @@ def build_library(
         for index, (part, data) in enumerate(zip(parts, kernels)):
             (folder / part).write_bytes(data)
             _run(folder, objcopy, *(f"--redefine-sym={entry}={entry}_{index}" for entry in _ALL_ENTRIES), part)
-        _run(folder, *cc, *_FLAGS, "-c", "model.c", "linux.c")
-        _run(folder, *cc, *_PARTIAL_LINK, "model.o", "linux.o", *parts, "-o", "all.o")
+        _run(folder, *cc, *_FLAGS, "-c", *(f"{unit}.c" for unit in _UNITS))
+        _run(folder, *cc, *_PARTIAL_LINK, *(f"{unit}.o" for unit in _UNITS), *parts, "-o", "all.o")
         _run(folder, objcopy, "--localize-hidden", "all.o")  # so that two models link into one program
         _run(folder, toolchain.program("ar"), "rcsD", static, "all.o")
         options = ("-shared", "-pthread", f"-Wl,-soname,{shared},-z,max-page-size=65536")
@@ -127,9 +132,14 @@ def _tables(manifest: Mapping[str, Any]) -> Iterator[str]:
     yield f"static const uint32_t WEIGHTS_CHECKSUM = {weights['checksum']}u;"
     words = [variant.get("plan", {}).get("words", len(variant["inputs"] + variant["outputs"])) for variant in variants]
     yield f"enum {{ WORDS = {max(words)} }};"
+    yield f"static const Resize RESIZE = RESIZE_{str(manifest['preprocessing']['resize']).upper()};"
+    texts = [_escaped(text) for pair in manifest["metadata"].items() for text in pair]
+    yield f"static const char *const METADATA[] = {{{', '.join([*texts, 'NULL'])}}};"
     rows = []
     for index, variant in enumerate(variants):
-        entries, tensors = _ALL_ENTRIES if "plan" in variant else _ENTRIES, variant["inputs"] + variant["outputs"]
+        entries = _ENTRIES | (_SIZE_ENTRIES if "plan" in variant else {})
+        entries |= _FRAME_ENTRIES if variant["takes_frames"] else {}
+        tensors = variant["inputs"] + variant["outputs"]
         yield from (prototype.format(f"{entry}_{index}") + ";" for entry, prototype in entries.items())
         refusals = variant.get("plan", {}).get("refusals", ())
         bounds = [each for x in variant["inputs"] for each in x.get("bounds") or zip(x["shape"], x["shape"])]
@@ -142,6 +152,7 @@ def _tables(manifest: Mapping[str, Any]) -> Iterator[str]:
         yield from (f"static const {head}_{index}[] = {{{', '.join(items)}}};" for head, items in lists.items())
         fields = [json.dumps(variant["isa"]), *(f"{head.split()[-1]}_{index}" for head in lists)]
         fields += [f"{variant['arena_bytes']}u", f"{variant['scratch_bytes']}u"]
+        fields += ["2" if channel_axis(tensors[0]["shape"]) == 1 else "1"]
         fields += [f"{entry}_{index}" if entry in entries else "NULL" for entry in _ALL_ENTRIES]
         rows.append(f"    {{{', '.join(fields)}}},")
     yield from ("static const Variant VARIANTS[] = {", *rows, "};", "")

@@ -35,6 +35,7 @@ def variant_entry(graph: Graph, core: Core, module: Module) -> dict[str, Any]:
         "arena_bytes": module.arena_bytes,
         "scratch_bytes": module.scratch_bytes,
         "steps": module.steps,
+        "takes_frames": module.takes_frames,
     }
     return entry | {"plan": {**module.plan._asdict(), "counts": bool(graph.measures)}} if module.plan else entry
 

@@ -17,8 +17,9 @@ from tnncc._version import __version__
 from tnncc.errors import BuildError, LimitError
 from tnncc.files import staging, swap_in
 from tnncc.generated import Module
-from tnncc.ir.graph import Graph, Preprocessing
+from tnncc.ir.graph import Graph
 from tnncc.ir.index import ceil_div
+from tnncc.ir.pixels import Preprocessing
 from tnncc.ir.sizes import typical
 from tnncc.packaging.extension import Extension, build_extension
 from tnncc.packaging.library import build_library
@@ -97,7 +98,7 @@ def write_package(
     check_replaceable(folder)
     if PORTS[toolchain.machine].bits == 32:
         variants = _within_32_bits(variants, weights)
-    built, preprocessing = _build(variants, toolchain, library)
+    built, graph = _build(variants, toolchain, library)
     files = {"__init__.py": _INIT.encode(), "py.typed": b""}
     for source in resources.files("tnncc.runtime").iterdir():
         if source.name.endswith(".py"):
@@ -112,7 +113,8 @@ def write_package(
             "tnncc_package": FORMAT_VERSION,
             "compiler": __version__,
             "machine": toolchain.machine,
-            "preprocessing": vars(preprocessing),
+            "preprocessing": vars(graph.preprocessing or Preprocessing()),
+            "metadata": graph.metadata,
             "weights": _write_weights(weights, new / "weights.bin"),
             "variants": [{"module": x.name, "module_crc": zlib.crc32(x.library), **entry} for entry, x in built],
         }
@@ -159,8 +161,8 @@ def _mib(size: int) -> str:
 
 def _build(
     variants: Iterable[Variant], toolchain: Toolchain, for_c: bool
-) -> tuple[list[tuple[dict[str, Any], Extension]], Preprocessing]:
-    """Each variant's manifest entry and extension. One is generated while those before it are compiled."""
+) -> tuple[list[tuple[dict[str, Any], Extension]], Graph]:
+    """Each variant's manifest entry and extension, and the last graph. One is generated while others are compiled."""
     pool, stop, jobs = ThreadPoolExecutor(usable_cpus()), threading.Event(), []
     try:
         for graph, core, module in variants:
@@ -171,7 +173,7 @@ def _build(
     finally:
         stop.set()
         pool.shutdown(cancel_futures=True)
-    return built, graph.preprocessing or Preprocessing()
+    return built, graph
 
 
 def _write_weights(weights: WeightStore, path: Path) -> dict[str, Any]:

@@ -1,10 +1,12 @@
-"""Reads a classifier's class names."""
+"""Reads a model's class names."""
 
+import ast
 import csv
 import io
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +17,19 @@ _NUMBER = re.compile(r"(\d{1,9})(?:\.0+)?")  # pandas writes 7 as 7.0
 # As in `0 cat`, `0,cat`, `"0": "cat",` and `{0: 'cat',`
 _NUMBERED = re.compile(rf"""[{{\s"']*{_NUMBER.pattern}["']?(?P<separator>\s*[\s:,;=|]\s*)(?P<name>.*?)[\s,;}}]*""")
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_METADATA_KEYS = ("names", "id2label", "labels", "classes", "class_names")
 _NAME_HEADINGS = ("display_name", "class_name", "label_name", "name", "label", "class")
 
 
-def read_labels(path: Path, classes: int) -> list[str]:
-    """One name a line, with or without its class number in front; a table; or JSON, as a list or by class number."""
+def read_labels(path: Path, classes: int | None) -> list[str]:
+    """One name a line, with or without its class number in front; a table; or JSON, as a list or by class number.
+
+    A detector does not tell how many `classes` it has.
+    """
     with located(path):
         text, suffix = read_text(path), path.suffix.lower()
         labels = _from_json(text) if suffix == ".json" else _from_lines(text, classes, _DELIMITERS.get(suffix))
-        if len(labels) != classes:
+        if classes and len(labels) != classes:
             problem = f"there are {len(labels)} labels, but the model has {classes} classes"
             if len(labels) == classes + 1:
                 problem += ": is the first a heading, or a background class?"
@@ -31,10 +37,19 @@ def read_labels(path: Path, classes: int) -> list[str]:
         return [" ".join(label.split()) for label in labels]
 
 
-def _from_lines(text: str, classes: int, delimiter: str | None) -> list[str]:
+def labels_in(metadata: Mapping[str, str]) -> list[str] | None:
+    """Exporters write a list, or names by class number, as JSON or as Python prints them."""
+    for text in filter(None, map(metadata.get, _METADATA_KEYS)):
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError, FormatError):
+            return [" ".join(label.split()) for label in _from_json(json.dumps(ast.literal_eval(text.strip())))]
+    return None
+
+
+def _from_lines(text: str, classes: int | None, delimiter: str | None) -> list[str]:
     """Only a table has a `delimiter`: elsewhere, a comma is part of the name."""
     lines = [line.strip() for line in text.split("\n") if line.strip()]
     numbered = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
+    classes = classes or len(numbered) or len(lines)
     if sorted(int(match[1]) for match in numbered) == list(range(classes)):  # any other line is then a heading
         separator = numbered[0]["separator"].strip(" ")
         if separator == "\t" or (delimiter and separator in (",", ";", "|")):

@@ -12,10 +12,10 @@ import numpy as np
 from tnncc.errors import Error, FormatError, ShapeError
 from tnncc.files import write_files
 from tnncc.formats.samples import InputReader, Sample, Samples
-from tnncc.ir.fitting import Axis
-from tnncc.ir.graph import Preprocessing
+from tnncc.ir.pixels import Preprocessing
 from tnncc.ir.types import Array, TensorType, dtype_of
 from tnncc.packaging.loading import load_package
+from tnncc.runtime.image import Axis
 from tnncc.runtime.package import read_manifest
 from tnncc.tools.emulator import is_emulated, run_emulated
 
@@ -47,14 +47,7 @@ def input_readers(folder: Path) -> list[InputReader]:
     readers = []
     for inputs in (variant["inputs"] for variant in read_manifest(folder)["variants"]):
         types = {x["name"]: TensorType(x["shape"], dtype_of(x["dtype"])) for x in inputs}
-        axes = {
-            x["name"]: [
-                Axis(size, low, high, grain) for size, (low, high), grain in zip(x["shape"], x["bounds"], x["grains"])
-            ]
-            for x in inputs
-            if "bounds" in x
-        }
-        readers.append(InputReader(types, axes=axes))
+        readers.append(InputReader(types, axes={x["name"]: Axis.of(x) for x in inputs}))
     return readers
 
 

@@ -47,6 +47,7 @@ def describe_package(folder: Path) -> dict[str, Any]:
         "activation_bytes": first["arena_bytes"],
         "machine": manifest["machine"],
         "preprocessing": manifest["preprocessing"],
+        "metadata": manifest.get("metadata", {}),
         "variants": [{"isa": variant["isa"], "inputs": variant["inputs"]} for variant in manifest["variants"]],
     }
 

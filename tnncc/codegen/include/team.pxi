@@ -201,12 +201,18 @@ cdef void finish_step(Thread* thread, int step) noexcept nogil:
         thread.job.clock[step + 1] = nanoseconds()
 
 
-cdef void take_part(void* state) noexcept nogil:
-    cdef Thread* thread = <Thread*>state
+cdef inline uint64_t start_work(Thread* thread) noexcept nogil:
+    """Returns the floating-point mode to go back to."""
     cdef uint64_t mode = float_mode()
-    thread.scratch = <uint8_t*>thread.job.arena + scratch_offset(thread)
     thread.visited = thread.has_chunk = thread.finished = 0
     set_float_mode(FAST_FLOAT_MODE)
+    return mode
+
+
+cdef void take_part(void* state) noexcept nogil:
+    cdef Thread* thread = <Thread*>state
+    cdef uint64_t mode = start_work(thread)
+    thread.scratch = <uint8_t*>thread.job.arena + scratch_offset(thread)
     forward(thread)
     set_float_mode(mode)
 
@@ -219,25 +225,28 @@ cdef void post(Team* team, Job job) noexcept nogil:
     wake(&team.posted)
 
 
+cdef void lead(Team* team, Job job) noexcept nogil:
+    """Do a job as thread 0. With more than one thread, up to that many less one may be serving this team."""
+    cdef Thread thread
+    thread.job, thread.team, thread.index = job, team, 0
+    if job.threads > 1:
+        thread.job.taken = read_wide(&share_of(team, 0).taken) >> STOLEN_BITS
+        thread.job.done = read_shared(&team.done.value)
+        thread.job.ended = read_shared(&team.ended.value)
+        post(team, thread.job)
+    job.work(&thread)
+    if job.threads > 1:
+        add_shared(&team.ended.value, 1)
+        fence()
+
+
 cdef public void team_run(
     void* team, int threads, char* weights, char* arena, char** tensors, int64_t* clock
 ) noexcept nogil:
-    """One forward pass. With more than one thread, up to that many less one may be serving this team."""
-    cdef Thread thread
-    thread.job = Job(weights, arena, tensors, clock, threads, 0, 0, 0, take_part)
-    thread.team = <Team*>team
-    thread.index = 0
+    """One forward pass."""
     if clock:
         clock[0] = nanoseconds()
-    if threads > 1:
-        thread.job.taken = read_wide(&share_of(thread.team, 0).taken) >> STOLEN_BITS
-        thread.job.done = read_shared(&thread.team.done.value)
-        thread.job.ended = read_shared(&thread.team.ended.value)
-        post(thread.team, thread.job)
-    take_part(&thread)
-    if threads > 1:
-        add_shared(&thread.team.ended.value, 1)
-        fence()
+    lead(<Team*>team, Job(weights, arena, tensors, clock, threads, 0, 0, 0, take_part))
 
 
 cdef public void team_serve(void* team, int index) noexcept nogil:

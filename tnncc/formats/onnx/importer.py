@@ -30,7 +30,9 @@ def read_onnx(path: Path, request: Request) -> Graph:
             model = onnx.load_model_from_string(read_bytes(path))
         except (DecodeError, UnicodeDecodeError):
             raise FormatError("this is not an ONNX model, or it is cut short") from None
-        return request.read(lambda each: _Importer(model, each, path).run())
+        graph = request.read(lambda each: _Importer(model, each, path).run())
+    graph.metadata = {text(entry.key): text(entry.value) for entry in model.metadata_props}
+    return graph
 
 
 def import_onnx(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> Graph:

@@ -46,6 +46,38 @@ typedef struct tnncc_tensor {
 
 #endif
 
+#ifndef TNNCC_TYPES_2
+#define TNNCC_TYPES_2
+
+typedef enum tnncc_format {
+    TNNCC_RGB,
+    TNNCC_BGR,
+    TNNCC_RGBA,
+    TNNCC_BGRA,
+    TNNCC_GRAY,
+    TNNCC_NV12, /* planes of Y, and of U and V in turn at half the size */
+    TNNCC_NV21, /* the same with V first */
+    TNNCC_I420  /* planes of Y, of U and of V */
+} tnncc_format;
+
+typedef struct tnncc_box { /* in pixels. The right and bottom edges are not part of it */
+    int64_t left, top, right, bottom;
+} tnncc_box;
+
+typedef struct tnncc_frame {
+    int format; /* a tnncc_format */
+    int width, height;
+    const uint8_t *planes[3]; /* as many as the format has */
+    ptrdiff_t pitches[3];     /* for each, the bytes from a row to the next. Negative, if it is stored bottom up */
+    tnncc_box region;         /* the part to use, which is cut to the frame. All zeros stand for the whole */
+} tnncc_frame;
+
+typedef struct tnncc_placement { /* the `region` of a frame was scaled to `box` in the input */
+    tnncc_box region, box;
+} tnncc_placement;
+
+#endif
+
 typedef struct NAME_model NAME_model;
 
 #pragma GCC visibility push(default)
@@ -88,6 +120,17 @@ tnncc_status NAME_size_outputs(
  * tensor. A call that finds the workers busy runs on its own thread, and gives the same results. */
 tnncc_status NAME_run(
     NAME_model *model, const tnncc_tensor *inputs, int input_count, tnncc_tensor *outputs, int output_count);
+
+/* As `NAME_run`, on a batch of `count` frames that are converted, fitted and normalised as declared at compile time.
+ * `placements` gets one for each. `shape` is the input's four sizes, or null for the described ones with that batch. */
+tnncc_status NAME_run_frames(NAME_model *model, const tnncc_frame *frames, tnncc_placement *placements, int count,
+                             const int64_t *shape, tnncc_tensor *outputs, int output_count);
+
+/* Maps `count` points, each an x and a y, from pixels of the input to those of the frame. A box is two points. */
+tnncc_status NAME_to_frame(const tnncc_placement *placement, float *points, size_t count);
+
+/* What the ONNX file said about the model under this key, or null. */
+const char *NAME_metadata(const char *key);
 
 #pragma GCC visibility pop
 

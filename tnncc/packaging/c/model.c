@@ -6,12 +6,12 @@
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "error-message.h"
+#include "frame-placement.h"
 #include "system.h"
 
 typedef struct { /* the model for one instruction set and one set of shapes, or of their ranges */
@@ -21,15 +21,18 @@ typedef struct { /* the model for one instruction set and one set of shapes, or 
     const int64_t *bounds;       /* the least and the most, for each axis of each input */
     const char *const *refusals; /* by the number that `fit` gives */
     size_t arena_bytes, scratch_bytes;
+    int height_axis; /* of a picture input */
     void (*run)(void *team, int threads, const char *weights, char *arena, void **tensors, int64_t *clock);
     void (*serve)(void *team, int index);
     void (*dismiss)(void *team);
     size_t (*team_bytes)(int threads);
     int (*fit)(const int64_t *shapes, void **words, int64_t *room); /* these two are null if no size is free */
     void (*output_shapes)(void *const *words, int64_t *shapes);
+    void (*write_frames)(void *team, int threads, const void *frames, const void *placements, ptrdiff_t count,
+                         ptrdiff_t height, ptrdiff_t width, void *input); /* null, unless the input is a picture */
 } Variant;
 
-#include "tables.h" /* VARIANTS, best instruction set first; INPUTS, OUTPUTS, WORDS; and WEIGHTS_... */
+#include "tables.h" /* VARIANTS, best instruction set first; INPUTS, OUTPUTS, WORDS; RESIZE; METADATA; WEIGHTS_... */
 
 enum { TENSORS = INPUTS + OUTPUTS, ALIGNMENT = 64, PAGE = 4096, MOST_CHECKED = 32 << 20, HUGE_PAGE = 2 << 20 };
 static const Variant *const END = VARIANTS + sizeof VARIANTS / sizeof *VARIANTS;
@@ -45,6 +48,9 @@ typedef struct { /* what a pass needs, for inputs of some shapes */
     const Variant *variant;
     void *words[WORDS]; /* the tensors' addresses and then, if any size is free, the table */
     size_t arena_bytes, bytes[TENSORS];
+    const tnncc_frame *frames; /* if the input is still to be made of them, after the arena */
+    const tnncc_placement *placements;
+    int count, height, width;
 } Call;
 
 typedef struct {
@@ -69,19 +75,7 @@ struct NAME_model {
 
 /* Errors */
 
-static _Thread_local char message[512];
-
-const char *NAME_error(void) { return message; }
-
-__attribute__((format(printf, 1, 2))) static void explain(const char *format, ...) {
-    size_t length = strlen(message);
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(message + length, sizeof message - length, format, arguments);
-    va_end(arguments);
-}
-
-#define FAIL(status, ...) (message[0] = 0, explain(__VA_ARGS__), status)
+const char *NAME_error(void) { return last_message(); }
 
 static void explain_shapes(const tnncc_tensor *inputs) {
     for (int i = 0; i < INPUTS; i++) {
@@ -255,6 +249,12 @@ tnncc_status NAME_input_bounds(int index, int axis, int64_t *least, int64_t *mos
     return TNNCC_OK;
 }
 
+const char *NAME_metadata(const char *key) {
+    for (const char *const *pair = METADATA; key && *pair; pair += 2)
+        if (!strcmp(pair[0], key)) return pair[1];
+    return NULL;
+}
+
 /* Running */
 
 /* Null if the variant takes these shapes, and `call` is then ready but for its addresses. Otherwise the cause, or "". */
@@ -291,7 +291,7 @@ static tnncc_status prepare(const NAME_model *model, const tnncc_tensor *inputs,
     const Variant *variant;
     for (variant = model->first; variant < model->end; variant++)
         if (!fit(variant, model->threads, inputs, call)) return TNNCC_OK;
-    message[0] = 0;
+    start_message();
     explain("got ");
     explain_shapes(inputs);
     for (variant = model->first; variant < model->end; variant++) {
@@ -340,7 +340,7 @@ static tnncc_status check_tensor(const Call *call, int index, const tnncc_tensor
     if (start % ITEM_BYTES[own->type]) return REFUSE("is not aligned to %zu bytes", ITEM_BYTES[own->type]);
     for (int i = 0; i < index && index >= INPUTS; i++) {
         const uintptr_t other = (uintptr_t)call->words[i];
-        if (start < other + call->bytes[i] && other < start + bytes)
+        if (other && start < other + call->bytes[i] && other < start + bytes)
             return REFUSE("overlaps '%s'", call->variant->tensors[i].name);
     }
     return TNNCC_OK;
@@ -367,32 +367,69 @@ static void return_arena(NAME_model *model, Arena *arena) {
     pthread_mutex_unlock(&model->lock);
 }
 
-static void forward(NAME_model *model, Call *call, Arena *arena) {
+static void forward(NAME_model *model, Call *call, char *memory) {
+    const bool alone = model->threads == 1 || __atomic_test_and_set(&model->busy, __ATOMIC_ACQUIRE);
+    void *const team = alone ? NULL : model->team, **const words = alone ? call->words : model->words;
+    const int threads = alone ? 1 : model->threads;
+    if (call->frames)
+        call->variant->write_frames(team, threads, call->frames, call->placements, call->count, call->height,
+                                    call->width, call->words[0]);
+    for (int i = 0; i < WORDS; i++) __atomic_store_n(&words[i], call->words[i], __ATOMIC_RELAXED);
+    call->variant->run(team, threads, model->weights, memory, words, NULL);
+    for (int i = 0; i < WORDS; i++) call->words[i] = __atomic_load_n(&words[i], __ATOMIC_RELAXED);
+    if (!alone) __atomic_clear(&model->busy, __ATOMIC_RELEASE);
+}
+
+/* `call` is ready but for its outputs. */
+static tnncc_status finish(NAME_model *model, Call *call, tnncc_tensor *outputs) {
+    for (int i = INPUTS; i < TENSORS; i++) {
+        if (check_tensor(call, i, &outputs[i - INPUTS])) return TNNCC_BAD_ARGUMENT;
+        call->words[i] = outputs[i - INPUTS].data;
+    }
+    const size_t room = call->arena_bytes + (call->frames ? call->bytes[0] : 0);
+    Arena *arena = take_arena(model, room);
+    if (!arena) return FAIL(TNNCC_OUT_OF_MEMORY, "there is no memory for an arena of %zu bytes", room);
     const uintptr_t alignment = arena->bytes > 2 * HUGE_PAGE ? HUGE_PAGE : PAGE;
     char *memory = (char *)arena + (alignment - (uintptr_t)arena % alignment);
-    if (model->threads == 1 || __atomic_test_and_set(&model->busy, __ATOMIC_ACQUIRE)) {
-        call->variant->run(NULL, 1, model->weights, memory, call->words, NULL);
-        return;
-    }
-    for (int i = 0; i < WORDS; i++) __atomic_store_n(&model->words[i], call->words[i], __ATOMIC_RELAXED);
-    call->variant->run(model->team, model->threads, model->weights, memory, model->words, NULL);
-    for (int i = 0; i < WORDS; i++) call->words[i] = __atomic_load_n(&model->words[i], __ATOMIC_RELAXED);
-    __atomic_clear(&model->busy, __ATOMIC_RELEASE);
+    if (call->frames) call->words[0] = memory + call->arena_bytes;
+    forward(model, call, memory);
+    return_arena(model, arena);
+    set_shapes(call, outputs);
+    return TNNCC_OK;
 }
 
 tnncc_status NAME_run(
     NAME_model *model, const tnncc_tensor *inputs, int input_count, tnncc_tensor *outputs, int output_count) {
     Call call;
     if (prepare(model, inputs, input_count, outputs, output_count, &call)) return TNNCC_BAD_ARGUMENT;
-    for (int i = 0; i < TENSORS; i++) {
-        const tnncc_tensor *given = i < INPUTS ? &inputs[i] : &outputs[i - INPUTS];
-        if (check_tensor(&call, i, given)) return TNNCC_BAD_ARGUMENT;
-        call.words[i] = given->data;
+    for (int i = 0; i < INPUTS; i++) {
+        if (check_tensor(&call, i, &inputs[i])) return TNNCC_BAD_ARGUMENT;
+        call.words[i] = inputs[i].data;
     }
-    Arena *arena = take_arena(model, call.arena_bytes);
-    if (!arena) return FAIL(TNNCC_OUT_OF_MEMORY, "there is no memory for an arena of %zu bytes", call.arena_bytes);
-    forward(model, &call, arena);
-    return_arena(model, arena);
-    set_shapes(&call, outputs);
+    return finish(model, &call, outputs);
+}
+
+tnncc_status NAME_run_frames(NAME_model *model, const tnncc_frame *frames, tnncc_placement *placements, int count,
+                             const int64_t *shape, tnncc_tensor *outputs, int output_count) {
+    tnncc_tensor input = VARIANTS->tensors[0];
+    if (!frames || !placements) return FAIL(TNNCC_BAD_ARGUMENT, "%s is null", frames ? "placements" : "frames");
+    if (!VARIANTS->write_frames || (input.type != TNNCC_FLOAT32 && input.type != TNNCC_INT8 && input.type != TNNCC_UINT8))
+        return FAIL(TNNCC_BAD_ARGUMENT, "frames need a model with one input, which is a picture of float32 or bytes");
+    for (int axis = 0; shape && axis < input.rank; axis++) input.shape[axis] = shape[axis];
+    if (shape && shape[0] != count)
+        return FAIL(TNNCC_BAD_ARGUMENT, "got %d frames for a batch of %lld", count, (long long)shape[0]);
+    input.shape[0] = count;
+    Call call;
+    if (prepare(model, &input, 1, outputs, output_count, &call)) return TNNCC_BAD_ARGUMENT;
+    const int64_t *size = input.shape + call.variant->height_axis;
+    for (int i = 0; i < count; i++)
+        if (place_frame(&frames[i], i, RESIZE, size[0], size[1], &placements[i])) return TNNCC_BAD_ARGUMENT;
+    call.frames = frames, call.placements = placements, call.count = count, call.height = size[0], call.width = size[1];
+    return finish(model, &call, outputs);
+}
+
+tnncc_status NAME_to_frame(const tnncc_placement *placement, float *points, size_t count) {
+    if (!placement || (!points && count)) return FAIL(TNNCC_BAD_ARGUMENT, "%s is null", placement ? "points" : "placement");
+    map_to_frame(placement, points, count);
     return TNNCC_OK;
 }

@@ -1,0 +1,111 @@
+"""Callers' pictures, checked and described for the kernel that reads them where they lie."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .placement import Array, Box, Placement
+
+# With the bytes of a pixel in the first plane. Their order is that of `frames.pxi`, and of the C header.
+FORMATS = {"rgb": 3, "bgr": 3, "rgba": 4, "bgra": 4, "gray": 1, "nv12": 1, "nv21": 1, "i420": 1}
+_YUV = ("nv12", "nv21", "i420")
+_BY_CHANNELS = {1: "gray", 3: "rgb", 4: "rgba"}
+_LONGEST_SIDE = 1 << 24
+
+
+class _Described(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_int) for name in ("format", "width", "height")),
+        ("planes", ctypes.c_size_t * 3),
+        ("pitches", ctypes.c_ssize_t * 3),
+        ("region", ctypes.c_int64 * 4),
+    )
+
+
+class Frame(NamedTuple):
+    pixels: Array  # rows, columns and channels. Rows of chroma follow the others
+    format: str
+    height: int
+    region: Box
+
+    @classmethod
+    def of(cls, picture: Any, format: str | None, region: Sequence[float] | None) -> Frame:
+        pixels = np.asarray(picture)
+        if pixels.dtype != np.uint8:
+            raise TypeError(f"a picture must be uint8 in 0..255, not {pixels.dtype}; pass other arrays to run()")
+        if format is not None and format not in FORMATS:
+            raise ValueError(f"there is no format {format!r}: choose from {', '.join(FORMATS)}")
+        given, pixels = pixels.shape, pixels[..., None] if pixels.ndim == 2 else pixels
+        if pixels.ndim != 3 or not pixels.size or max(given) > _LONGEST_SIDE:
+            raise ValueError(f"the picture has shape {given}, and not (height, width, channels)")
+        rows, width, channels = pixels.shape
+        format = format or _BY_CHANNELS.get(channels, "rgb")
+        if channels != FORMATS[format]:
+            raise ValueError(f"the picture has shape {given}, but {format} has {FORMATS[format]} channels")
+        if format in _YUV and (rows % 3 or width % 2):
+            raise ValueError(f"the picture has shape {given}, but {format} has (height * 3 / 2, width), both even")
+        # Two rows of I420's chroma make one of the array, so they are only evenly spaced if that has no gaps.
+        if format == "i420" or pixels.strides[1] != channels or (channels > 1 and pixels.strides[2] != 1):
+            pixels = np.ascontiguousarray(pixels)
+        height = rows // 3 * 2 if format in _YUV else rows
+        return cls(pixels, format, height, Box(0, 0, width, height) if region is None else _part(region, width, height))
+
+    def described(self) -> _Described:
+        pitch, width, start = self.pixels.strides[0], self.pixels.shape[1], self.pixels.ctypes.data
+        planes, pitches = [start], [pitch]
+        if self.format == "i420":
+            planes += [start + self.height * pitch, start + self.height * pitch * 5 // 4]
+            pitches += [pitch // 2] * 2
+        elif self.format in _YUV:
+            planes, pitches = [start, start + self.height * pitch], [pitch] * 2
+        return _Described(list(FORMATS).index(self.format), width, self.height, tuple(planes), tuple(pitches))
+
+
+def _part(region: Sequence[float], width: int, height: int) -> Box:
+    """The whole pixels that it touches. A detector's box may well reach over an edge."""
+    if np.shape(region) != (4,) or not np.isfinite(region).all():
+        raise ValueError(f"a region is four numbers (left, top, right, bottom), not {region}")
+    left, top = (max(math.floor(edge), 0) for edge in region[:2])
+    box = Box(left, top, min(math.ceil(region[2]), width), min(math.ceil(region[3]), height))
+    if min(box.size) < 1:
+        edges = ", ".join(f"{edge:g}" for edge in region)
+        raise ValueError(f"the region ({edges}), as (left, top, right, bottom), has none of the {width}x{height} frame")
+    return box
+
+
+def frames_of(pictures: Any, format: str | None, regions: Any) -> list[Frame]:
+    """One picture or region goes with each of several of the other."""
+    if not isinstance(pictures, list | tuple):
+        pictures = array if (array := np.asarray(pictures)).ndim == 4 else [array]
+    regions = [regions] if regions is None or np.ndim(regions) < 2 else regions
+    count = max(len(pictures), len(regions))
+    if {len(pictures), len(regions)} - {1, count} or not (len(pictures) and len(regions)):
+        raise ValueError(f"got {len(pictures)} pictures for {len(regions)} regions")
+    return [Frame.of(pictures[i % len(pictures)], format, regions[i % len(regions)]) for i in range(count)]
+
+
+def mismatch(frames: Sequence[Frame], batch: int, wanted: tuple[int, int, int], resizes: bool, converts: bool) -> str:
+    """Why these cannot fill an input of this batch, height, width and channels, if they cannot."""
+    for frame in frames:
+        size, channels = frame.region.size, frame.pixels.shape[2]
+        if size != wanted[:2] and not resizes:
+            advice = f"resize it to {wanted[1]}x{wanted[0]} first, or compile with --resize"
+        elif channels != wanted[2] and not converts:
+            advice = f"convert it to {({1: 'grey', 3: 'RGB', 4: 'RGBA'})[wanted[2]]} first, or name its format"
+        else:
+            continue
+        return f"the picture has shape {(*size, channels)}, but the model takes {wanted} (height, width, channels): {advice}"
+    if len(frames) != batch:
+        return f"got {len(frames)} pictures, but the model takes {batch} at a time: --input-shape gives other batches"
+    return ""
+
+
+def described(frames: Sequence[Frame], placements: Sequence[Placement]) -> tuple[Any, Any]:
+    """The two arrays that the kernel takes."""
+    edges = [edge for placement in placements for box in placement for edge in box]
+    return (_Described * len(frames))(*(x.described() for x in frames)), (ctypes.c_int64 * len(edges))(*edges)

@@ -1,0 +1,83 @@
+"""`tnncc run` on detectors and segmenters: what it recognises, prints and draws."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+import tnncc
+from harness import cli
+from onnx_models import write_onnx
+from tnncc.tools.findings import find_boxes, find_mask
+from tnncc.tools.labels import labels_in
+
+BOXES, SCORES, CLASSES = np.float32([[8, 20, 16, 30], [4, 24, 40, 44], [0, 0, 1, 1]]), [0.5, 0.75, 0.1], [1, 2, 0]
+DETECTOR = (
+    "(float[1,3,64,64] x) => (float[1,3,6] y) { m = ReduceMax(x)  z = Mul(m, zero)  s = Squeeze(z)  y = Add(s, rows) }"
+)
+
+
+def table(*columns):
+    return np.column_stack(columns).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    "outputs",
+    [
+        [table(BOXES, SCORES, CLASSES)[None]],
+        [table([0] * 3, CLASSES, SCORES, BOXES / [64, 48, 64, 48])[None, None]],
+        [table([0] * 3, BOXES, CLASSES, SCORES)],
+        [BOXES, np.int64(CLASSES), np.float32(SCORES)],
+    ],
+)
+def test_each_layout_of_boxes(outputs):
+    corners, scores, classes = find_boxes(dict(enumerate(outputs)), 48, 64, 0.25)
+    assert (np.rint(corners).tolist(), scores.tolist(), classes.tolist()) == (
+        BOXES[1::-1].tolist(),
+        [0.75, 0.5],
+        [2, 1],
+    )
+
+
+def test_raw_predictions_are_neither_boxes_nor_a_mask():
+    outputs = {"y": np.random.default_rng(0).random((1, 300, 6), np.float32)}
+    assert (find_boxes(outputs, 64, 64, 0.25), find_mask(outputs, 64, 64)) == (None, None)
+
+
+@pytest.mark.parametrize("text", ["{0: 'cat', 1: \"dog's\"}", '["cat", "dog\'s"]', '{"1": "dog\'s", "0": "cat"}'])
+def test_names_in_metadata(text):
+    assert labels_in({"names": "cats and dogs", "id2label": text}) == ["cat", "dog's"]
+
+
+def test_boxes_are_named_placed_and_drawn(tmp_path):
+    path = write_onnx(tmp_path / "m.onnx", DETECTOR, zero=np.float32(0), rows=table(BOXES, SCORES, CLASSES)[None])
+    onnx.helper.set_model_props(model := onnx.load(path), metadata := {"names": "{0: 'ant', 1: 'bee', 2: 'cat'}"})
+    onnx.save(model, path)
+    Image.new("RGB", (640, 320)).save(tmp_path / "a.jpg")
+    stored = tnncc.save(tnncc.load(path), tmp_path / "m.tnnir")[0]
+    assert tnncc.load_package(tnncc.compile(stored, tmp_path / "net", resize="letterbox")).Model().metadata == metadata
+
+    (result,) = json.loads(cli("run", "net", "a.jpg", "--draw", "b.png", "--json", cwd=tmp_path).stdout)["results"]
+    assert [(x["label"], x["box"]) for x in result["boxes"]] == [
+        ("cat", [40, 80, 400, 280]),
+        ("bee", [80, 40, 160, 140]),
+    ]
+    drawn = np.asarray(Image.open(tmp_path / "b.png")).any(2)
+    assert (drawn[280, 40:400].all(), drawn[281:].any(), drawn[200, 50:390].any()) == (True, False, False)
+    (tmp_path / "names.txt").write_text("a\nb\nowl\nd\n")
+    assert "owl" in cli("run", "net", "a.jpg", "--labels", "names.txt", cwd=tmp_path).stdout
+    assert "no box reaches" in cli("run", "net", "a.jpg", "--min-score", "0.9", cwd=tmp_path).stdout
+    assert (
+        "needs one picture" in cli("run", "net", "a.jpg", "a.jpg", "--draw", "b.png", cwd=tmp_path, check=False).stderr
+    )
+
+
+def test_a_mask_is_drawn_where_the_picture_has_it(tmp_path):
+    write_onnx(tmp_path / "m.onnx", "(float[1,3,32,32] x) => (float[1,3,32,32] y) { y = Relu(x) }")
+    pixels = np.full((64, 128, 3), (9, 0, 0), np.uint8)
+    pixels[16:32, 96:] = (0, 9, 0)
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    cli("run", "m.onnx", "a.png", "--scale", "1", "--resize", "letterbox", "--draw", "b.png", cwd=tmp_path)
+    assert np.array_equal((np.asarray(Image.open(tmp_path / "b.png")) != pixels).any(2), pixels[..., 1] > 0)
