@@ -1,6 +1,5 @@
 """The vector half of the frame kernel. `frames.pxi` gathers the bytes around each pixel, and calls these functions."""
 
-import itertools
 from collections.abc import Callable, Sequence
 
 from tnncc.codegen.code import INDEX, Function, Library
@@ -9,38 +8,41 @@ from tnncc.codegen.tensor import C_TYPES, Pointer
 from tnncc.codegen.vectors import Vectors
 from tnncc.ir.index import Index, variable
 from tnncc.ir.lanes import Lanes
-from tnncc.ir.pixels import PictureInput, Pixel, from_yuv
+from tnncc.ir.pixels import PictureInput, Pixel, from_yuv, mixed
 from tnncc.ir.types import BYTES
 
-Byte = Callable[[int, object], Lanes]  # from one of the four rows of words, the byte that starts at some bit
+_RUN = 256  # pixels that are gathered at a time
+
+Sides = Callable[[Vectors, str, str], list[Pixel]]  # from a run's two vectors of words, the left pixels and the right
 
 
 def frame_functions(library: Library, picture: PictureInput) -> str:
     """All that `frames.pxi` needs to know of the model. An input of any type but bytes is written as float32."""
     element = Pointer("y", picture.dtype if picture.dtype in BYTES else "f32", writable=True)
 
-    def packed(byte: Byte, v: Vectors) -> list[Pixel]:
-        opaque = _Spelled(v, v("splat", "opaque"))
-        colours = [[byte(corner, f"shifts[{i}]") for i in range(3)] for corner in range(4)]
-        return [[*rgb, byte(i, 24).at_least(opaque)] if picture.channels == 4 else rgb for i, rgb in enumerate(colours)]
+    def packed(v: Vectors, *sides: str) -> list[Pixel]:
+        colours = [[_number(v, f"byte_at({words}, shifts[{i}])") for i in range(3)] for words in sides]
+        for pixel, words in zip(colours, sides) if picture.channels == 4 else ():
+            pixel.append(_number(v, f"byte_at({words}, 24)").at_least(_Spelled(v, v("splat", "opaque"))))
+        return list(colours)
 
-    def yuv(byte: Byte, v: Vectors) -> list[Pixel]:
-        alpha = [_Spelled(v, v.constant(255))] * (picture.channels == 4)
-        return [
-            [*from_yuv(byte(row, 8 * side), *(byte(2 + row, f"shifts[{i}] + {16 * side}") for i in (0, 1))), *alpha]
-            for row, side in itertools.product((0, 1), (0, 1))
-        ]
+    def yuv(v: Vectors, luma: str, chroma: str) -> list[Pixel]:
+        sides, alpha = [], [_Spelled(v, v.constant(255))] * (picture.channels == 4)
+        for side, words in enumerate((chroma, f"next_chroma({chroma}, places)")):
+            colour = (_number(v, f"centred_byte_at({words}, shifts[{i}])") for i in (0, 1))
+            sides.append([*from_yuv(_number(v, f"byte_at({luma}, {8 * side})"), *colour), *alpha])
+        return list(sides)
 
     functions = {
-        "blend_packed": _blend(library, picture, element, packed),
-        "blend_yuv": _blend(library, picture, element, yuv),
+        "mix_packed": _mix_columns(library, packed),
+        "mix_yuv": _mix_columns(library, yuv),
+        "mix_rows": _mix_rows(library, picture, element),
         "fill_pixels": _fill(library, picture, element),
     }
-    head = f"ctypedef {C_TYPES[element.dtype]} Element\n\ncdef enum:\n    CHANNELS = {picture.channels}\n"
-    head += f"    PIXEL_STEP = {1 if picture.is_planar else picture.channels}"
-    return "\n\n\n".join(
-        [head, 'include "frames.pxi"', *(code.finished(name).text() for name, code in functions.items())]
-    )
+    numbers = {"RUN": _RUN, "CHANNELS": picture.channels, "PIXEL_STEP": 1 if picture.is_planar else picture.channels}
+    enum = "\n    ".join(["cdef enum:", *(f"{name} = {number}" for name, number in numbers.items())])
+    head = [f"ctypedef {C_TYPES[element.dtype]} Element", enum, 'include "frames.pxi"']
+    return "\n\n\n".join([*head, *(code.finished(name).text() for name, code in functions.items())])
 
 
 class _Spelled(Lanes):
@@ -49,8 +51,11 @@ class _Spelled(Lanes):
     def __init__(self, v: Vectors, value: str) -> None:
         self.v, self.name = v, v.code.fresh(v.ctype, value)
 
+    def __str__(self) -> str:
+        return self.name
+
     def primitive(self, name: str, *operands: Lanes | float) -> "_Spelled":
-        texts = (x.name if isinstance(x, _Spelled) else self.v.constant(x) for x in operands)  # type: ignore[arg-type]
+        texts = (x if isinstance(x, Lanes) else self.v.constant(x) for x in operands)
         return _Spelled(self.v, self.v(name, *texts))
 
 
@@ -63,23 +68,38 @@ def _writer(library: Library, element: Pointer) -> tuple[Function, Vectors]:
     return code, Vectors(code, "f32")
 
 
-def _blend(
-    library: Library, picture: PictureInput, y: Pointer, corners: Callable[[Byte, Vectors], list[Pixel]]
-) -> Function:
-    code, v = _writer(library, y)
+def _number(v: Vectors, integers: str) -> Lanes:
+    return _Spelled(v, v("from_i32", integers))
+
+
+def _mix_columns(library: Library, sides: Sides) -> Function:
+    """Rows and columns are mixed apart. In one loop, each result waits for too long a chain of instructions."""
+    code = Function(library, "columns")
+    v, ints = Vectors(code, "f32"), Vectors(code, "i32")
+    levels = code.pointer_parameter("levels", Pointer("", "f32", writable=True))
+    code.parameter(INDEX, "count")
     code.parameter("const Run*", "run")
-    code.parameter("const float*", "across")
+    columns, across = (code.pointer_parameter(x.base, x) for x in (Pointer("columns", "i32"), Pointer("across", "f32")))
     code.let("float", "opaque", "run.opaque")
     code.let("int[3]", "shifts", "run.shifts")
-    ints, down = Vectors(code, "i32"), _Spelled(v, v("splat", "run.down"))
     with code.loop("x", variable("count"), step=v.lanes) as x:
-        words = [ints.let(f"words{i}", ints.load(Pointer(f"run.words[{i}]", "i32") + x, v.lanes)) for i in range(4)]
+        ints.let("places", ints.load(columns + x, v.lanes))
+        words = (ints.let(f"words{i}", ints.load(Pointer(f"run.words[{i}]", "i32") + x, v.lanes)) for i in (0, 1))
+        left, right = sides(v, *words)
+        row = mixed(left, right, _Spelled(v, v.load(across + x, v.lanes)))
+        for colour, vector in enumerate(map(str, row)):
+            v.store(levels + colour * _RUN + x, [vector], v.lanes)
+    return code
 
-        def byte(row: int, bit: object) -> Lanes:
-            return _Spelled(v, v("from_i32", f"byte_at({words[row]}, {bit})"))
 
-        across = _Spelled(v, v.load(Pointer("across", "f32") + x, v.lanes))
-        _store(v, picture, y, x, picture.blended(corners(byte, v), across, down))
+def _mix_rows(library: Library, picture: PictureInput, y: Pointer) -> Function:
+    code, v = _writer(library, y)
+    rows = [code.pointer_parameter(name, Pointer("", "f32")) for name in ("upper", "lower")]
+    down = _Spelled(v, v("splat", code.parameter("float", "down")))
+    with code.loop("x", variable("count"), step=v.lanes) as x:
+        colours = range(max(picture.channels, 3))
+        upper, lower = ([_Spelled(v, v.load(row + i * _RUN + x, v.lanes)) for i in colours] for row in rows)
+        _store(v, picture, y, x, picture.finished(mixed(upper, lower, down)))
     return code
 
 
@@ -94,7 +114,7 @@ def _fill(library: Library, picture: PictureInput, y: Pointer) -> Function:
 def _store(v: Vectors, picture: PictureInput, y: Pointer, x: Index, values: Sequence[Lanes]) -> None:
     """A vector of pixels. The last of a run goes through memory, since its length is only known at run time."""
     code, channels, lanes = v.code, picture.channels, v.lanes
-    vectors = [value.name for value in values if isinstance(value, _Spelled)]
+    vectors = list(map(str, values))
     if picture.is_planar:
         parts = [(y + x + channel * variable("plane"), [vector], 1) for channel, vector in enumerate(vectors)]
     else:

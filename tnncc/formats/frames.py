@@ -3,7 +3,7 @@
 import numpy as np
 
 from tnncc.ir.lanes import NumpyLanes
-from tnncc.ir.pixels import PictureInput, Preprocessing, from_yuv
+from tnncc.ir.pixels import PictureInput, Preprocessing, from_yuv, mixed
 from tnncc.ir.types import Array, DType, Shape
 from tnncc.runtime.frames import Frame
 from tnncc.runtime.image import channel_axis
@@ -30,7 +30,7 @@ def _pixels(frame: Frame, rows: Array, columns: Array, channels: int) -> list[Nu
         chroma, half = frame.pixels[frame.height :], (frame.height // 2, frame.pixels.shape[1] // 2)
         planes = chroma.reshape(2, *half) if name == "i420" else np.moveaxis(chroma.reshape(*half, 2), 2, 0)
         u, v = planes[:: -1 if name == "nv21" else 1, rows[:, None] // 2, columns // 2]
-        return [*from_yuv(*map(NumpyLanes, (own[..., 0], u, v))), NumpyLanes(opaque)][:channels]  # type: ignore[list-item]
+        return [*from_yuv(*map(NumpyLanes, (own[..., 0], u - 128.0, v - 128.0))), NumpyLanes(opaque)][:channels]  # type: ignore[list-item]
     colours = [own[..., name.index(colour) if own.shape[2] > 1 else 0] for colour in "rgb"]
     return list(map(NumpyLanes, [*colours, own[..., 3] if own.shape[2] == 4 else opaque][: max(channels, 3)]))
 
@@ -39,8 +39,9 @@ def fitted(frame: Frame, picture: PictureInput, height: int, width: int) -> Arra
     """One image of the input, in its own layout, as float32."""
     placement = Placement.of(frame.region, (height, width), picture.steps.resize)
     (columns, *sides, across), (rows, *ends, down) = _taps(placement, 0, width), _taps(placement, 1, height)
-    corners = [_pixels(frame, row, column, picture.channels) for row in ends for column in sides]
-    inside = picture.blended(corners, NumpyLanes(across), NumpyLanes(down[:, None]))
+    pairs = ([_pixels(frame, row, column, picture.channels) for column in sides] for row in ends)
+    upper, lower = (mixed(left, right, NumpyLanes(across)) for left, right in pairs)
+    inside = picture.finished(mixed(upper, lower, NumpyLanes(down[:, None])))
     planes = np.empty((picture.channels, height, width), np.float32)
     for plane, fill, values in zip(planes, picture.normalised(list(map(NumpyLanes, picture.fill))), inside):
         plane[:] = fill.values  # type: ignore[attr-defined]

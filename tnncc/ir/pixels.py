@@ -1,6 +1,7 @@
 """The arithmetic that makes a frame's pixels a model's input. The kernel and its numpy twin both run these formulas.
 
-They use no `fma`, so the two give the same bits. Each level is within 1 of OpenCV's conversion and bilinear resize.
+They use `fma` only where it is exact, so the two give the same bits on every CPU. Each level is within 1 of OpenCV's
+conversion and bilinear resize.
 """
 
 from collections.abc import Sequence
@@ -40,9 +41,8 @@ class PictureInput(NamedTuple):
     is_planar: bool
     dtype: DType
 
-    def blended(self, corners: Sequence[Pixel], across: Lanes, down: Lanes) -> list[Lanes]:
-        """The input's channels, from the four pixels around a place: the upper two, and then the lower."""
-        levels = [_mix(_mix(a, b, across), _mix(c, d, across), down) for a, b, c, d in zip(*corners)]
+    def finished(self, levels: Pixel) -> list[Lanes]:
+        """The input's channels."""
         if self.channels == 1:
             levels = [levels[0] * 0.299 + levels[1] * 0.587 + levels[2] * 0.114]
         elif self.steps.bgr:
@@ -62,11 +62,12 @@ class PictureInput(NamedTuple):
         return np.resize(self.steps.fill, self.channels).tolist()
 
 
-def _mix(a: Lanes, b: Lanes, share: Lanes) -> Lanes:
-    return a + (b - a) * share
+def mixed(first: Pixel, second: Pixel, share: Lanes) -> list[Lanes]:
+    return [a + (b - a) * share for a, b in zip(first, second)]
 
 
 def from_yuv(y: Lanes, u: Lanes, v: Lanes) -> list[Lanes]:
-    """BT.601, with black at 16 and white at 235, as video has it."""
-    luma, u, v = (y - 16.0).at_least(0.0) * 1.164, u - 128.0, v - 128.0
-    return [x.clamp(0, 255) for x in (luma + v * 1.596, luma - v * 0.813 - u * 0.391, luma + u * 2.018)]
+    """BT.601, with black at 16 and white at 235, as video has it. `u` and `v` have had 128 taken off."""
+    gain, red_v, green_v, green_u, blue_u = (round(x * 4096) / 4096 for x in (1.164, 1.596, -0.813, -0.391, 2.018))
+    luma = y.at_least(16.0).fma(gain, -16 * gain)
+    return [x.clamp(0, 255) for x in (v.fma(red_v, luma), u.fma(green_u, v.fma(green_v, luma)), u.fma(blue_u, luma))]

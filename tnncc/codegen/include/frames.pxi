@@ -2,20 +2,35 @@
 
 cdef extern from * nogil:
     """
-    #define byte_at(v, bit) ({ typedef uint32_t words_ __attribute__((vector_size(sizeof(v)))); \\
-        (__typeof__(v))((words_)(v) >> (bit) & 255); })
+    #define LANES_OF(T, v) T __attribute__((vector_size(sizeof(v))))
+    #define words_of(v) ((LANES_OF(uint32_t, v))(v))
+    #define byte_at(v, bit) ((__typeof__(v))(words_of(v) >> (bit) & 255))
+    #define centred_byte_at(v, bit) ((__typeof__(v))((LANES_OF(int32_t, v))((words_of(v) ^ 0x8080) << (24 - (bit))) >> 24))
+    #define next_chroma(v, columns) ((__typeof__(v))(words_of(v) >> ((words_of(columns) & 1) << 4)))
     #define eight_bytes_at(p) peek(uint64_t, p)
-    #define two_bytes_at(p) peek(uint16_t, p)
+    #define four_bytes_at(p) peek(uint32_t, p)
+
+    /* Four pixels at a time, as it is the number of stores that limits a gather. */
+    typedef uint32_t four_words __attribute__((vector_size(16)));
+    typedef uint64_t two_pairs __attribute__((vector_size(16)));
+    #define store_words(p, a, b, c, d) ({ four_words w_ = {a, b, c, d}; memcpy(p, &w_, 16); })
+    #define store_low_words(p, ab, cd) \\
+        ({ four_words w_ = shuffle((four_words)(ab), (four_words)(cd), 0, 2, 4, 6); memcpy(p, &w_, 16); })
+    #define store_pairs(lefts, rights, bits, a, b, c, d) ({ two_pairs ab_ = {a, b}, cd_ = {c, d}; \\
+        store_low_words(lefts, ab_, cd_); store_low_words(rights, ab_ >> (bits), cd_ >> (bits)); })
     """
+    void store_words(int32_t* p, uint32_t a, uint32_t b, uint32_t c, uint32_t d)
+    void store_pairs(int32_t* lefts, int32_t* rights, int bits, uint64_t a, uint64_t b, uint64_t c, uint64_t d)
     ints byte_at(ints v, int bit)
+    ints centred_byte_at(ints v, int bit)  # one of the lower two, less 128
+    ints next_chroma(ints v, ints columns)  # that of the next column, which at an even one is the same
     uint64_t eight_bytes_at(const uint8_t* p)
-    uint32_t two_bytes_at(const uint8_t* p)
+    uint32_t four_bytes_at(const uint8_t* p)
 
 cdef enum:
     RGB, BGR, RGBA, BGRA, GRAY, NV12, NV21, I420
 
 cdef enum:
-    RUN = 128  # pixels that are gathered at a time
     COLUMNS = 1024  # whose taps are worked out at a time
     BANDS = 32  # the items of work. They are fixed, as a thread may read the frames only once it holds one
 
@@ -43,10 +58,9 @@ cdef struct Batch:
 
 
 cdef struct Run:
-    int32_t words[4][RUN]  # the four pixels around each; for YUV, two rows of luma and then two of chroma
+    int32_t words[2][RUN]  # for each pixel, the frame's to its left and to its right; or, of YUV, luma and chroma
     int shifts[3]  # the bits at which red, green and blue start; or U and V
     float opaque  # the least alpha
-    float down  # the lower row's share
 
 
 cdef inline int64_t tap(int64_t place, int64_t start, int64_t length, double scale, float* share) noexcept nogil:
@@ -56,59 +70,95 @@ cdef inline int64_t tap(int64_t place, int64_t start, int64_t length, double sca
     return start + <int32_t>exact
 
 
-cdef inline void gather_packed(
-    Run* run, int side, const uint8_t* row, const int32_t* columns, int count, int step, int width
-) noexcept nogil:
-    cdef int32_t* lefts = run.words[2 * side]
-    cdef int32_t* rights = run.words[2 * side + 1]
-    cdef uint64_t pair
+cdef uint64_t bytes_within(const uint8_t* row, Py_ssize_t first, Py_ssize_t length) noexcept nogil:
+    """Up to eight bytes of a row, past whose end nothing may be read."""
+    cdef uint64_t pair = 0
     cdef Py_ssize_t i
-    while count and (width - columns[count - 1]) * step < 8:  # nothing past the row's end may be read
+    if length - first >= 8:
+        return eight_bytes_at(row + first)
+    for i in range(length - first):
+        pair |= <uint64_t>row[first + i] << 8 * i
+    return pair
+
+
+cdef inline void gather_packed(
+    Run* run, const uint8_t* row, const int32_t* columns, Py_ssize_t count, Py_ssize_t step, int width
+) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef uint64_t pair
+    while count and (count % 4 or (width - columns[count - 1]) * step < 8):
         count -= 1
-        pair = 0
-        for i in range((width - columns[count]) * step):
-            pair |= <uint64_t>row[columns[count] * step + i] << 8 * i
-        lefts[count], rights[count] = <int32_t>pair, <int32_t>(pair >> 8 * step)
-    for i in range(count):
-        pair = eight_bytes_at(row + <Py_ssize_t>columns[i] * step)
-        lefts[i], rights[i] = <int32_t>pair, <int32_t>(pair >> 8 * step)
+        pair = bytes_within(row, columns[count] * step, width * step)
+        run.words[0][count], run.words[1][count] = <int32_t>pair, <int32_t>(pair >> 8 * step)
+    for i in range(0, count, 4):
+        store_pairs(
+            &run.words[0][i], &run.words[1][i], 8 * step,
+            eight_bytes_at(row + columns[i] * step), eight_bytes_at(row + columns[i + 1] * step),
+            eight_bytes_at(row + columns[i + 2] * step), eight_bytes_at(row + columns[i + 3] * step),
+        )
+
+
+cdef inline uint32_t interleaved(uint32_t u, uint32_t v) noexcept nogil:
+    return (u & 255) | (v & 255) << 8 | (u & 0xFF00) << 8 | (v & 0xFF00) << 16
 
 
 cdef inline void gather_yuv(
-    Run* run, int side, const Frame* frame, Py_ssize_t row, const int32_t* columns, int count
+    Run* run, const Frame* frame, Py_ssize_t row, const int32_t* columns, Py_ssize_t count
 ) noexcept nogil:
     cdef const uint8_t* y = frame.planes[0] + row * frame.pitches[0]
     cdef const uint8_t* u = frame.planes[1] + row // 2 * frame.pitches[1]
-    cdef const uint8_t* v = frame.planes[2] + row // 2 * frame.pitches[2] if frame.format == I420 else u + 1
-    cdef int32_t* lumas = run.words[side]
-    cdef int32_t* chromas = run.words[2 + side]
-    cdef Py_ssize_t i, x, left, right
-    while count and columns[count - 1] == frame.width - 1:
+    cdef const uint8_t* v = frame.planes[2] + row // 2 * frame.pitches[2] if frame.format == I420 else NULL
+    cdef Py_ssize_t i, x, a, b, c, d, width = frame.width
+    while count and (count % 4 or columns[count - 1] + 8 > width):
         count -= 1
-        left = columns[count] >> 1 if frame.format == I420 else columns[count] & ~1
-        lumas[count], chromas[count] = y[columns[count]], u[left] | v[left] << 8
-    if frame.format == I420:
+        x = columns[count]
+        run.words[0][count] = bytes_within(y, x, width)
+        if v:
+            run.words[1][count] = interleaved(bytes_within(u, x >> 1, width >> 1), bytes_within(v, x >> 1, width >> 1))
+        else:
+            run.words[1][count] = bytes_within(u, x & ~1, width)
+    if v:
         for i in range(count):
             x = columns[i]
-            left, right = x >> 1, (x + 1) >> 1
-            lumas[i], chromas[i] = two_bytes_at(y + x), u[left] | v[left] << 8 | u[right] << 16 | <uint32_t>v[right] << 24
+            run.words[0][i] = four_bytes_at(y + x)
+            run.words[1][i] = interleaved(four_bytes_at(u + (x >> 1)), four_bytes_at(v + (x >> 1)))
     else:
-        for i in range(count):
-            x = columns[i]
-            lumas[i], chromas[i] = two_bytes_at(y + x), two_bytes_at(u + (x & ~1)) | two_bytes_at(u + ((x + 1) & ~1)) << 16
+        for i in range(0, count, 4):
+            a, b, c, d = columns[i], columns[i + 1], columns[i + 2], columns[i + 3]
+            store_words(
+                &run.words[0][i], four_bytes_at(y + a), four_bytes_at(y + b), four_bytes_at(y + c), four_bytes_at(y + d)
+            )
+            a, b, c, d = a & ~1, b & ~1, c & ~1, d & ~1
+            store_words(
+                &run.words[1][i], four_bytes_at(u + a), four_bytes_at(u + b), four_bytes_at(u + c), four_bytes_at(u + d)
+            )
 
 
-cdef void gather(Run* run, int side, const Frame* frame, Py_ssize_t row, const int32_t* columns, int count) noexcept nogil:
-    """Each call has its step as a constant. A grey input takes luma as it is."""
+cdef void scale_row(
+    float* levels, Run* run, const Frame* frame, Py_ssize_t row, const int32_t* columns, const float* across, int count
+) noexcept nogil:
+    """Part of a frame's row at the input's width, as `RUN` levels of each colour. A grey input takes luma as it is."""
     cdef const uint8_t* pixels = frame.planes[0] + row * frame.pitches[0]
-    if frame.format <= BGR:
-        gather_packed(run, side, pixels, columns, count, 3, frame.width)
+    if frame.format >= NV12 and CHANNELS > 1:
+        gather_yuv(run, frame, row, columns, count)
+        mix_yuv(levels, count, run, columns, across)
+        return
+    if frame.format <= BGR:  # each call has its step as a constant
+        gather_packed(run, pixels, columns, count, 3, frame.width)
     elif frame.format <= BGRA:
-        gather_packed(run, side, pixels, columns, count, 4, frame.width)
-    elif frame.format == GRAY or CHANNELS == 1:
-        gather_packed(run, side, pixels, columns, count, 1, frame.width)
+        gather_packed(run, pixels, columns, count, 4, frame.width)
     else:
-        gather_yuv(run, side, frame, row, columns, count)
+        gather_packed(run, pixels, columns, count, 1, frame.width)
+    mix_packed(levels, count, run, columns, across)
+
+
+cdef void describe(Run* run, int format) noexcept nogil:
+    memset(run, 0, sizeof(Run))
+    run.opaque = 0 if format == RGBA or format == BGRA else 255
+    if format >= NV12 and CHANNELS > 1:
+        run.shifts[0 if format == NV21 else 1] = 8
+    elif format < GRAY:
+        run.shifts[1], run.shifts[0 if format == BGR or format == BGRA else 2] = 8, 16
 
 
 cdef void write_rows(const Batch* batch, Py_ssize_t image, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
@@ -119,18 +169,15 @@ cdef void write_rows(const Batch* batch, Py_ssize_t image, Py_ssize_t first, Py_
     cdef double wider = <double>(region.right - region.left) / (box.right - box.left)
     cdef double taller = <double>(region.bottom - region.top) / (box.bottom - box.top)
     cdef Element* y = batch.input + image * plane * CHANNELS
-    cdef bint is_yuv = frame.format >= NV12 and CHANNELS > 1, is_grey = frame.format >= GRAY
     cdef int32_t[COLUMNS] columns
     cdef float[COLUMNS] across
+    cdef float[2][4 * RUN] levels
+    cdef float down
     cdef int64_t upper
     cdef Run run
-    memset(&run, 0, sizeof(run))
+    describe(&run, frame.format)
     memset(across, 0, sizeof(across))
-    run.opaque = 0 if frame.format == RGBA or frame.format == BGRA else 255
-    if is_yuv:
-        run.shifts[0 if frame.format == NV21 else 1] = 8
-    elif not is_grey:
-        run.shifts[1], run.shifts[0 if frame.format == BGR or frame.format == BGRA else 2] = 8, 16
+    memset(columns, 0, sizeof(columns))
 
     for row in range(first, stop):
         if box.top <= row < box.bottom:
@@ -142,15 +189,12 @@ cdef void write_rows(const Batch* batch, Py_ssize_t image, Py_ssize_t first, Py_
         for x in range(min(COLUMNS, right - start)):
             columns[x] = tap(start + x - box.left, region.left, region.right - region.left, wider, across + x)
         for row in range(max(first, box.top), min(stop, box.bottom)):
-            upper = tap(row - box.top, region.top, region.bottom - region.top, taller, &run.down)
+            upper = tap(row - box.top, region.top, region.bottom - region.top, taller, &down)
             for x from 0 <= x < min(COLUMNS, right - start) by RUN:
                 count = min(RUN, right - start - x)
                 for i in range(2):
-                    gather(&run, i, frame, min(upper + i, region.bottom - 1), columns + x, count)
-                if is_yuv:
-                    blend_yuv(y + (row * width + start + x) * PIXEL_STEP, plane, count, &run, across + x)
-                else:
-                    blend_packed(y + (row * width + start + x) * PIXEL_STEP, plane, count, &run, across + x)
+                    scale_row(levels[i], &run, frame, min(upper + i, region.bottom - 1), columns + x, across + x, count)
+                mix_rows(y + (row * width + start + x) * PIXEL_STEP, plane, count, levels[0], levels[1], down)
 
 
 cdef void take_frames(void* state) noexcept nogil:
