@@ -13,7 +13,7 @@ from tnncc.ir.sizes import sizes_in
 from tnncc.passes.manager import pattern_pass
 
 
-def _scalar(node: Value) -> float | None:
+def scalar(node: Value) -> float | None:
     """The second operand of a float op, if it is one number that does not change the shape."""
     x, other = node.operands
     is_scalar = other.is_constant and other.type.size == 1 and other.type.dtype == "f32" and x.shape == node.shape
@@ -37,7 +37,7 @@ def drop_identity(node: Value, rw: Rewriter) -> None:
 
 @pattern(ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Pow)
 def drop_neutral_operand(node: Value, rw: Rewriter) -> None:
-    if _scalar(node) == (0 if isinstance(node.op, ops.Add | ops.Sub) else 1):
+    if scalar(node) == (0 if isinstance(node.op, ops.Add | ops.Sub) else 1):
         rw.replace(node, node.operands[0])
 
 
@@ -64,7 +64,7 @@ def skip_round_trip_through_integers(node: Node[ops.Cast], rw: Rewriter) -> None
 
 @pattern(ops.Maximum, ops.Minimum)
 def bound_to_clip(node: Value, rw: Rewriter) -> None:
-    if (bound := _scalar(node)) is not None and not math.isnan(bound):
+    if (bound := scalar(node)) is not None and not math.isnan(bound):
         clip = ops.Clip(low=bound) if isinstance(node.op, ops.Maximum) else ops.Clip(high=bound)
         rw.replace(node, rw(clip, node.operands[0]))
 
@@ -83,7 +83,7 @@ def simplify_clip(node: Node[ops.Clip], rw: Rewriter) -> None:
 
 @pattern(ops.Pow)
 def small_power(node: Value, rw: Rewriter) -> None:
-    x, exponent = node.operands[0], _scalar(node)
+    x, exponent = node.operands[0], scalar(node)
     if exponent in (2, 3):
         square = rw(ops.Mul(), x, x)
         rw.replace(node, square if exponent == 2 else rw(ops.Mul(), square, x))
@@ -108,14 +108,14 @@ def gated_activation(node: Value, rw: Rewriter) -> None:
 def _shifted_relu6(node: Value) -> Value | None:
     """x, if `node` is clip(x + 3, 0, 6)."""
     add = node.op == ops.Clip(0, 6) and node.operands[0].produced_by(ops.Add)
-    return add.operands[0] if add and _scalar(add) == 3 else None
+    return add.operands[0] if add and scalar(add) == 3 else None
 
 
 @pattern(ops.Mul, ops.Div)
 def spelled_out_hard_activation(node: Value, rw: Rewriter) -> None:
     """relu6(x + 3) / 6 -> hard_sigmoid(x), and x * relu6(x + 3) / 6 -> hard_swish(x)"""
     inner, sixth = node.operands[0], 1 / 6 if isinstance(node.op, ops.Mul) else 6
-    if not math.isclose(_scalar(node) or 0, sixth, rel_tol=1e-6):
+    if not math.isclose(scalar(node) or 0, sixth, rel_tol=1e-6):
         return
     if source := _shifted_relu6(inner):
         rw.absorb(inner)

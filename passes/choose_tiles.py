@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 
 from tnncc.ir import ops
-from tnncc.ir.graph import Graph, Node
+from tnncc.ir.graph import Graph, Node, Value
 from tnncc.ir.memory import constant_order
 from tnncc.ir.op import Op
 from tnncc.ir.ops.conv import as_image
@@ -17,21 +17,29 @@ def choose_tiles(graph: Graph, context: Context) -> None:
     """Give each convolution the register tile that the cost model finds fastest, now that its strides are known."""
     for node in graph:
         if isinstance(node.op, ops.Conv):
-            node.op = _tiled(node.op, node.operand_types, node.type, _line(node), context)
+            node.op = _tiled(node.op, node.operand_types, node.type, node.operands[1:], _line(node), context)
         elif isinstance(node.op, ops.Strips):
-            stages = [_tiled(*stage[:3], None, context) for stage in node.op.unfold(node.operand_types)]
+            pairs = zip(node.op.unfold(node.operand_types), node.op.split(node.operands))
+            stages = [_tiled(*stage[:3], others, None, context) for stage, (_, others) in pairs]
             node.op = node.op.replace(stages=stages)
 
 
-def _tiled(op: Op, operands: Sequence[TensorType], result: TensorType, line: int | None, context: Context) -> Op:
-    """With no `line`, tiles keep to their rows."""
+def _tiled(
+    op: Op,
+    operands: Sequence[TensorType],
+    result: TensorType,
+    others: Sequence[Value],
+    line: int | None,
+    context: Context,
+) -> Op:
+    """`others` are its operands after the first. With no `line`, tiles keep to their rows."""
     if not (isinstance(op, ops.Conv) and (schedule := op.schedule)):
         return op
     schedule = schedule.replace(by_rows=line is None) if isinstance(schedule, Gemm) else schedule
     problem = cost.Problem.of(op, operands, result)
-    shared = context.panels.setdefault((problem.weights, schedule.packing), set())
+    shared = context.panels_of(others[0].data).setdefault(schedule.packing, set())
     schedule = cost.tiled(context.core, problem, schedule, line or result.shape[3], shared)
-    shared.add(getattr(schedule, "cols", 0))
+    shared.add(getattr(schedule, "panel", 0))
     return op.replace(schedule=schedule)
 
 

@@ -9,14 +9,14 @@ from tnncc.errors import Error, located
 from tnncc.ir.graph import Graph
 from tnncc.ir.rewrite import Pattern, Trace, apply_patterns
 from tnncc.ir.schedule import Schedule
-from tnncc.ir.types import DType, Shape
+from tnncc.ir.types import Array, DType
 from tnncc.ir.verifier import verify
 from tnncc.quantization.scheme import Scheme
 from tnncc.quantization.statistics import Observer, Statistics
 from tnncc.targets.generic import ANY_CORE
 from tnncc.targets.isa import Core
 
-Panels = dict[tuple[Shape, Schedule], set[int]]  # for weights and an order of packing them, the widths in use
+Panels = dict[Schedule, set[int]]  # for each order in which some weights are packed, the widths in use
 
 
 @dataclass
@@ -28,8 +28,14 @@ class Context:
     scheme: Scheme = field(default_factory=Scheme)
     observer: Observer | None = None  # runs the calibration samples
     statistics: Statistics | None = None  # left by `calibrate` for `lower-int8`
-    panels: Panels = field(default_factory=dict)  # left by `choose-tiles` for the next variant of the package
+    panels: dict[object, Panels] = field(
+        default_factory=dict
+    )  # left by `choose-tiles` for the next variant of the package
     trace: Trace | None = None  # hears of each pattern that fires or declines
+
+    def panels_of(self, weights: Array) -> Panels:
+        """Weights are known by their shape and a sample. Mistaking two for one could only cost a little speed."""
+        return self.panels.setdefault((weights.shape, weights.flat[:: weights.size // 251 + 1].tobytes()), {})
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ def select_kernels(graph: Graph, context: Context) -> None:
     for node in graph:
         if conv := node.produced_by(ops.Conv):
             with located(conv.label):
-                conv.op = conv.op.replace(schedule=_depthwise(conv, context.core) or _dense(conv, context.core))
+                conv.op = conv.op.replace(schedule=_depthwise(conv, context.core) or _dense(conv, context))
 
 
 def _depthwise(node: Node[ops.Conv], core: Core) -> Schedule | None:
@@ -44,11 +44,13 @@ def _depthwise(node: Node[ops.Conv], core: Core) -> Schedule | None:
     return Depthwise(step.name, lanes=step.n, split_bias=largest_bias + 2 * largest_sum > _EXACT_IN_FLOAT32)
 
 
-def _dense(node: Node[ops.Conv], core: Core) -> Schedule:
+def _dense(node: Node[ops.Conv], context: Context) -> Schedule:
+    core, problem = context.core, cost.Problem.of(node.op, node.operand_types, node.type)
     steps = [step for step in core.isa.steps_for(node.operands[0].type.dtype) if _is_exact(step, node)]
     if (wide := [step for step in core.isa.steps if step.inputs == "i16"]) and _survives_wrapping(node):
         steps += wide
-    return cost.best_algorithm(core, cost.Problem.of(node.op, node.operand_types, node.type), tuple(steps))
+    shared = frozenset(context.panels_of(node.operands[1].data))
+    return cost.best_algorithm(core, problem, tuple(steps), shared)
 
 
 def _survives_wrapping(node: Node[ops.Conv]) -> bool:

@@ -10,7 +10,7 @@ from tnncc.ir.graph import Node, Value
 from tnncc.ir.index import is_free, most, surely
 from tnncc.ir.rewrite import Rewriter, pattern
 from tnncc.ir.sizes import typical
-from tnncc.passes.canonicalize import small_power
+from tnncc.passes.canonicalize import scalar, small_power
 from tnncc.passes.decompose import FEW_CHANNELS
 from tnncc.passes.manager import pattern_pass
 
@@ -126,11 +126,34 @@ def split_long_reduction(node: Node[ops.Reduce], rw: Rewriter) -> None:
     rw.replace(node, rw(node.op.replace(axes=rest), rw(node.op.replace(axes=rows), x)))
 
 
+def _factors(node: Value, reach: int = 2) -> list[Value]:
+    is_product = reach and isinstance(node.op, ops.Mul)
+    return [each for x in node.operands for each in _factors(x, reach - 1)] if is_product else [node]
+
+
+def _is_gelu_gate(gate: Value, x: Value) -> bool:
+    """Whether it is erf(x / sqrt(2)) + 1."""
+    if not (isinstance(gate.op, ops.Add) and scalar(gate) == 1 and isinstance(gate.operands[0].op, ops.Erf)):
+        return False
+    (inner,) = gate.operands[0].operands
+    root = {ops.Div(): math.sqrt(2), ops.Mul(): math.sqrt(0.5)}.get(inner.op)
+    return bool(root and inner.operands[0] is x and math.isclose(scalar(inner) or 0, root, rel_tol=2e-7))
+
+
+@pattern(ops.Mul)
+def spelled_out_gelu(node: Value, rw: Rewriter) -> None:
+    """x * (erf(x / sqrt(2)) + 1) * 0.5, in any order, takes twice the instructions of gelu(x)."""
+    for x, gate, half in itertools.permutations(factors) if len(factors := _factors(node)) == 3 else ():
+        if x.shape == node.shape and half.is_constant and (half.data == 0.5).all() and _is_gelu_gate(gate, x):
+            rw.absorb(gate.operands[0], gate)
+            return rw.replace(node, rw(ops.Gelu(), x))
+
+
 specialize = pattern_pass(
     "specialize",
     "Rewrite ops into ones whose kernel is faster for these shapes.",
     [
         *(channel_multiplier, skip_padded_taps, constant_gather),
-        *(resample_rows_last, join_gathers, split_long_reduction, small_power),
+        *(resample_rows_last, join_gathers, split_long_reduction, small_power, spelled_out_gelu),
     ],
 )

@@ -65,7 +65,8 @@ def guard_space(package, call):
 
 def call_once(package, model, inputs, poison):
     (call, _), at_end = model._prepare(inputs), model._threads % 2 == 1
-    arena = model._take_arena(call.arena_bytes + model._threads * call.scratch_bytes)
+    take = sys.modules[f"{package.__name__}._runtime.model"]._take
+    arena = take(model._arenas, call.arena_bytes + model._threads * call.scratch_bytes)
     arena.bytes[:] = poison
     model._arenas.append(arena)
     guards = [arena.bytes[start:end] for start, end in guard_space(package, call)]

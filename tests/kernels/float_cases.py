@@ -63,7 +63,7 @@ def functions(net):
 
 @FLOAT.case
 def activations(net):
-    x = net.given(np.array([-1e4, -90, *np.linspace(-9, 9, 61), 0], np.float32))
+    x = net.given(np.array([-1e4, -90, -19, 15, *np.linspace(-9, 9, 61), 0], np.float32))
     kinds = (ops.Silu(), ops.HardSwish(), ops.Elu(), ops.Softplus(), ops.Gelu(), ops.Gelu(tanh=True), ops.Clip(-1, 2))
     return [net(op, x) for op in kinds]
 

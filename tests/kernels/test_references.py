@@ -119,3 +119,9 @@ def test_an_angle_gives_the_right_number_or_none(kind):
     y, inside = kind().formula(NumpyLanes(x)).values, x < 131072
     assert np.abs(y - kind().reference(x.astype(float)))[inside].max() < 1e-5
     assert np.isnan(y[~inside]).all()
+
+
+def test_gelu_is_accurate_everywhere():
+    x = np.float32([*np.linspace(-25, 25, 20001), -1e30, 1e30])
+    error = np.abs(ops.Gelu().formula(NumpyLanes(x)).values - ops.Gelu().reference(x))
+    assert (error <= 2e-7 * np.maximum(x, 1)).all()

@@ -5,6 +5,7 @@ are ordinary tiles whose weights are small arrays in scratch memory.
 """
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -15,17 +16,15 @@ from tnncc.codegen.kernel import Kernel, generates
 from tnncc.codegen.shuffles import transpose_function
 from tnncc.codegen.tensor import Pointer, Span, Tensor
 from tnncc.codegen.tile import Tile
-from tnncc.codegen.vectors import Vectors
+from tnncc.codegen.vectors import Spelled, Vectors
 from tnncc.ir import ops
-from tnncc.ir.expression import Apply, Argument, Number
 from tnncc.ir.index import Index, ceil_div, minimum, round_up
+from tnncc.ir.lanes import small_exp2
 from tnncc.ir.ops.attention import KEYS, QUERIES
 from tnncc.ir.sizes import typical
 from tnncc.targets.cost import best_tile
 
 _LOWEST = float(np.finfo(np.float32).min)  # the first peak. From -inf, a masked score's distance would be NaN
-_POWER = Apply(ops.Exp(), (Apply(ops.Sub(), (Argument(0), Argument(1))),))
-_SHARE = Apply(ops.Div(), (Number(1.0), Argument(0)))
 
 
 @generates(ops.Attention)
@@ -135,17 +134,18 @@ class _Block:
         with code.loop("key", keys) as key:
             for peak, total, lane in zip(peaks, totals, lanes):
                 row = self.weights + key * QUERIES
-                weight = v.let("weight", formulas.apply(v, _POWER, [self._load(row, lane), peak]))
+                weight = self._power(self._load(row, lane), peak)
                 v.update(total, "add", weight)
                 self._store(row, lane, self._number(weight))
         decays = []
         for j, (peak, total, lane) in enumerate(zip(peaks, totals, lanes)):
-            decays.append(
-                v.let(f"decay{j}", self._number(formulas.apply(v, _POWER, [self._load(self.peaks, lane), peak])))
-            )
+            decays.append(v.let(f"decay{j}", self._number(self._power(self._load(self.peaks, lane), peak))))
             self._store(self.totals, lane, v("fma", self._load(self.totals, lane), decays[j], total))
             self._store(self.peaks, lane, peak)
         return decays
+
+    def _power(self, score: str, peak: str) -> str:
+        return str(small_exp2(Spelled(self.v, self.v("sub", score, peak)) * math.log2(math.e)))
 
     def _number(self, weight: str) -> str:
         """A query's total stays NaN, and that gives all its weights a share of 0 in the end."""
@@ -162,7 +162,7 @@ class _Block:
         code, v = self.code, self.v
         for lane, units, square in self._squares(self.y.shape[1]):
             total = v.let("total", self._load(self.totals, lane))
-            share = formulas.apply(v, _SHARE, [total])
+            share = v("div", v.constant(1), total)
             share = v.let(
                 "share", v("if_less", v.constant(0), total, share, v.constant(0)) if self.op.zeroes_nan else share
             )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from tnncc.codegen.code import INDEX, Function, Library
 from tnncc.codegen.shuffles import gather
 from tnncc.codegen.tensor import C_TYPES, Pointer
-from tnncc.codegen.vectors import Vectors
+from tnncc.codegen.vectors import Spelled, Vectors
 from tnncc.ir.index import Index, variable
 from tnncc.ir.lanes import Lanes
 from tnncc.ir.pixels import PictureInput, Pixel, from_yuv, mixed
@@ -23,11 +23,11 @@ def frame_functions(library: Library, picture: PictureInput) -> str:
     def packed(v: Vectors, *sides: str) -> list[Pixel]:
         colours = [[_number(v, f"byte_at({words}, shifts[{i}])") for i in range(3)] for words in sides]
         for pixel, words in zip(colours, sides) if picture.channels == 4 else ():
-            pixel.append(_number(v, f"byte_at({words}, 24)").at_least(_Spelled(v, v("splat", "opaque"))))
+            pixel.append(_number(v, f"byte_at({words}, 24)").at_least(Spelled(v, v("splat", "opaque"))))
         return list(colours)
 
     def yuv(v: Vectors, luma: str, chroma: str) -> list[Pixel]:
-        sides, alpha = [], [_Spelled(v, v.constant(255))] * (picture.channels == 4)
+        sides, alpha = [], [Spelled(v, v.constant(255))] * (picture.channels == 4)
         for side, words in enumerate((chroma, f"next_chroma({chroma}, places)")):
             colour = (_number(v, f"centred_byte_at({words}, shifts[{i}])") for i in (0, 1))
             sides.append([*from_yuv(_number(v, f"byte_at({luma}, {8 * side})"), *colour), *alpha])
@@ -45,20 +45,6 @@ def frame_functions(library: Library, picture: PictureInput) -> str:
     return "\n\n\n".join([*head, *(code.finished(name).text() for name, code in functions.items())])
 
 
-class _Spelled(Lanes):
-    """Writes a line for each primitive."""
-
-    def __init__(self, v: Vectors, value: str) -> None:
-        self.v, self.name = v, v.code.fresh(v.ctype, value)
-
-    def __str__(self) -> str:
-        return self.name
-
-    def primitive(self, name: str, *operands: Lanes | float) -> "_Spelled":
-        texts = (x if isinstance(x, Lanes) else self.v.constant(x) for x in operands)
-        return _Spelled(self.v, self.v(name, *texts))
-
-
 def _writer(library: Library, element: Pointer) -> tuple[Function, Vectors]:
     """A function that writes `count` pixels at `y`, whose channels lie `plane` apart if they are in planes."""
     code = Function(library, "pixels")
@@ -69,7 +55,7 @@ def _writer(library: Library, element: Pointer) -> tuple[Function, Vectors]:
 
 
 def _number(v: Vectors, integers: str) -> Lanes:
-    return _Spelled(v, v("from_i32", integers))
+    return Spelled(v, v("from_i32", integers))
 
 
 def _mix_columns(library: Library, sides: Sides) -> Function:
@@ -86,7 +72,7 @@ def _mix_columns(library: Library, sides: Sides) -> Function:
         ints.let("places", ints.load(columns + x, v.lanes))
         words = (ints.let(f"words{i}", ints.load(Pointer(f"run.words[{i}]", "i32") + x, v.lanes)) for i in (0, 1))
         left, right = sides(v, *words)
-        row = mixed(left, right, _Spelled(v, v.load(across + x, v.lanes)))
+        row = mixed(left, right, Spelled(v, v.load(across + x, v.lanes)))
         for colour, vector in enumerate(map(str, row)):
             v.store(levels + colour * _RUN + x, [vector], v.lanes)
     return code
@@ -95,17 +81,17 @@ def _mix_columns(library: Library, sides: Sides) -> Function:
 def _mix_rows(library: Library, picture: PictureInput, y: Pointer) -> Function:
     code, v = _writer(library, y)
     rows = [code.pointer_parameter(name, Pointer("", "f32")) for name in ("upper", "lower")]
-    down = _Spelled(v, v("splat", code.parameter("float", "down")))
+    down = Spelled(v, v("splat", code.parameter("float", "down")))
     with code.loop("x", variable("count"), step=v.lanes) as x:
         colours = range(max(picture.channels, 3))
-        upper, lower = ([_Spelled(v, v.load(row + i * _RUN + x, v.lanes)) for i in colours] for row in rows)
+        upper, lower = ([Spelled(v, v.load(row + i * _RUN + x, v.lanes)) for i in colours] for row in rows)
         _store(v, picture, y, x, picture.finished(mixed(upper, lower, down)))
     return code
 
 
 def _fill(library: Library, picture: PictureInput, y: Pointer) -> Function:
     code, v = _writer(library, y)
-    values = picture.normalised([_Spelled(v, v.constant(level)) for level in picture.fill])
+    values = picture.normalised([Spelled(v, v.constant(level)) for level in picture.fill])
     with code.loop("x", variable("count"), step=v.lanes) as x:
         _store(v, picture, y, x, values)
     return code

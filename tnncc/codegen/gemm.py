@@ -52,7 +52,7 @@ class _GemmConv:
         *lines, length = self.origins.shape
         self.pixel_loops = [Loop(f"line{i}", extent) for i, extent in enumerate(lines)]
         self.pixel_loops.append(Loop("pixel", length, self.schedule.rows))
-        self.tiles, self.lookahead = math.prod(loop.tiles for loop in self.pixel_loops), None
+        self.tiles, self.lookahead = math.prod(loop.tiles for loop in self.pixel_loops) * self.schedule.split, None
         if self.schedule.weights_outer and typical(self.tiles) > 1:  # a single stream is the hardware's job
             self.lookahead = Lookahead.of(code, weights.strides[2] * weights.itemsize, self.tiles)
 
@@ -60,7 +60,8 @@ class _GemmConv:
         code, v, epilogue, rows = self.code, self.v, self.epilogue, pixels[-1].size
         channel = group * self.filters + panel.start
         x = code.pointer("x_tile", self.origins.at(*pixels) + group * self.op.weights[1] * self.x.strides[1])
-        w = code.pointer("w", self.weights.at(group, panel.start // self.schedule.cols))
+        part = panel.start % self.schedule.panel if self.schedule.split > 1 else 0
+        w = code.pointer("w", self.weights.at(group, panel.start // self.schedule.panel, 0, part))
         firsts = [line.at(*pixels) + channel * image.strides[1] for line, image in zip(self.results, epilogue.tensors)]
         epilogue.locate(firsts, [line.strides[-1] for line in self.results])
         y = epilogue.tensors[0]

@@ -7,6 +7,7 @@ import numpy as np
 
 from tnncc.codegen.code import Function
 from tnncc.codegen.tensor import Pointer
+from tnncc.ir.lanes import Lanes
 from tnncc.ir.types import DTYPES, FLOATS, DType
 
 
@@ -99,3 +100,17 @@ class Vectors:
         """The registers that memory of this type is loaded into, and the name that its spellings go by."""
         name: DType = "u8" if pointer.dtype == "bool" else pointer.dtype
         return self if f"load_{name}" in self._spellings else Vectors(self.code, "i32"), name
+
+
+class Spelled(Lanes):
+    """Runs a formula straight into a function, with a line for each primitive."""
+
+    def __init__(self, v: Vectors, value: str) -> None:
+        self.v, self.name = v, v.code.fresh(v.ctype, value)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def primitive(self, name: str, *operands: Lanes | float) -> "Spelled":
+        texts = (x if isinstance(x, Lanes) else self.v.constant(x) for x in operands)
+        return Spelled(self.v, self.v(name, *texts))

@@ -96,9 +96,8 @@ class _Stages:
 
     def multiply(self, weights: Tensor, panel: Span, count: Index) -> None:
         code, layout, rows = self.code, self.layout, self.schedule.rows
-        w = weights.moved_to(
-            code.pointer("w", weights.pointer + panel.start * (weights.strides[0] // self.schedule.cols))
-        )
+        part = panel.start % self.schedule.panel * self.step.k if self.schedule.split > 1 else 0
+        w = weights.moved_to(code.pointer("w", weights.at(panel.start // self.schedule.panel) + part))
         with code.loop("i", len(self.down.uses)) as i, code.loop("j", len(self.across.uses)) as j:
             position = code.index("position", i * len(self.across.uses) + j)
             matrix = w.at(0, _use(i, self.down.uses), _use(j, self.across.uses))
@@ -122,15 +121,18 @@ class _Stages:
             self.op.weights[1],
         )
         columns = range(0, filters, v.lanes)
-        ahead = code.pointer("ahead", (weights + round_up(channels, self.step.k) * cols).cast("u8"))
+        pitch = self.schedule.panel
+        ahead = code.pointer("ahead", (weights + round_up(channels, self.step.k) * pitch).cast("u8"))
         tiles = variable(code.parameter(INDEX, "tiles"))
         usual = tiles if is_free(*self.result) else self.schedule.block // rows
-        lookahead = Lookahead.of(code, weights.itemsize * self.step.k * cols, usual)
+        lookahead = Lookahead.of(code, weights.itemsize * self.step.k * pitch, usual)
         with code.loop("tile", tiles):
             tile = Tile(code, self.step, rows, [v.constant(0)] * len(columns), channels)
             w = code.pointer("w", weights)
-            for steps in tile.run(inputs, 1, self.layout.pitch, channels, lambda i: tile.packed(w + i * cols, columns)):
-                code.advance(w, steps * self.step.k * cols)
+            for steps in tile.run(
+                inputs, 1, self.layout.pitch, channels, lambda i: tile.packed(w + i * pitch, columns)
+            ):
+                code.advance(w, steps * self.step.k * pitch)
                 lookahead.fetch(code, ahead, steps)
             tile.gather()
             held, results = tile.results()

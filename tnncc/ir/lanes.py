@@ -14,6 +14,8 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from tnncc.ir.types import Array
 
+Function = Callable[[float], float]
+
 
 class Lanes:
     """Some float32 values side by side. Python numbers may stand in for any operand but the first."""
@@ -95,6 +97,10 @@ class Lanes:
         """self * 2 ** power, for a whole power of at most 127. Below -126 the result may be zero."""
         return self.primitive("ldexp", self, power)
 
+    def scaled(self, power: "Lanes") -> "Lanes":
+        """A quicker `ldexp`, for a power that is at least -127."""
+        return self.primitive("scaled", self, power)
+
     def exponent(self) -> "Lanes":
         """floor(log2(self)), for a positive normal number."""
         return self.primitive("exponent", self)
@@ -127,6 +133,7 @@ class NumpyLanes(Lanes):
         "trunc": np.trunc,
         "with_sign": np.copysign,
         "ldexp": lambda x, power: np.ldexp(x, power.astype(np.int32)),
+        "scaled": lambda x, power: np.ldexp(x, power.astype(np.int32)) * (power > -127),
         "exponent": lambda x: np.frexp(x)[1] - 1,
         "if_less": lambda a, b, then, otherwise: np.where(a < b, then, otherwise),
         "if_equal": lambda a, b, then, otherwise: np.where(a == b, then, otherwise),
@@ -140,12 +147,18 @@ class NumpyLanes(Lanes):
         return NumpyLanes(self.PRIMITIVES[name](*arrays))
 
 
-def fitted(function: Callable[[float], float], low: float, high: float, degree: int) -> Callable[[Lanes], Lanes]:
-    """The Chebyshev interpolant of `function`, which is close to the best polynomial of its degree."""
+def fitted(
+    function: Function, low: float, high: float, degree: int, weight: Function | None = None
+) -> Callable[[Lanes], Lanes]:
+    """Close to the best polynomial of its degree: the Chebyshev interpolant or, with a `weight` for errors, a fit."""
 
     @functools.cache
     def coefficients() -> list[float]:
-        series = Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
+        if weight:
+            places = np.linspace(low, high, 600).tolist()
+            series = Chebyshev.fit(places, list(map(function, places)), degree, w=list(map(weight, places)))
+        else:
+            series = Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
         return series.convert(kind=Polynomial).coef.astype(np.float32).tolist()
 
     def horner(x: Lanes) -> Lanes:
@@ -158,7 +171,7 @@ def fitted(function: Callable[[float], float], low: float, high: float, degree: 
     return horner
 
 
-def _odd(function: Callable[[float], float], high: float, degree: int) -> Callable[[Lanes], Lanes]:
+def _odd(function: Function, high: float, degree: int) -> Callable[[Lanes], Lanes]:
     """An odd function on -high..high, as x times a polynomial in x squared."""
     even = fitted(lambda square: function(math.sqrt(square)) / math.sqrt(square), 0, high * high, degree)
     return lambda x: even(x * x) * x
@@ -174,6 +187,8 @@ _log1p_ratio = fitted(lambda f: math.log1p(f) / f, -0.293, 0.415, 8)
 _small_tanh = _odd(math.tanh, 0.55, 4)
 _small_erf = _odd(math.erf, 1.0, 5)
 _log_erfc = fitted(lambda a: math.log(math.erfc(a + 2)), -1.0, 2.0, 8)
+_exp2_ratio = fitted(lambda f: math.expm1(f * math.log(2)) / f if f else math.log(2), -0.5, 0.5, 4)
+_log2_tail = fitted(lambda a: math.log2(_tail(a)), 0.0, 6.0, 8, lambda a: _tail(a) * max(a, 1) + 1e-7)
 _small_sin = _odd(math.sin, 1.6, 5)
 _small_atan = _odd(math.atan, 1.0, 8)
 
@@ -184,6 +199,22 @@ def exp(x: Lanes) -> Lanes:
     r = n.fma(-_LN2[1], n.fma(-_LN2[0], x))
     # Twice the value at one power less, because the largest finite results have n = 128.
     return _twice_expm1_ratio(r).fma(r, 2.0).ldexp(n - 1.0)
+
+
+def small_exp2(x: Lanes) -> Lanes:
+    """2 ** x, for an x of at most 0."""
+    x = x.at_least(-127.0)
+    fraction = x - (n := x.round())
+    return _exp2_ratio(fraction).fma(fraction, 1.0).scaled(n)
+
+
+def _tail(a: float) -> float:
+    return math.erfc(a / math.sqrt(2)) / 2
+
+
+def normal_tail(a: Lanes) -> Lanes:
+    """The chance that a standard normal number is over `a`, from 0 to 20. Past 6 its polynomial keeps falling."""
+    return small_exp2(_log2_tail(a))
 
 
 def expm1(x: Lanes) -> Lanes:

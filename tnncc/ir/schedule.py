@@ -87,7 +87,7 @@ class Schedule(Record):
 class Gemm(Schedule, name="gemm"):
     """Implicit im2col: a tile of `rows` pixels by `cols` filters stays in registers for the whole reduction.
 
-    Packed as [groups, panels, steps, cols, depth]: a panel is `cols` filters, and each step multiplies `depth`
+    Packed as [groups, panels, steps, panel, depth]: a panel is `cols * split` filters, and each step multiplies `depth`
     input channels. Steps go by kernel row, kernel column and channel. Channels are padded to whole steps for each
     kernel cell or, with `whole_rows`, only once for each kernel row, which needs pixels with no gap between them.
     """
@@ -102,10 +102,15 @@ class Gemm(Schedule, name="gemm"):
     weights_outer: bool = False  # one panel meets every pixel before the next does; otherwise the reverse
     sum_lanes: int | None = None  # this many filters of ones end each panel, to repay the weights' zero points
     by_rows: bool = False  # no tile spans two rows, as a stage of `strips` needs
+    split: int = 1  # tiles side by side in a panel, which is then as wide as another variant's
 
     @property
     def works_by_rows(self) -> bool:
         return not self.weights_outer
+
+    @property
+    def panel(self) -> int:
+        return self.cols * self.split
 
     @property
     def packing(self) -> Schedule:
@@ -127,13 +132,13 @@ class Gemm(Schedule, name="gemm"):
 
     def packed_shape(self, weights: Shape, groups: int) -> Shape:
         runs, length = self.runs(weights)
-        panels, steps = ceil_div(weights[0] // groups, self.cols), runs * ceil_div(length, self.depth)
-        return (groups, panels, steps, self.cols + (self.sum_lanes or 0), self.depth)
+        panels, steps = ceil_div(weights[0] // groups, self.panel), runs * ceil_div(length, self.depth)
+        return (groups, panels, steps, self.panel + (self.sum_lanes or 0), self.depth)
 
     def pack(self, weights: Array, groups: int) -> Array:
         runs = self.runs(weights.shape)
         filters = self.as_runs(weights).reshape(groups, -1, *runs)
-        panels = _padded(filters, 1, self.cols).reshape(groups, -1, self.cols, *runs)
+        panels = _padded(filters, 1, self.panel).reshape(groups, -1, self.panel, *runs)
         if self.sum_lanes:
             panels = np.pad(panels, [(0, 0), (0, 0), (0, self.sum_lanes), (0, 0), (0, 0)], constant_values=1)
         steps = _padded(panels, 4, self.depth).reshape(*panels.shape[:3], -1, self.depth)
@@ -148,7 +153,7 @@ class Gemm(Schedule, name="gemm"):
         filters, channels, height, width = weights
         runs, length = self.runs(weights)
         packed = self._regrouped(packed, (2, self.halved))
-        rows = packed.swapaxes(2, 3)[:, :, : self.cols].reshape(groups, packed.shape[1] * self.cols, runs, -1)
+        rows = packed.swapaxes(2, 3)[:, :, : self.panel].reshape(groups, packed.shape[1] * self.panel, runs, -1)
         return rows[:, : filters // groups, :, :length].reshape(filters, height, width, channels).transpose(0, 3, 1, 2)
 
 
@@ -200,7 +205,7 @@ class Winograd(Schedule, name="winograd"):
     """Winograd's algorithm for patches of `patch` results, `block` patches at a time.
 
     Each position of a transformed patch is a matrix product over the channels, with a register tile of `rows` patches
-    by `cols` filters. Packed as [panels, filter rows, filter columns, channels / depth, cols * depth], transformed.
+    by `cols` filters. Packed as [panels, filter rows, filter columns, channels / depth, panel * depth], transformed.
 
     Bytes take the `exact` form: both operands become 16-bit integers, and the 32-bit sums may wrap, since the result
     is the direct sum times a known gain, modulo 2^32.
@@ -213,6 +218,15 @@ class Winograd(Schedule, name="winograd"):
     stride: Pair = (1, 1)
     exact: bool = False
     depth: int = 1
+    split: int = 1  # as `Gemm` has it
+
+    @property
+    def panel(self) -> int:
+        return self.cols * self.split
+
+    @property
+    def packing(self) -> Schedule:
+        return Winograd(patch=self.patch, stride=self.stride, exact=self.exact, depth=self.depth)
 
     def transforms(self, weights: Shape) -> list[winograd.Transforms]:
         axes = list(zip(self.patch, weights[2:], self.stride))
@@ -230,13 +244,13 @@ class Winograd(Schedule, name="winograd"):
     def packed_shape(self, weights: Shape, groups: int) -> Shape:
         require(groups == 1, "Winograd's kernel has no groups")
         sizes = [len(axis.filter) for axis in self.transforms(weights)]
-        return (ceil_div(weights[0], self.cols), *sizes, ceil_div(weights[1], self.depth), self.cols * self.depth)
+        return (ceil_div(weights[0], self.panel), *sizes, ceil_div(weights[1], self.depth), self.panel * self.depth)
 
     def pack(self, weights: Array, groups: int) -> Array:
         matrix = self._filter_matrix(weights.shape)
         packed = np.empty(self.packed_shape(weights.shape, groups), weights.dtype)
-        steps = _padded(_padded(weights, 0, self.cols), 1, self.depth)
-        for panel, filters in zip(packed, steps.reshape(len(packed), self.cols, -1, self.depth, matrix.shape[1])):
+        steps = _padded(_padded(weights, 0, self.panel), 1, self.depth)
+        for panel, filters in zip(packed, steps.reshape(len(packed), self.panel, -1, self.depth, matrix.shape[1])):
             panel[...] = (matrix @ filters.transpose(3, 1, 0, 2).reshape(matrix.shape[1], -1)).reshape(panel.shape)
         return packed
 
@@ -244,8 +258,8 @@ class Winograd(Schedule, name="winograd"):
         matrix = self._filter_matrix(weights)
         cells = np.linalg.pinv(matrix) @ packed.reshape(len(packed), len(matrix), -1)
         cells = np.rint(cells).astype(np.int8) if self.exact else cells.astype(packed.dtype)
-        filters = cells.reshape(len(packed), matrix.shape[1], -1, self.cols, self.depth).transpose(0, 3, 2, 4, 1)
-        return filters.reshape(len(packed) * self.cols, -1, *weights[2:])[: weights[0], : weights[1]]
+        filters = cells.reshape(len(packed), matrix.shape[1], -1, self.panel, self.depth).transpose(0, 3, 2, 4, 1)
+        return filters.reshape(len(packed) * self.panel, -1, *weights[2:])[: weights[0], : weights[1]]
 
     def overshoot(self, result: Shape) -> Pair:
         rows, columns = (min(most(-size % patch), patch - 1) for size, patch in zip(result[2:], self.patch))

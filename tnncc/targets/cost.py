@@ -21,7 +21,8 @@ _MOST_VECTORS = 6
 _TILE_OVERHEAD = 20
 _CACHE_BYTES_PER_CYCLE = 32
 _MOST_POINTS = {"f32": winograd.MOST_POINTS, "f16": 5}  # of a Winograd transform, whose error grows with them
-_SHARING_COST = 1.03
+_SHARING_COST = 0.03, 0.2  # the least and the most that a layer may be slowed, for a package to hold its weights once,
+_CYCLES_PER_WEIGHT = 1.5  # and between those, what each is worth
 _PLANAR_CHANNELS = 4  # a kernel that loads inputs one by one reads this many planes as well as it reads pixels
 
 
@@ -63,10 +64,25 @@ def leaves_cache(core: Core, size: int) -> bool:
 
 
 @functools.cache
-def best_algorithm(core: Core, problem: Problem, steps: tuple[MultiplyStep, ...]) -> Schedule:
-    """The one whose best tile is fastest. Tiles are taken to stay within a row, as they can in any layout."""
+def best_algorithm(
+    core: Core, problem: Problem, steps: tuple[MultiplyStep, ...], shared: frozenset[Schedule] = frozenset()
+) -> Schedule:
+    """The one whose best tile is fastest. Tiles are taken to stay within a row, as they can in any layout.
+
+    Another variant has packed these weights in the `shared` ways, which are taken if they cost little.
+    """
     line = problem.result[3] if problem.result[2:] != (1, 1) else problem.result[0]
-    return min(algorithms(core, problem, steps), key=lambda schedule: _estimate(core, problem, schedule, line).cycles)
+
+    def cycles(schedule: Schedule) -> float:
+        own = _estimate(core, problem, schedule, line).cycles
+        return _if_shared(problem, own) if schedule.packing in shared else own
+
+    return min(algorithms(core, problem, steps), key=cycles)
+
+
+def _if_shared(problem: Problem, cycles: float) -> float:
+    least, most = _SHARING_COST
+    return cycles / (1 + min(max(least, _CYCLES_PER_WEIGHT * math.prod(problem.weights) / max(cycles, 1)), most))
 
 
 def algorithms(core: Core, problem: Problem, steps: Sequence[MultiplyStep]) -> list[Schedule]:
@@ -115,8 +131,14 @@ def tiled(core: Core, problem: Problem, schedule: Schedule, line: int, shared: C
     if isinstance(schedule, Depthwise):
         return schedule.replace(pixels=_depthwise_pixels(core, problem, schedule))
     best = _estimate(core, problem, schedule, line)
-    others = [_estimate(core, problem, schedule, line, cols) for cols in sorted(shared)]
-    return next((other for other in others if other.cycles <= best.cycles * _SHARING_COST), best).schedule
+    step, others = core.isa.step(schedule.step), []
+    for panel in sorted(shared):
+        splits = range(1, 1 + (1 if problem.weight_zeros else panel // step.lanes))
+        for split in (split for split in splits if panel % (split * step.lanes) == 0):
+            cycles, other = _estimate(core, problem, schedule, line, panel // split)
+            others.append(Estimate(cycles, other.replace(split=split)))
+    other = min(others, key=lambda each: each.cycles, default=best)
+    return (other if _if_shared(problem, other.cycles) <= best.cycles else best).schedule
 
 
 @functools.cache

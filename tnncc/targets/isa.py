@@ -165,6 +165,7 @@ def helpers(*names: str) -> dict[str, str]:
 FLOAT_HELPERS = {
     **helpers("load_f32", "store_f32", "if_less", "if_equal", "shuffle", "lane", "with_sign"),
     **{"max": "larger({*})", "min": "smaller({*})", "ldexp": "times_power_of_two({*})", "exponent": "exponent_of({*})"},
+    "scaled": "times_normal_power({*})",
 }
 INT_HELPERS = helpers("load_i32", "store_i32", "load_u8", "load_i8", "store_u8", "store_i8", "max_bytes")
 WIDE_STORES = helpers("store_u8_x2", "store_i8_x2", "store_u8_x4", "store_i8_x4")

@@ -104,6 +104,7 @@ AVX512BW = ISA(
             "floor": "_mm512_roundscale_ps({0}, 9)",
             "trunc": "_mm512_roundscale_ps({0}, 11)",
             "ldexp": "_mm512_scalef_ps({0}, {1})",
+            "scaled": "_mm512_scalef_ps({0}, {1})",
             "exponent": "_mm512_getexp_ps({0})",
         },
     ),
@@ -120,10 +121,10 @@ AVX512 = replace(
 
 # Best first.
 TYPICAL = [
-    Core("avx512", AVX512, {"fma": 1.5, "vpdpbusd": 1.5}, 1.5, 1 << 20, 8),
-    Core("avx512bw", AVX512BW, {"fma": 1.5, "vpmaddwd": 0.9, "vpmaddubsw": 0.65}, 1.5, 1 << 20, 8),
-    Core("avxvnni", AVXVNNI, {"fma": 2, "vpdpbusd": 2}, 2, 512 << 10, 8),
-    Core("avx2", AVX2, {"fma": 2, "vpmaddwd": 1.5, "vpmaddubsw": 1, "vpmaddwd16": 1.5}, 2, 512 << 10, 8),
+    Core("avx512", AVX512, {"fma": 1.5, "vpdpbusd": 1.5}, 1.5, 1 << 20, 4),
+    Core("avx512bw", AVX512BW, {"fma": 1.5, "vpmaddwd": 0.9, "vpmaddubsw": 0.65}, 1.5, 1 << 20, 4),
+    Core("avxvnni", AVXVNNI, {"fma": 2, "vpdpbusd": 2}, 2, 512 << 10, 4),
+    Core("avx2", AVX2, {"fma": 2, "vpmaddwd": 1.5, "vpmaddubsw": 1, "vpmaddwd16": 1.5}, 2, 512 << 10, 4),
 ]
 
 _NAMES = {

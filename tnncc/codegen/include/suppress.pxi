@@ -1,25 +1,40 @@
 # Non-maximum suppression, as the `suppress` op defines it. It needs `ranking.pxi`.
 
-cdef struct Boxes:  # those that remain, with an array for each side, so that the C compiler can use vectors
+cdef struct Boxes:  # those that remain, with an array for each side, for the sake of vectors
     float* low[2]
     float* high[2]
     float* area
 
 
-cdef inline bint is_covered(Boxes kept, Py_ssize_t count, float overlap) noexcept nogil:
-    """Whether box `count` overlaps one of those before it."""
-    cdef Py_ssize_t i, start
-    cdef float first, second, common
-    cdef int hits = 0
-    for start in range(0, count, 32):
-        for i in range(start, min(start + 32, count)):
-            first = min(kept.high[0][i], kept.high[0][count]) - max(kept.low[0][i], kept.low[0][count])
-            second = min(kept.high[1][i], kept.high[1][count]) - max(kept.low[1][i], kept.low[1][count])
-            common = first * second
-            hits |= (first > 0) & (common > 0) & (common / (kept.area[i] + kept.area[count] - common) > overlap)
-        if hits:
-            return True
-    return False
+cdef extern from * nogil:
+    """
+    typedef float sides __attribute__((vector_size(16)));
+    typedef int32_t truths __attribute__((vector_size(16)));
+    #define either(truth, a, b) ((sides)(((truth) & (truths)(a)) | (~(truth) & (truths)(b))))
+
+    /* How far the four boxes from `i` on overlap box `last`, along an axis. */
+    static inline sides shared_length(const float *lows, const float *highs, Py_ssize_t i, Py_ssize_t last) {
+        sides low = peek(sides, lows + i), high = peek(sides, highs + i);
+        sides own_low = lows[last] - (sides){0}, own_high = highs[last] - (sides){0};
+        return either(own_high < high, own_high, high) - either(own_low > low, own_low, low);
+    }
+
+    /* Whether box `last` overlaps one of those before it. It reads up to three numbers past them, to no effect. */
+    static inline int is_covered(float *const *low, float *const *high, const float *area, Py_ssize_t last, float most) {
+        for (Py_ssize_t start = 0; start < last; start += 32) {
+            truths hits = {0};
+            for (Py_ssize_t i = start; i < start + 32 && i < last; i += 4) {
+                sides first = shared_length(low[0], high[0], i, last);
+                sides common = first * shared_length(low[1], high[1], i, last);
+                sides share = common / (peek(sides, area + i) + area[last] - common);
+                hits |= (first > 0) & (common > 0) & (share > most) & ((truths){0, 1, 2, 3} < (int32_t)(last - i));
+            }
+            if (hits[0] | hits[1] | hits[2] | hits[3]) return 1;
+        }
+        return 0;
+    }
+    """
+    bint is_covered(float** low, float** high, const float* area, Py_ssize_t last, float most)
 
 
 cdef void suppress(
@@ -27,8 +42,8 @@ cdef void suppress(
     Py_ssize_t images, Py_ssize_t classes, Py_ssize_t count, Py_ssize_t room, int64_t most, float overlap, float least,
 ) noexcept nogil:
     cdef Ranked* heap = <Ranked*>scratch  # whose root is the worst, so keys and turns go in negated
-    cdef float* sides = <float*>(heap + count)
-    cdef Boxes kept = Boxes([sides, sides + room], [sides + 2 * room, sides + 3 * room], sides + 4 * room)
+    cdef float* edges = <float*>(heap + count)
+    cdef Boxes kept = Boxes([edges, edges + room], [edges + 2 * room, edges + 3 * room], edges + 4 * room)
     cdef Py_ssize_t image, label, i, axis, waiting, found, total = 0
     cdef const float* box
     for image in range(images):
@@ -48,7 +63,7 @@ cdef void suppress(
                     kept.low[axis][found] = min(box[axis], box[2 + axis])
                     kept.high[axis][found] = max(box[axis], box[2 + axis])
                 kept.area[found] = (kept.high[0][found] - kept.low[0][found]) * (kept.high[1][found] - kept.low[1][found])
-                if not is_covered(kept, found, overlap):
+                if not is_covered(kept.low, kept.high, kept.area, found, overlap):
                     found += 1
                     total += 1
                     rows[3 * total], rows[3 * total + 1], rows[3 * total + 2] = image, label, i

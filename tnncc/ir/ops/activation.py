@@ -114,7 +114,8 @@ class Gelu(Elementwise, name="gelu"):
     def formula(self, x: Lanes) -> Lanes:
         if self.tanh:
             return x / (lanes.exp((x * x).fma(0.044715, 1.0) * (x * -math.sqrt(8 / math.pi))) + 1.0)
-        return lanes.erf(x * math.sqrt(0.5)).fma(0.5, 0.5) * x
+        size = abs(x).at_most(20.0)
+        return x.at_least(0.0) - size * lanes.normal_tail(size)
 
 
 class CoarseSilu(Elementwise, name="coarse_silu"):
