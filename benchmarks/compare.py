@@ -34,6 +34,7 @@ import tnncc
 from tnncc.runtime.cpu import missing_features
 
 PAUSE = 0.06  # seconds between turns, in which the last engine's threads stop spinning
+FEATURES = {"fp16": "asimdhp", "bf16": "avx512_bf16"}
 FREE = "tnncc, free"
 COLOURS = {
     "tnncc": "#d1495b",
@@ -75,8 +76,8 @@ def race(runners: dict[str, engines.Runner], x: np.ndarray, rounds: int, seconds
 
 
 def candidates(network: str, precision: str, isa: str | None) -> list[Peer]:
-    if isa:
-        return [OPENVINO]  # the only one that can be held to an instruction set
+    if isa or precision == "bf16":
+        return [OPENVINO]  # the only one that can be held to an instruction set, and that has bfloat16 on x86
     peers = [OPENVINO] if precision == "fp16" else [ONNX_RUNTIME, OPENVINO]
     return [*peers, NCNN, XNNPACK] if network in networks.MODELS else peers  # those two need our converters
 
@@ -211,8 +212,8 @@ def main() -> None:
 
     results: list[Result] = []
     for precision in options.precision:
-        if precision == "fp16" and missing_features(["asimdhp"]):
-            print("fp16 is left out: this CPU lacks the half-precision arithmetic of Armv8.2")
+        if (feature := FEATURES.get(precision)) and (options.isa or missing_features([feature])):
+            print(f"{precision} is left out, as it needs a CPU with {feature}")
             continue
         for model in options.models:
             file, _, shape = model.partition(":")

@@ -30,8 +30,8 @@ def openvino(model: Path, shape: tuple[int, ...], precision: str, threads: int) 
     network = core.read_model(model)
     network.reshape({x: openvino.PartialShape(list(shape)) for x in network.inputs})
     masks = [np.ones(shape, np.int64) for _ in network.inputs[1:]]
-    # Without the hint it may compute in bfloat16. Pinning would outlast its turn, and bind the other engines too.
-    hint = "f16" if precision == "fp16" else "f32"
+    # Its default is bfloat16, where the CPU has that. Pinning would outlast its turn, and bind the other engines too.
+    hint = {"fp16": "f16", "bf16": "bf16"}.get(precision, "f32")
     settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": hint, "ENABLE_CPU_PINNING": False}
     request = core.compile_model(network, "CPU", {"PERFORMANCE_HINT": "LATENCY", **settings}).create_infer_request()
     return lambda x: request.infer([x, *masks], share_inputs=True)[0]

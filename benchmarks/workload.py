@@ -11,7 +11,7 @@ import tnncc
 from tnncc.ir.sizes import typical
 
 # Relative L2 error against the float result. For int8 it only tells a working model from a broken one.
-TOLERANCE = {"fp32": 2e-3, "fp16": 5e-2, "int8": 0.5}
+TOLERANCE = {"fp32": 2e-3, "fp16": 5e-2, "bf16": 0.1, "int8": 0.5}
 
 
 def pictures(shape: tuple[int, ...], count: int) -> list[np.ndarray]:

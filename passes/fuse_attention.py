@@ -135,5 +135,5 @@ def _softmax_before(weights: Value) -> tuple[Value, list[Value]] | None:
 @graph_pass("fuse-attention")
 def fuse_attention(graph: Graph, context: Context) -> None:
     """Join two products and the softmax between them into one op, unless the products are to be in half precision."""
-    if context.precision == "f32" or context.precision not in context.core.isa.vectors:
+    if context.precision != "f16" or not context.core.isa.multiplies("f16"):
         apply_patterns(graph, [attention], context.trace)

@@ -8,7 +8,7 @@ from tnncc.ir.types import BYTES
 from tnncc.passes.fuse_elementwise import Body
 from tnncc.passes.manager import pattern_pass
 
-_NARROW = (*BYTES, "f16")
+_NARROW = (*BYTES, "f16", "bf16")
 
 
 def _fuse(node: Value, rw: Rewriter) -> None:

@@ -27,7 +27,7 @@ class _Centred(NamedTuple):
 
     @classmethod
     def of(cls, x: Value) -> "_Centred | None":
-        views, zero = [], None
+        views, zero = list[Value](), None
         while isinstance(x.op, ops.Reshape | ops.Transpose | ops.Slice):
             views, x = [x, *views], x.operands[0]
         if isinstance(x.op, ops.Sub) and x.operands[0].shape == x.shape:

@@ -28,7 +28,7 @@ def _depthwise(node: Node[ops.Conv], core: Core) -> Schedule | None:
     if not op.is_depthwise(weights.shape):
         return None
     if x.type.dtype not in BYTES:
-        step = core.isa.steps_for(x.type.dtype)[0]
+        step = core.isa.steps_for(bias.type.dtype)[0]  # bfloat16 is multiplied as float32
         return Depthwise(step.name, lanes=step.n, weights=step.weights)
     if (channels := core.isa.channel_step) and not any(op.weight_zero):
         together = len(channels.products)
@@ -49,6 +49,8 @@ def _dense(node: Node[ops.Conv], context: Context) -> Schedule:
     steps = [step for step in core.isa.steps_for(node.operands[0].type.dtype) if _is_exact(step, node)]
     if (wide := [step for step in core.isa.steps if step.inputs == "i16"]) and _survives_wrapping(node):
         steps += wide
+    if problem.dtype == "bf16":  # for Winograd's algorithm
+        steps += core.isa.steps_for("f32")
     shared = frozenset(context.panels_of(node.operands[1].data))
     return cost.best_algorithm(core, problem, tuple(steps), shared)
 

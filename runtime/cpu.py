@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-_NUMPY_NAMES = {"fma": "FMA3", "avx512_vnni": "AVX512VNNI"}
+_NUMPY_NAMES = {"fma": "FMA3", "avx512_vnni": "AVX512VNNI", "avx512_bf16": "AVX512BF16"}
 
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
 # Where Linux tells a process of each Arm feature: an entry of its auxiliary vector, and a bit in that.

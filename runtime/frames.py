@@ -99,7 +99,8 @@ def mismatch(frames: Sequence[Frame], batch: int, wanted: tuple[int, int, int], 
             advice = f"convert it to {({1: 'grey', 3: 'RGB', 4: 'RGBA'})[wanted[2]]} first, or name its format"
         else:
             continue
-        return f"the picture has shape {(*size, channels)}, but the model takes {wanted} (height, width, channels): {advice}"
+        given = f"the picture has shape {(*size, channels)}"
+        return f"{given}, but the model takes {wanted} (height, width, channels): {advice}"
     if len(frames) != batch:
         return f"got {len(frames)} pictures, but the model takes {batch} at a time: --input-shape gives other batches"
     return ""

@@ -269,7 +269,7 @@ def compile(
     if int8 is None and min_sqnr is not None:
         raise Error("--min-sqnr chooses among int8 layers, so it needs --int8")
     if int8 is None and scheme.exclude and chosen.precision == "f32":
-        raise Error("--exclude keeps a layer in float32, so it needs --int8 or --precision fp16")
+        raise Error("--exclude keeps a layer in float32, so it needs --int8 or --precision fp16 or bf16")
 
     manager, graphs = PassManager(), []
     for source in model if isinstance(model, list | tuple) else [model]:

@@ -82,8 +82,9 @@ def build_package(
     weights = WeightStore()
 
     def generated(graph: Graph, core: Core) -> Variant:
-        (x, *others), steps = graph.inputs or [None], graph.preprocessing
-        picture = picture_input(steps, typical(x.shape), x.type.dtype) if steps and x and not others else None
+        picture = None
+        if graph.preprocessing and len(graph.inputs) == 1:
+            picture = picture_input(graph.preprocessing, typical(graph.inputs[0].shape), graph.inputs[0].type.dtype)
         with progress.stage(f"Generating {core.name} kernels"):
             return Variant(graph, core, generate(graph, core, weights.add, picture))
 

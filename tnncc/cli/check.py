@@ -35,6 +35,7 @@ from tnncc.tools.int8 import check_input_ranges, compare_int8
 from tnncc.tools.onnx_runtime import OnnxRuntimeCheck
 
 _KERNEL_SAMPLES = 2  # a wrong kernel shows on any
+_HALVES = ("fp16", "bf16")
 _HALF_TOLERANCE = 0.05  # an error past this, in a layer, is more than a half's rounding
 _RANKED = 5
 
@@ -52,7 +53,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     options.add_int8(parser)
     help = "the float model that a quantized MODEL was made from, to compare it with"
     parser.add_argument("--float", type=Path, metavar="MODEL", help=help)
-    help = "the least that each output must reach against float32 (default: 10 for int8, 20 for fp16)"
+    help = "the least that each output must reach against float32 (default: 10 for int8, 20 for fp16 and bf16)"
     parser.add_argument("--min-sqnr", type=float, metavar="DB", help=help)
     help = "draw the int8 error by layer, and the worst layers' histograms"
     parser.add_argument("--plot", type=values.ending(*plot.PLOTTED_FORMATS), metavar="FILE.png", help=help)
@@ -76,17 +77,18 @@ def run(arguments: argparse.Namespace) -> None:
 
     result: dict[str, Any] = {"samples": len(samples), "tolerance": arguments.tolerance, "compiled": []}
     expected, scheme = reference(built), Scheme.choose(OUR_KERNELS, exclude=arguments.exclude)
-    if target.precision == "f16":
+    if (half := arguments.precision) != "fp32":
         simplified = driver.simplified(built)
         check_excluded(floats or simplified, scheme)
-        result["fp16"] = _judged(compare_half(simplified, Context(target.core, "f16", scheme), samples), arguments, 20)
+        context = Context(target.core, target.precision, scheme)
+        result[half] = _judged(compare_half(simplified, context, samples), arguments, 20)
     for core in driver.variants(target, [built], find_toolchain(target.machine)):
-        in_half = target.precision == "f16" and "f16" in core.isa.vectors
-        if in_half and not result["fp16"]["passed"]:
+        in_half = half in result and core.isa.multiplies(target.precision)
+        if in_half and not result[half]["passed"]:
             continue  # the interpreter has found the cause already
         tolerance = max(arguments.tolerance, _HALF_TOLERANCE) if in_half else arguments.tolerance
         check = CompiledCheck(built, target.machine, Context(core, target.precision, scheme), tolerance)
-        result["compiled"].append(check.run(few, expected, result["fp16"]["min_sqnr"] if in_half else None))
+        result["compiled"].append(check.run(few, expected, result[half]["min_sqnr"] if in_half else None))
     if arguments.model.suffix.lower() == ".onnx":
         expected = expected if built is graph else reference(graph)
         result["onnxruntime"] = OnnxRuntimeCheck(arguments.model, request, graph, arguments.tolerance).run(
@@ -173,11 +175,11 @@ def _failures(result: report.Report) -> list[str]:
     ]
     if "int8" in result and not (int8 := result["int8"])["passed"]:
         failures.append(f"int8 reaches {min(int8['outputs'].values()):.1f} dB, less than {int8['min_sqnr']:g}")
-    if "fp16" in result and not (half := result["fp16"])["passed"]:
+    for kind, half in ((kind, result[kind]) for kind in _HALVES if kind in result and not result[kind]["passed"]):
         layers = half["overflowing"] or half["worst"]
         low = f"reaches {min(half['outputs'].values()):.1f} dB, less than {half['min_sqnr']:g}, and loses most"
         fault = "overflows" if half["overflowing"] else low
-        failures.append(f"fp16 {fault} in {', '.join(map(repr, layers))}: add {_excluding(layers)}")
+        failures.append(f"{kind} {fault} in {', '.join(map(repr, layers))}: add {_excluding(layers)}")
     return failures
 
 
@@ -197,10 +199,10 @@ def _fault(comparison: report.Report) -> str:
 def _print(result: report.Report) -> None:
     if "int8" in result:
         _print_int8(result["int8"])
-    if "fp16" in result:
-        rows = result["fp16"]["layers"]
+    for kind in filter(result.__contains__, _HALVES):
+        rows = result[kind]["layers"]
         cells = [[report.layer_names(row["layers"]), f"{row['sqnr']:.1f}", f"{row['largest']:.4g}"] for row in rows]
-        report.table(("layers in fp16", ">SQNR dB", ">largest value"), cells)
+        report.table((f"layers in {kind}", ">SQNR dB", ">largest value"), cells)
         print()
     for title, each in _comparisons(result).items():
         if "skipped" in each:
@@ -215,7 +217,7 @@ def _print(result: report.Report) -> None:
         if not each["passed"]:
             excuse = "; engines round this model at different places" if each.get("advisory") else ""
             print(f"{'':9}{_fault(each)}{excuse}")
-    for kind in [kind for kind in ("int8", "fp16") if kind in result]:
+    for kind in [kind for kind in ("int8", *_HALVES) if kind in result]:
         for name, sqnr in result[kind]["outputs"].items():
             verdict = "ok" if sqnr >= result[kind]["min_sqnr"] else "FAILED"
             print(

@@ -155,9 +155,13 @@ def _print(result: report.Report) -> None:
                 ]
                 label = "label" if any(row[-1] for row in rows) else ""
                 report.table((">class", ">score", ">probability", label), rows)
-        if boxes := each.get("boxes"):
-            rows = [(b["class"], f"{b['score']:.2f}", *(f"{x:.0f}" for x in b["box"]), b["label"] or "") for b in boxes]
-            label = "label" if any(row[-1] for row in rows) else ""
-            report.table((">class", ">score", ">left", ">top", ">right", ">bottom", label), rows)
-        elif boxes is not None:
-            print("no box reaches --min-score")
+        if "boxes" in each:
+            _print_boxes(each["boxes"])
+
+
+def _print_boxes(boxes: Sequence[report.Report]) -> None:
+    if not boxes:
+        return print("no box reaches --min-score")
+    rows = [(b["class"], f"{b['score']:.2f}", *(f"{x:.0f}" for x in b["box"]), b["label"] or "") for b in boxes]
+    label = "label" if any(row[-1] for row in rows) else ""
+    report.table((">class", ">score", ">left", ">top", ">right", ">bottom", label), rows)

@@ -36,9 +36,8 @@ def elementwise(code: Kernel, op: ops.Elementwise, y: Tensor, *xs: Tensor) -> No
 def copy(code: Kernel, op: ops.Copy, y: Tensor, x: Tensor) -> None:
     """Scalar code is best for one that writes no two elements side by side."""
     is_scattered = 1 not in (stride for stride, extent in zip(y.strides, y.shape) if extent != 1) and any(x.strides)
-    if (
-        y.dtype in (*BYTES, "bool", *(each for each in FLOATS if each in code.library.core.isa.vectors))
-        and not is_scattered
+    if not is_scattered and (
+        y.dtype in (*BYTES, "bool") or (y.dtype in FLOATS and code.library.core.isa.multiplies(y.dtype))
     ):
         _VectorNest(code, None, y, [x]).emit()
     else:

@@ -11,6 +11,7 @@ from tnncc.ir.types import DTYPES, DType, Shape, TensorType
 C_TYPES: dict[DType, str] = {
     "f32": "float",
     "f16": "uint16_t",
+    "bf16": "uint16_t",
     "i8": "int8_t",
     "u8": "uint8_t",
     "i16": "int16_t",

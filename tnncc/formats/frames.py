@@ -3,7 +3,7 @@
 import numpy as np
 
 from tnncc.ir.lanes import NumpyLanes
-from tnncc.ir.pixels import PictureInput, Preprocessing, from_yuv, mixed
+from tnncc.ir.pixels import PictureInput, Pixel, Preprocessing, from_yuv, mixed
 from tnncc.ir.types import Array, DType, Shape
 from tnncc.runtime.frames import Frame
 from tnncc.runtime.image import channel_axis
@@ -23,14 +23,14 @@ def _taps(placement: Placement, axis: int, length: int) -> tuple[Array, Array, A
     return places, start + before, np.minimum(start + before + 1, stop - 1), (exact - before).astype(np.float32)
 
 
-def _pixels(frame: Frame, rows: Array, columns: Array, channels: int) -> list[NumpyLanes]:
+def _pixels(frame: Frame, rows: Array, columns: Array, channels: int) -> Pixel:
     own, name = frame.pixels[rows[:, None], columns], frame.format
     opaque = np.full(own.shape[:2], 255)
     if name in ("nv12", "nv21", "i420") and channels > 1:
         chroma, half = frame.pixels[frame.height :], (frame.height // 2, frame.pixels.shape[1] // 2)
         planes = chroma.reshape(2, *half) if name == "i420" else np.moveaxis(chroma.reshape(*half, 2), 2, 0)
         u, v = planes[:: -1 if name == "nv21" else 1, rows[:, None] // 2, columns // 2]
-        return [*from_yuv(*map(NumpyLanes, (own[..., 0], u - 128.0, v - 128.0))), NumpyLanes(opaque)][:channels]  # type: ignore[list-item]
+        return [*from_yuv(*map(NumpyLanes, (own[..., 0], u - 128.0, v - 128.0))), NumpyLanes(opaque)][:channels]
     colours = [own[..., name.index(colour) if own.shape[2] > 1 else 0] for colour in "rgb"]
     return list(map(NumpyLanes, [*colours, own[..., 3] if own.shape[2] == 4 else opaque][: max(channels, 3)]))
 

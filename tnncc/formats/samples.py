@@ -86,7 +86,7 @@ class InputReader:
         array, (name, type) = np.asarray(data), self._only_input()
         picture = picture_input(self.steps, type.shape, type.dtype)
         if picture and array.dtype == np.uint8 and array.ndim == 3 and array.size and array.shape[2] in (1, 3, 4):
-            shape = self._picture_input(*array.shape[:2], bool(self.steps.resize))
+            shape = self._picture_input(len(array), array.shape[1], bool(self.steps.resize))
             if (wanted := picture_shape(shape)) and (self.steps.resize or array.shape == wanted):
                 array = np.broadcast_to(fitted(Frame.of(array, None, None), picture, *wanted[:2]), shape)
         own = self._shape_for(array.shape[1:], name)

@@ -20,7 +20,7 @@ from tnncc.ir.pixels import Preprocessing
 from tnncc.ir.printer import PLAIN_NAME
 from tnncc.ir.record import RECORDS, Record
 from tnncc.ir.sizes import found_size, require
-from tnncc.ir.types import DTYPES, Array, Layout, Quant, TensorType
+from tnncc.ir.types import DTYPES, FLOATS, Array, Layout, Quant, TensorType
 from tnncc.ir.verifier import verify
 
 T = TypeVar("T")
@@ -266,7 +266,7 @@ class _Parser:
 
     def elements(self, type: TensorType) -> Array:
         elements = self.sequence("{", self.attribute, "}")
-        kinds = (int, float) if type.dtype in ("f32", "f16") else (int,)
+        kinds = (int, float) if type.dtype in FLOATS else (int,)
         if len(elements) != type.size or not all(isinstance(element, kinds) for element in elements):
             raise self.fail(f"a constant of {type} needs {type.size} numbers of its type")
         try:

@@ -21,7 +21,7 @@ Pixel = Sequence[Lanes]  # red, green, blue, and perhaps alpha
 class Preprocessing(Record, name="preprocessing"):
     """How a picture becomes an input: `(x - mean) * scale` on 0..255, after an optional swap to BGR.
 
-    With `resize`, one of another size is fitted first, and `fill` is the colour around it. All are in the model's order.
+    With `resize`, one of another size is fitted first, with `fill` around it. Colours are in the model's order.
     """
 
     mean: tuple[float, ...] = (0.0,)

@@ -208,7 +208,7 @@ class Winograd(Schedule, name="winograd"):
     by `cols` filters. Packed as [panels, filter rows, filter columns, channels / depth, panel * depth], transformed.
 
     Bytes take the `exact` form: both operands become 16-bit integers, and the 32-bit sums may wrap, since the result
-    is the direct sum times a known gain, modulo 2^32.
+    is the direct sum times a known gain, modulo 2^32. bfloat16 is too coarse for the transforms, and becomes float32.
     """
 
     patch: Pair = (2, 2)
@@ -239,7 +239,7 @@ class Winograd(Schedule, name="winograd"):
         return np.kron(*(axis.filter for axis in self.transforms(weights)))
 
     def packed_type(self, weights: DType) -> DType:
-        return "i16" if self.exact else weights
+        return "i16" if self.exact else "f32" if weights == "bf16" else weights
 
     def packed_shape(self, weights: Shape, groups: int) -> Shape:
         require(groups == 1, "Winograd's kernel has no groups")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -17,11 +18,12 @@ Array = npt.NDArray[Any]
 Shape = tuple[Index, ...]
 Pair = tuple[int, int]
 Pads = tuple[Index, Index, Index, Index]  # top, left, bottom, right
-DType = Literal["f32", "f16", "i8", "u8", "i16", "i32", "i64", "bool"]
+DType = Literal["f32", "f16", "bf16", "i8", "u8", "i16", "i32", "i64", "bool"]
 
 DTYPES: dict[DType, np.dtype[Any]] = {
     "f32": np.dtype(np.float32),
     "f16": np.dtype(np.float16),
+    "bf16": np.dtype(ml_dtypes.bfloat16),  # only `lower-precision` makes it. Its numpy `kind` is not a float's
     "i8": np.dtype(np.int8),
     "u8": np.dtype(np.uint8),
     "i16": np.dtype(np.int16),  # only for what a kernel makes of bytes: no model has it
@@ -30,7 +32,7 @@ DTYPES: dict[DType, np.dtype[Any]] = {
     "bool": np.dtype(np.bool_),
 }
 BYTES = ("i8", "u8")
-FLOATS = ("f32", "f16")
+FLOATS = ("f32", "f16", "bf16")
 ALIGNMENT = 64  # of every buffer, in bytes: a cache line
 NO_PADS: Pads = (0, 0, 0, 0)
 
@@ -44,8 +46,8 @@ def dtype_of(dtype: npt.DTypeLike) -> DType:
 
 def model_dtype(dtype: npt.DTypeLike) -> DType:
     """As `dtype_of`, among the types that a model may have."""
-    if (name := dtype_of(dtype)) == "i16":
-        raise UnsupportedError("tensors of int16 are not supported")
+    if (name := dtype_of(dtype)) in ("i16", "bf16"):
+        raise UnsupportedError(f"tensors of {DTYPES[name].name} are not supported")
     return name
 
 

@@ -2,8 +2,10 @@
 
 import platform
 import re
+from dataclasses import replace
 
 from tnncc.errors import UnsupportedError
+from tnncc.ir.types import DType
 from tnncc.runtime.cpu import cpu_info, missing_features, process_machine
 from tnncc.targets import arm, armv7, generic, x86
 from tnncc.targets.isa import ISA, Core, Machine
@@ -24,7 +26,7 @@ MACHINES: dict[str, Machine] = {
 }
 # What a plain `--target` chooses among. The last runs on every CPU that the target supports.
 DEFAULTS = {
-    "x86_64": ("avx512", "avx512bw", "avxvnni", "avx2"),
+    "x86_64": ("avx512bf16", "avx512", "avx512bw", "avxvnni", "avx2"),
     "aarch64": ("i8mm", "dotprod", "neon"),
     "armv7l": ("armv7",),
 }
@@ -42,11 +44,18 @@ def runs_here(isa: ISA) -> bool:
     return host_machine() in isa.machines and not missing_features(isa.features)
 
 
-def host_core() -> Core:
+def without_unused_precision(core: Core, precision: DType) -> Core:
+    """So that a package asks no more of a CPU than it uses."""
+    if not (base := core.isa.base) or not base.multiplies(precision):
+        return core
+    return TYPICAL[base.name] if core.name in TYPICAL else replace(core, isa=base)
+
+
+def host_core(precision: DType = "f32") -> Core:
     """This CPU's own entry, or else the typical one for the best instruction set that it runs."""
     typical = next(core for core in TYPICAL.values() if runs_here(core.isa))
     known = core_of_parts(cpu_info()) if host_machine() == "aarch64" else None
-    return known if known and runs_here(known.isa) else typical
+    return known if known and runs_here(known.isa) else without_unused_precision(typical, precision)
 
 
 def core_of_parts(info: str) -> Core | None:

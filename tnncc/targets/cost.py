@@ -12,7 +12,7 @@ from tnncc.ir.index import Index, ceil_div, is_free, round_up
 from tnncc.ir.ops.conv import Conv, as_image
 from tnncc.ir.schedule import Depthwise, Gemm, Schedule, Winograd, reads_whole_rows
 from tnncc.ir.sizes import likely, remainders, typical
-from tnncc.ir.types import BYTES, DTYPES, Pair, Shape, TensorType
+from tnncc.ir.types import BYTES, DTYPES, DType, Pair, Shape, TensorType
 from tnncc.targets.isa import Core, MultiplyStep
 
 _LATENCY = 4  # of a multiply-add: a step can go no faster, however few accumulators it has
@@ -37,6 +37,7 @@ class Problem:
     dilation: Pair
     groups: int
     weight_zeros: bool
+    dtype: DType = "f32"  # of the input
     is_free: bool = False  # whether the result's size may be far from this one
 
     @classmethod
@@ -49,6 +50,7 @@ class Problem:
             conv.dilation,
             conv.groups,
             any(conv.weight_zero),
+            operands[0].dtype,
             is_free(*as_image(result.shape)[2:]),
         )
 
@@ -95,9 +97,17 @@ def _algorithms(core: Core, problem: Problem, step: MultiplyStep) -> Iterator[Sc
             patches = (patch for patch in _patches(problem, 6) if set(patch) <= {2, 4})
             yield from (Winograd(step.name, patch, exact=True, depth=step.k) for patch in patches)
         return
+    if step.inputs == problem.dtype:
+        yield _direct(core, problem, step)
+    if step.inputs in _MOST_POINTS:
+        for patch in _patches(problem, _MOST_POINTS[step.inputs]):
+            yield Winograd(step.name, patch, stride=problem.stride)
+
+
+def _direct(core: Core, problem: Problem, step: MultiplyStep) -> Gemm:
     weight_bytes = math.prod(problem.weights) * DTYPES[step.weights].itemsize
     planar = step.k == 1 and problem.weights[1] * problem.groups <= _PLANAR_CHANNELS
-    yield Gemm(
+    return Gemm(
         step.name,
         depth=step.k,
         halved=step.lanes if step.halves else None,
@@ -107,10 +117,6 @@ def _algorithms(core: Core, problem: Problem, step: MultiplyStep) -> Iterator[Sc
         weights_outer=weight_bytes > min(core.cache_bytes // 2, max(problem.input_bytes, core.cache_bytes // 8)),
         sum_lanes=step.lanes if problem.weight_zeros else None,
     )
-    if step.sums in _MOST_POINTS:
-        yield from (
-            Winograd(step.name, patch, stride=problem.stride) for patch in _patches(problem, _MOST_POINTS[step.sums])
-        )
 
 
 def _patches(problem: Problem, points: int) -> Iterator[Pair]:
@@ -135,8 +141,8 @@ def tiled(core: Core, problem: Problem, schedule: Schedule, line: int, shared: C
     for panel in sorted(shared):
         splits = range(1, 1 + (1 if problem.weight_zeros else panel // step.lanes))
         for split in (split for split in splits if panel % (split * step.lanes) == 0):
-            cycles, other = _estimate(core, problem, schedule, line, panel // split)
-            others.append(Estimate(cycles, other.replace(split=split)))
+            cycles, narrow = _estimate(core, problem, schedule, line, panel // split)
+            others.append(Estimate(cycles, narrow.replace(split=split)))
     other = min(others, key=lambda each: each.cycles, default=best)
     return (other if _if_shared(problem, other.cycles) <= best.cycles else best).schedule
 

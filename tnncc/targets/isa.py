@@ -121,6 +121,7 @@ class ISA:
     vectors: Mapping[DType, VectorType]
     steps: tuple[MultiplyStep, ...]
     channel_step: ChannelStep | None = None  # without one, depthwise layers multiply bytes as floats
+    base: "ISA | None" = None  # the one that is as fast, unless a build asks for the precision that this adds
 
     @property
     def lanes(self) -> int:
@@ -130,6 +131,9 @@ class ISA:
     def byte_type(self) -> DType:
         """The signedness in which its integer steps take their inputs."""
         return next(step.inputs for step in self.steps if step.inputs in BYTES)
+
+    def multiplies(self, inputs: DType) -> bool:
+        return any(step.inputs == inputs for step in self.steps)
 
     def steps_for(self, inputs: DType) -> list[MultiplyStep]:
         if steps := [step for step in self.steps if step.inputs == inputs]:

@@ -5,10 +5,20 @@ from dataclasses import dataclass
 
 from tnncc.errors import UnsupportedError
 from tnncc.ir.types import BYTES, DType
-from tnncc.targets.catalog import CPUS, DEFAULTS, ISAS, MACHINES, TARGETS, TYPICAL, host_core, host_machine
+from tnncc.targets.catalog import (
+    CPUS,
+    DEFAULTS,
+    ISAS,
+    MACHINES,
+    TARGETS,
+    TYPICAL,
+    host_core,
+    host_machine,
+    without_unused_precision,
+)
 from tnncc.targets.isa import Core, Machine
 
-PRECISIONS: dict[str, DType] = {"fp32": "f32", "fp16": "f16"}
+PRECISIONS: dict[str, DType] = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
 
 
 @dataclass(frozen=True)
@@ -31,7 +41,7 @@ class Target:
     @property
     def core(self) -> Core:
         """The one that a tool shows, if it shows only one."""
-        able = [core for core in self.cores if self.precision in core.isa.vectors]
+        able = [core for core in self.cores if core.isa.multiplies(self.precision)]
         return able[-1 if self.is_default else 0]
 
 
@@ -46,22 +56,22 @@ def resolve_target(
         raise UnsupportedError(f"unknown target '{target}': choose from {', '.join(TARGETS)}")
     if precision not in PRECISIONS:
         raise UnsupportedError(f"unknown precision '{precision}': choose from {', '.join(PRECISIONS)}")
+    dtype = PRECISIONS[precision]
     names = (isas if isinstance(isas, str) else ",".join(isas)).lower().replace(",", " ").split()
     if cpu and names:
         raise UnsupportedError("--cpu chooses the instruction set, so it cannot go with --isa")
     if cpu:
-        machine, cores = _tuned(cpu, target)
+        machine, cores = _tuned(cpu, target, dtype)
     elif names:
         machine = MACHINES.get(target) or host_machine()
         cores = _named(names, machine)
     elif target == "native":
-        machine, cores = host_machine(), [host_core()]
+        machine, cores = host_machine(), [host_core(dtype)]
     else:
         machine = MACHINES[target]
         cores = [TYPICAL[name] for name in DEFAULTS[machine]]
-    dtype = PRECISIONS[precision]
-    if not any(dtype in core.isa.vectors for core in cores):
-        able = [isa for isa in ISAS.values() if dtype in isa.vectors]
+    if not any(core.isa.multiplies(dtype) for core in cores):
+        able = [isa for isa in ISAS.values() if isa.multiplies(dtype)]
         raise UnsupportedError(
             f"--precision {precision} needs {' or '.join(isa.name for isa in able)}, which --target "
             f"{_word_for(able[0].machines)} has, but this build is for {', '.join(core.name for core in cores)}"
@@ -73,7 +83,7 @@ def _word_for(machines: Collection[Machine]) -> str:
     return next(word for word, machine in MACHINES.items() if machine in machines)
 
 
-def _tuned(cpu: str, target: str) -> tuple[Machine, list[Core]]:
+def _tuned(cpu: str, target: str, precision: DType) -> tuple[Machine, list[Core]]:
     if not (core := CPUS.get(cpu.strip().lower().replace("_", "-"))):
         raise UnsupportedError(f"unknown CPU '{cpu}': choose from {', '.join(CPUS)}")
     (machine,) = core.isa.machines
@@ -81,7 +91,7 @@ def _tuned(cpu: str, target: str) -> tuple[Machine, list[Core]]:
         raise UnsupportedError(
             f"--cpu {cpu} builds for --target {_word_for([machine])}, not {target}: drop one of them"
         )
-    return machine, [core]
+    return machine, [without_unused_precision(core, precision)]
 
 
 def _named(names: Sequence[str], machine: Machine) -> list[Core]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tnncc.ir.types import DType
-from tnncc.targets.isa import FLOAT_HELPERS, INT_HELPERS, ISA, WIDE_STORES, Core, MultiplyStep, VectorType
+from tnncc.targets.isa import FLOAT_HELPERS, INT_HELPERS, ISA, WIDE_STORES, Core, MultiplyStep, VectorType, helpers
 
 _INTEGER_NAMES = {"splat": "set1", "add": "add", "sub": "sub", "mul": "mullo"}
 
@@ -119,8 +119,29 @@ AVX512 = replace(
     steps=(AVX512BW.steps[0], _byte_step(512, "vpdpbusd", 4)),
 )
 
+
+def with_bf16(isa: ISA) -> ISA:
+    floats, loads = isa.vectors["f32"], ("splat_bf16_pair({0})", "load_bf16_pairs({0})")
+    step = MultiplyStep(
+        "vdpbf16ps", 1, floats.lanes, 2, "bf16", "bf16", "f32", floats.ctype, floats.ctype, *loads, "vdpbf16ps({*})"
+    )
+    floats = replace(floats, spellings={**floats.spellings, **helpers("load_bf16", "store_bf16", "splat_bf16")})
+    return replace(
+        isa, headers=(*isa.headers, "bfloat"), vectors={**isa.vectors, "f32": floats}, steps=(*isa.steps, step)
+    )
+
+
+AVX512BF16 = replace(
+    with_bf16(AVX512),
+    name="avx512bf16",
+    features=(*AVX512.features, "avx512_bf16"),
+    flags=(*AVX512.flags, "-mavx512bf16"),
+    base=AVX512,
+)
+
 # Best first.
 TYPICAL = [
+    Core("avx512bf16", AVX512BF16, {"fma": 1.5, "vpdpbusd": 1.5, "vdpbf16ps": 1.5}, 1.5, 1 << 20, 4),
     Core("avx512", AVX512, {"fma": 1.5, "vpdpbusd": 1.5}, 1.5, 1 << 20, 4),
     Core("avx512bw", AVX512BW, {"fma": 1.5, "vpmaddwd": 0.9, "vpmaddubsw": 0.65}, 1.5, 1 << 20, 4),
     Core("avxvnni", AVXVNNI, {"fma": 2, "vpdpbusd": 2}, 2, 512 << 10, 4),
@@ -128,7 +149,8 @@ TYPICAL = [
 ]
 
 _NAMES = {
-    "avx512": ("cascadelake", "icelake-server", "sapphirerapids", "znver4", "znver5"),
+    "avx512bf16": ("sapphirerapids", "znver4", "znver5"),
+    "avx512": ("cascadelake", "icelake-server"),
     "avx512bw": ("skylake-avx512",),
     "avxvnni": ("alderlake",),
     "avx2": ("haswell", "skylake", "znver2", "znver3"),

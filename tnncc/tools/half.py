@@ -1,15 +1,17 @@
-"""Compares half precision with float32 in the interpreter, layer by layer."""
+"""Compares half precision or bfloat16 with float32 in the interpreter, layer by layer."""
 
 from collections.abc import Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from tnncc import progress
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.interpreter import Sample, trace
+from tnncc.ir.types import DTYPES, DType
 from tnncc.passes import pipeline
-from tnncc.passes.lower_precision import LARGEST_HALF, half_layers, lower_precision
+from tnncc.passes.lower_precision import half_layers, largest, lower_precision
 from tnncc.passes.manager import Context, PassManager
 from tnncc.quantization.measures import decibels, noise_and_signal, output_sqnr
 
@@ -21,36 +23,36 @@ def compare_half(graph: Graph, context: Context, samples: Sequence[Sample]) -> d
     manager = PassManager(context)
     floats = manager.run(graph.copy(), pipeline.LOWER[: pipeline.LOWER.index(lower_precision)])
     halves = manager.run(floats.copy(), [lower_precision])
-    chosen = half_layers(floats, context.scheme.exclude)
+    chosen = half_layers(floats, context.scheme.exclude, context.precision)
     layers = [node for node in floats if node in chosen]
-    energies, largest = np.zeros((len(layers), 2)), np.zeros(len(layers))
+    energies, sizes = np.zeros((len(layers), 2)), np.zeros(len(layers))
     actual, expected = [], []
-    for sample in progress.track(samples, "Comparing fp16 with float32", len(samples)):
+    for sample in progress.track(samples, "Comparing with float32", len(samples)):
         exact, found = dict(trace(floats, sample)), {node.name: value for node, value in trace(halves, sample)}
         for index, node in enumerate(layers):
             energies[index] += [np.square(part).sum() for part in noise_and_signal(found[node.name], exact[node])]
             values = (exact[x] for x in (node, *node.operands) if x.type.dtype == "f32")
-            largest[index] = max(largest[index], *(np.abs(x[np.isfinite(x)]).max(initial=0) for x in values))
+            sizes[index] = max(sizes[index], *(np.abs(x[np.isfinite(x)]).max(initial=0) for x in values))
         actual.append({name: y.data if y.is_constant else found[y.name] for name, y in halves.outputs.items()})
         expected.append({name: exact[y] for name, y in floats.outputs.items()})
     rows: list[dict[str, Any]] = [
         {"value": node.name, "layers": node.layer_names, "sqnr": decibels(*energy), "largest": size}
-        for node, energy, size in zip(layers, energies, largest)
+        for node, energy, size in zip(layers, energies, sizes)
     ]
-    overflowing = [row["layers"][0] for row in rows if row["largest"] > LARGEST_HALF]
+    overflowing = [row["layers"][0] for row in rows if row["largest"] > largest(context.precision)]
     with np.errstate(all="ignore"):
         outputs = output_sqnr(actual, expected)
     return {
         "outputs": outputs,
         "layers": rows,
         "overflowing": list(dict.fromkeys(overflowing)),
-        "worst": _steepest(layers, [row["sqnr"] for row in rows]),
+        "worst": _steepest(layers, [row["sqnr"] for row in rows], context.precision),
     }
 
 
-def _steepest(layers: Sequence[Value], sqnr: Sequence[float]) -> list[str]:
+def _steepest(layers: Sequence[Value], sqnr: Sequence[float], dtype: DType) -> list[str]:
     """The layers at which the SQNR falls furthest below the least before them."""
-    rounded_once = decibels(float(np.finfo(np.float16).eps) ** 2 / 12)
+    rounded_once = decibels(float(ml_dtypes.finfo(DTYPES[dtype]).eps) ** 2 / 12)
     before = np.minimum.accumulate([rounded_once, *sqnr[:-1]])
     falls = {node.layer_names[0]: least - own for node, least, own in zip(layers, before, sqnr) if own < least}
     return sorted(falls, key=falls.__getitem__, reverse=True)[:_NAMED]

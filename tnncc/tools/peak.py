@@ -36,7 +36,7 @@ def repeat(int step, size_t memory, Py_ssize_t repeats):
 
 
 def kind_of(dtype: str) -> str:
-    return "int8" if dtype in BYTES else "half" if dtype == "f16" else "float"
+    return "int8" if dtype in BYTES else {"f16": "half", "bf16": "bf16"}.get(dtype, "float")
 
 
 def measure_peaks(core: Core, threads: int) -> dict[str, float]:

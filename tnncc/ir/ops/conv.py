@@ -20,7 +20,9 @@ from tnncc.ir.ops.window import Window, Windowed, pad_widths
 from tnncc.ir.record import Record
 from tnncc.ir.schedule import Schedule
 from tnncc.ir.sizes import require
-from tnncc.ir.types import BYTES, FLOATS, NO_PADS, Array, Pads, Pair, Shape, TensorType, along
+from tnncc.ir.types import BYTES, DTYPES, NO_PADS, Array, Pads, Pair, Shape, TensorType, along
+
+_OPERANDS = {("f32",) * 3, ("f16",) * 3, ("bf16", "bf16", "f32"), ("u8", "i8", "i32"), ("i8", "i8", "i32")}
 
 
 def as_image(shape: Sequence[int]) -> Shape:
@@ -33,6 +35,7 @@ class Conv(WithEpilogue, Windowed, name="conv"):
 
     On bytes, with an int32 bias, it sums (x - input_zero) * (weights - weight_zero) exactly and converts the sum
     to float32. Padding then stands for `input_zero`. On halves it rounds once, where a kernel also rounds as it sums.
+    On bfloat16 its bias, sums and result are float32.
     """
 
     own_operands = 3
@@ -61,20 +64,15 @@ class Conv(WithEpilogue, Windowed, name="conv"):
         weights, (top, left, bottom, right) = as_image(operands[1].shape), map(most, self.pads)
         rows, columns = self.schedule.overshoot(as_image(result.shape))
         halo = (top, left, bottom + rows * self.stride[0], right + columns * self.stride[1])
-        image = self.schedule.input_need(weights, itemsize := operands[0].itemsize)._replace(
-            halo=halo, fill=self.input_zero
-        )
-        return self.needs_with([image, ROW_MAJOR, ROW_MAJOR], operands, self.schedule.scratch(weights, itemsize))
+        image = self.schedule.input_need(weights, operands[0].itemsize)._replace(halo=halo, fill=self.input_zero)
+        scratch = self.schedule.scratch(weights, DTYPES[self.schedule.packed_type(operands[0].dtype)].itemsize)
+        return self.needs_with([image, ROW_MAJOR, ROW_MAJOR], operands, scratch)
 
     def infer_raw(self, x: TensorType, weights: TensorType, bias: TensorType) -> TensorType:
         rank = 2 if isinstance(self, Dense) else 4
         require(x.rank == weights.rank == rank, f"expected an input and weights of rank {rank}, not {x} and {weights}")
         dtypes = (x.dtype, weights.dtype, bias.dtype)
-        integer = x.dtype in BYTES and dtypes[1:] == ("i8", "i32")
-        require(
-            integer or (x.dtype in FLOATS and len(set(dtypes)) == 1),
-            f"{self.mnemonic} cannot take {x}, {weights} and {bias}",
-        )
+        require(dtypes in _OPERANDS, f"{self.mnemonic} cannot take {x}, {weights} and {bias}")
         if weights.is_free or is_free(x.shape[1]):
             raise FreeSizeError(f"it needs fixed channels and weights, not {x} and {weights}")
         filters, depth = weights.shape[:2]
@@ -86,11 +84,11 @@ class Conv(WithEpilogue, Windowed, name="conv"):
         require(zeros_fit, f"the zero points do not fit {x} and {weights}")
         require(rank == 4 or self.pads == NO_PADS, "dense takes no padding")
         positions = self.window(weights.shape).positions(TensorType(as_image(x.shape)))
-        return TensorType((x.shape[0], filters, *positions)[:rank], "f32" if integer else x.dtype)
+        return TensorType((x.shape[0], filters, *positions)[:rank], "f16" if x.dtype == "f16" else "f32")
 
     def accumulate(self, x: Array, weights: Array, bias: Array) -> Array:
         """The sums before any epilogue: float32, or int32 for integer operands."""
-        rank, integer = x.ndim, x.dtype.kind != "f"
+        rank, integer = x.ndim, x.dtype.kind in "iu"
         x, weights = x.reshape(as_image(x.shape)), weights.reshape(as_image(weights.shape))
         if integer:  # float64 holds these sums exactly, and has BLAS
             x = x - along(np.array(self.input_zero, np.float64), 1, 4)
@@ -118,7 +116,7 @@ class Conv(WithEpilogue, Windowed, name="conv"):
         return -(sums * zeros).sum(2).ravel().astype(np.int32)
 
     def reference_raw(self, x: Array, weights: Array, bias: Array) -> Array:
-        return self.accumulate(x, weights, bias).astype(x.dtype if x.dtype.kind == "f" else np.float32, copy=False)
+        return self.accumulate(x, weights, bias).astype(np.float16 if x.dtype == np.float16 else np.float32, copy=False)
 
     def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
         return 2 * result.size * math.prod(operands[1].shape[1:])
@@ -279,7 +277,7 @@ class MatMul(Op, name="matmul"):
     """numpy's matmul, for operands of rank 2 or more."""
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
-        require(a.dtype == b.dtype in FLOATS, f"matmul cannot take {a} and {b}")
+        require(a.dtype == b.dtype in ("f32", "f16"), f"matmul cannot take {a} and {b}")
         require(min(a.rank, b.rank) >= 2 and equal(a.shape[-1], b.shape[-2]), f"cannot multiply {a} by {b}")
         batch = broadcast_shape(TensorType(a.shape[:-2]), TensorType(b.shape[:-2]))
         return TensorType((*batch, a.shape[-2], b.shape[-1]), a.dtype)

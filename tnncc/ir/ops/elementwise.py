@@ -233,10 +233,10 @@ class Cast(Elementwise, name="cast"):
 
 
 class Convert(Elementwise, name="convert"):
-    """Between float32 and half precision. Unlike `cast`, it rounds only if its result is stored."""
+    """Between float32 and a 16-bit float. Unlike `cast`, it rounds only if its result is stored."""
 
     suits_half = True
-    to: Literal["f32", "f16"]
+    to: Literal["f32", "f16", "bf16"]
 
     def infer(self, x: TensorType) -> TensorType:  # type: ignore[override]
         require(x.dtype in FLOATS, f"convert cannot take {x}")

@@ -71,7 +71,7 @@ class MaxPool(Pool, name="max_pool"):
         return x.moved(self._result_shape(x), {0: 0, 1: 1})
 
     def reference_raw(self, x: Array) -> Array:
-        lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+        lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
         padded = np.pad(x, pad_widths(self.window.pads), constant_values=lowest)
         best = np.array(lowest, x.dtype)
         for _, _, cells in self.window.taps(padded):

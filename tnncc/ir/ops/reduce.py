@@ -109,7 +109,7 @@ class ArgReduce(Op, name="arg_reduce"):
     count: Index = 1
 
     def infer(self, x: TensorType) -> TensorType:
-        require(x.dtype != "f16" and not x.is_quantized, f"arg_reduce cannot take {x}")
+        require(x.dtype not in ("f16", "bf16") and not x.is_quantized, f"arg_reduce cannot take {x}")
         shape = list(_reduced(x, [self.axis]))
         problem = f"axis {self.axis} of {x} does not have {self.count} elements"
         require(most(self.count) > 0 <= least(self.count), problem)

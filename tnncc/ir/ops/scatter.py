@@ -28,7 +28,7 @@ class Scatter(Op, name="scatter"):
             fits and places.shape == (places.size, 1) and places.dtype in ("i32", "i64"),
             f"cannot put {updates} at {places} of {x}",
         )
-        is_plain = not x.is_quantized and (self.kind == "replace" or x.dtype not in ("bool", "f16"))
+        is_plain = not x.is_quantized and (self.kind == "replace" or x.dtype not in ("bool", "f16", "bf16"))
         require(is_plain, f"scatter cannot {self.kind} {x}")
         require(x.shape[0] > 0, f"there are no rows in {x}")
         return TensorType(x.shape, x.dtype)

@@ -21,7 +21,7 @@ enum { EAX, EBX, ECX, EDX, YMM = 0x06, ZMM = 0xE6, OSXSAVE = 27 };
 static const struct { const char *name; unsigned leaf, subleaf, word, bit, registers; } FEATURES[] = {
     {"fma", 1, 0, ECX, 12, YMM},      {"avx2", 7, 0, EBX, 5, YMM},          {"avx_vnni", 7, 1, EAX, 4, YMM},
     {"avx512f", 7, 0, EBX, 16, ZMM},  {"avx512dq", 7, 0, EBX, 17, ZMM},     {"avx512bw", 7, 0, EBX, 30, ZMM},
-    {"avx512vl", 7, 0, EBX, 31, ZMM}, {"avx512_vnni", 7, 0, ECX, 11, ZMM},
+    {"avx512vl", 7, 0, EBX, 31, ZMM}, {"avx512_vnni", 7, 0, ECX, 11, ZMM}, {"avx512_bf16", 7, 1, EAX, 5, ZMM},
 };
 
 static bool cpuid_bit(unsigned leaf, unsigned subleaf, unsigned word, unsigned bit) {

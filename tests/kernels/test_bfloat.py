@@ -1,0 +1,110 @@
+"""Kernels in bfloat16, on the real instructions where this CPU has them, and on a twin that spells them out."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from attention_cases import ATTENTION
+from conv_cases import CONV
+from random_graphs import RandomNet
+from test_half import BETWEEN
+from test_strips import chains
+
+import harness
+import tnncc
+from nets import Family, Net
+from tnncc import driver
+from tnncc.ir import ops
+from tnncc.ir.interpreter import interpret
+from tnncc.ir.schedule import Depthwise, Gemm, Winograd
+from tnncc.passes.manager import Context, PassManager
+from tnncc.targets import catalog
+from tnncc.targets.target import resolve_target
+from tnncc.targets.x86 import AVX2, with_bf16
+
+TOLERANCE = 0.03
+REAL, _AVX2 = catalog.TYPICAL["avx512bf16"], catalog.TYPICAL["avx2"]
+TWIN = replace(_AVX2, isa=with_bf16(AVX2), per_cycle={**_AVX2.per_cycle, "vdpbf16ps": 2})
+
+EVEN = Family(TOLERANCE)  # most of the float cases have odd channels, and so stay in float32
+EVEN.add("below_a_vector", lambda net: net.conv(net.tensor(1, 2, 3, 2), net.lanes - 1, 3, pads=1))
+EVEN.add("whole_vectors", lambda net: net.conv(net.tensor(2, 2 * net.lanes, 4, 6), 4 * net.lanes))
+EVEN.add("above_its_tiles", lambda net: net.conv(net.tensor(1, 6, 9, 31), 6 * net.lanes + 1, 3, stride=2, pads=1))
+EVEN.add("dense", lambda net: net.conv(net.tensor(15, 70), 35))
+EVEN.add("depthwise", lambda net: net.depthwise(net.tensor(1, net.lanes + 1, 7, 15), 3, pads=1))
+EVEN.add("winograd", lambda net: net.conv(net.tensor(1, 130, 21, 19), 130, 3, pads=1))
+
+
+@pytest.fixture(params=[TWIN, REAL], ids=["twin", "avx512bf16"])
+def core(request):
+    harness.skip_unless_runnable(request.param)
+    return request.param
+
+
+def lowered(graph, core):
+    return driver.lowered(driver.simplified(graph), core, PassManager(Context(precision="bf16")))
+
+
+def check(graph, inputs, core, tolerance=TOLERANCE):
+    outputs = harness.run_compiled(graph, core, inputs, "bf16")
+    harness.assert_same_outputs(outputs, interpret(graph, inputs), tolerance)
+    return outputs
+
+
+def test_convolutions_differ_from_their_references_only_as_float32_does(core):
+    graph, inputs = EVEN.build(EVEN.cases, core.isa.lanes)
+    narrow = [x for x in lowered(graph, core) if x.produced_by(ops.PackedConv) and x.operands[0].type.dtype == "bf16"]
+    assert {type(node.op.schedule) for node in narrow} >= {Gemm, Depthwise, Winograd}
+    harness.assert_same_outputs(check(graph, inputs, core), interpret(lowered(graph, core), inputs), 1e-3)
+
+
+def test_what_lies_between_convolutions(core):
+    net = Net(0)
+    ties = np.float32([1 + 2**-8, 1 + 3 * 2**-8, -1.005, 1e38]).reshape(2, 2, 1, 1)
+    rounding = net.finish(net(ops.Conv(), net.given(ties), np.eye(2).reshape(2, 2, 1, 1), np.zeros(2)))
+    assert check(*rounding, core)["y0"].ravel()[:3].tolist() == [1, 1 + 2**-6, -1 - 2**-7]
+    check(*BETWEEN.build(BETWEEN.cases, 8), core)
+
+
+@pytest.mark.slow
+def test_all_convolutions_strips_attention_and_random_graphs(core):
+    check(*CONV.build(CONV.cases, core.isa.lanes), core)
+    cases = {"strips": chains(2), "attention": ATTENTION.build(ATTENTION.core, 8)}
+    cases |= {seed: RandomNet(seed).grow(7) for seed in range(20)}
+    graphs, inputs = (dict(zip(cases, parts)) for parts in zip(*cases.values()))
+    check(harness.merged(graphs), harness.prefixed(inputs), replace(core, cache_bytes=32 << 10), 0.08)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_pass_changes_results_by_rounding_alone_and_its_text_reads_back(seed, tmp_path):
+    graph, inputs = RandomNet(seed).grow(7)
+    stored = tnncc.load(tnncc.save(lowered(graph, REAL), tmp_path / "m.tnnir")[0])
+    harness.assert_same_outputs(interpret(stored, inputs), interpret(graph, inputs), 0.08)
+
+
+def test_only_a_build_that_asks_for_it_needs_it(monkeypatch):
+    def chosen(**options):
+        return [core.isa.name for core in resolve_target(**options).cores_for(False)]
+
+    monkeypatch.setattr(catalog, "runs_here", lambda isa: "x86_64" in isa.machines)
+    assert chosen() == chosen(cpu="znver5") == ["avx512"]
+    assert chosen(precision="bf16") == chosen(cpu="znver5", precision="bf16") == ["avx512bf16"]
+    assert chosen(target="x86_64", precision="bf16") == ["avx512bf16", *chosen(target="x86_64")]
+    with pytest.raises(tnncc.UnsupportedError, match="bf16 needs avx512bf16"):
+        chosen(cpu="znver3", precision="bf16")
+
+
+def test_check_reports_on_it_and_the_real_instructions_build(tmp_path, monkeypatch):
+    harness.skip_unless_runnable(TWIN)
+    net = Net(0)
+    graph, _ = net.finish(net.conv(net.depthwise(net.conv(net.tensor(1, 6, 9, 9), 18), 3, pads=1), 5))
+    package = tnncc.compile(graph, tmp_path / "m", isa="avx512bf16", precision="bf16")
+    assert "vdpbf16ps(" in next(package.glob("*.pyx")).read_text()
+    monkeypatch.setitem(catalog.CPUS, "twin", TWIN)
+    done = harness.cli(
+        "check", tnncc.save(graph, tmp_path / "m.tnnir")[0], "--cpu", "twin", "--precision", "bf16", "--json"
+    )
+    report = json.loads(done.stdout)["bf16"]
+    assert len(report["layers"]) == 3
+    assert 35 < report["outputs"]["y0"] < 60
