@@ -11,6 +11,8 @@ from tnncc.ir.types import Shape, TensorType
 from tnncc.passes.manager import Context, graph_pass
 from tnncc.targets import cost
 
+_WORTH_SHARING = 1 << 16  # weights
+
 
 @graph_pass("choose-tiles")
 def choose_tiles(graph: Graph, context: Context) -> None:
@@ -38,8 +40,10 @@ def _tiled(
     schedule = schedule.replace(by_rows=line is None) if isinstance(schedule, Gemm) else schedule
     problem = cost.Problem.of(op, operands, result)
     shared = context.panels_of(others[0].data).setdefault(schedule.packing, set())
+    if context.common_panel and others[0].type.size >= _WORTH_SHARING:
+        shared.add(context.common_panel)
     schedule = cost.tiled(context.core, problem, schedule, line or result.shape[3], shared)
-    shared.add(getattr(schedule, "panel", 0))
+    shared.add(getattr(schedule, "panel", 1))
     return op.replace(schedule=schedule)
 
 

@@ -31,6 +31,7 @@ class Context:
     panels: dict[object, Panels] = field(
         default_factory=dict
     )  # left by `choose-tiles` for the next variant of the package
+    common_panel: int | None = None  # where variants have vectors of different widths, one that suits them all
     trace: Trace | None = None  # hears of each pattern that fires or declines
 
     def panels_of(self, weights: Array) -> Panels:

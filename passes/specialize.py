@@ -7,7 +7,7 @@ import numpy as np
 
 from tnncc.ir import ops
 from tnncc.ir.graph import Node, Value
-from tnncc.ir.index import is_free, most, surely
+from tnncc.ir.index import ceil_div, is_free, most, surely
 from tnncc.ir.rewrite import Rewriter, pattern
 from tnncc.ir.sizes import typical
 from tnncc.passes.canonicalize import scalar, small_power
@@ -17,6 +17,7 @@ from tnncc.passes.manager import pattern_pass
 _LONG_REDUCTION = 256
 _SPARSE = 0.6  # the share of taps that meet the image, below which bands repay their own copies of the weights,
 _BAND_PIXELS = 48  # if each has this many pixels to use them on
+_MANY_CHANNELS = 64
 
 
 @pattern(ops.Conv)
@@ -60,6 +61,27 @@ def skip_padded_taps(node: Node[ops.Conv], rw: Rewriter) -> None:
             inside = ops.take(rw, x, {2 + axis: range(first, last + 1)})
             parts.append(rw(op.replace(pads=pads), inside, ops.take(rw, weights, {2 + axis: taps}), bias))
         return rw.replace(node, ops.concat(rw, parts, 2 + axis))
+
+
+@pattern(ops.Conv)
+def undilate(node: Node[ops.Conv], rw: Rewriter) -> None:
+    """The pixels that a dilated filter joins form small images. As a batch, those can take Winograd's algorithm."""
+    op, (x, weights, bias, *_) = node.op, node.operands
+    is_plain = op == ops.Conv(pads=op.dilation * 2, dilation=op.dilation) and weights.shape[2:] == (3, 3)
+    if not is_plain or max(op.dilation) == 1 or x.type.dtype != "f32" or is_free(*x.shape[2:]):
+        return
+    (batch, channels, *size), (down, across) = x.shape, op.dilation
+    rows, columns = small = list(map(ceil_div, size, op.dilation))
+    positions = [min(ceil_div(side, patch) * (patch + 2) for patch in range(2, 6)) for side in small]
+    if down * across * math.prod(positions) > _SPARSE * 9 * math.prod(size) or min(weights.shape[:2]) < _MANY_CHANNELS:
+        return rw.decline("it would save too few multiplies to repay moving the pixels")
+    x = ops.Pad((0,) * 4, (0, 0, rows * down - size[0], columns * across - size[1])).expand(rw, x)
+    apart = ops.Transpose((0, 3, 5, 1, 2, 4))
+    x = rw(apart, ops.reshape(rw, x, (batch, channels, rows, down, columns, across)))
+    y = rw(ops.Conv(pads=(1,) * 4), ops.reshape(rw, x, (batch * down * across, channels, rows, columns)), weights, bias)
+    y = rw(apart.inverse, ops.reshape(rw, y, (batch, down, across, node.shape[1], rows, columns)))
+    y = ops.reshape(rw, y, (*node.shape[:2], rows * down, columns * across))
+    rw.replace(node, ops.take(rw, y, {2: range(size[0]), 3: range(size[1])}))
 
 
 @pattern(ops.Gather)
@@ -153,7 +175,7 @@ specialize = pattern_pass(
     "specialize",
     "Rewrite ops into ones whose kernel is faster for these shapes.",
     [
-        *(channel_multiplier, skip_padded_taps, constant_gather),
+        *(channel_multiplier, skip_padded_taps, undilate, constant_gather),
         *(resample_rows_last, join_gathers, split_long_reduction, small_power, spelled_out_gelu),
     ],
 )

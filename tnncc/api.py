@@ -280,7 +280,9 @@ def compile(
         graphs[-1].preprocessing = graph.preprocessing or Preprocessing()  # so that a picture input takes frames
     if len({(tuple(x.name for x in graph.inputs), tuple(graph.outputs)) for graph in graphs}) != 1:
         raise Error("the graphs of one package must have the same inputs and outputs")
-    lowering = PassManager(Context(precision=chosen.precision, scheme=scheme))
     cores = driver.variants(chosen, graphs, toolchain)
+    widths = {core.isa.lanes for core in cores}
+    common_panel = max(widths) if len(widths) > 1 else None
+    lowering = PassManager(Context(precision=chosen.precision, scheme=scheme, common_panel=common_panel))
     variants = ((driver.lowered(graph, each, lowering), each) for each in cores for graph in graphs)
     return driver.build_package(variants, toolchain, folder, wheel, library)

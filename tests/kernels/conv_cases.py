@@ -154,3 +154,8 @@ transposed("transposed_4x4", (2, 6, 3, 4), 3, 4, stride=2, pads=1)
 transposed("transposed_unstrided", (1, 5, 3, 4), 7, 3, pads=(0, 1, 2, 1))
 transposed("transposed_depthwise", (1, 5, 3, 4), 5, 3, groups=5, stride=2, pads=(1, 1, 0, 0))
 transposed("transposed_with_gaps", (1, 4, 3, 4), 6, 2, groups=2, stride=(3, 2), dilation=(1, 2), pads=(0, 1, -2, -1))
+
+
+@CONV.case
+def dilated_as_a_batch_of_small_images(net):
+    return net(ops.Relu(), net.conv(net.tensor(2, 64, 11, 8), 65, 3, pads=(3, 2, 3, 2), dilation=(3, 2)))

@@ -3,9 +3,6 @@
 To run only some cases: pytest tests/kernels/test_kernels.py -k "int8_conv and avx2" --cases "depthwise*"
 """
 
-import tempfile
-from pathlib import Path
-
 import pytest
 from attention_cases import ATTENTION
 from conv_cases import CONV
@@ -15,12 +12,13 @@ from run_time_cases import RUN_TIME
 
 import harness
 import tnncc
+from nets import Net
 from tnncc import driver
 from tnncc.ir.schedule import Gemm, Winograd
 from tnncc.packaging.toolchain import find_toolchain
-from tnncc.passes.manager import PassManager
-from tnncc.targets import cost
-from tnncc.targets.catalog import CPUS, TYPICAL
+from tnncc.passes import choose_tiles
+from tnncc.passes.manager import Context, PassManager
+from tnncc.targets.catalog import CPUS, TYPICAL, host_core, host_machine
 
 FAMILIES = {
     "float_conv": CONV,
@@ -64,15 +62,24 @@ def test_tiles_and_orders_that_are_tuned_for_a_core(family, cpu):
 
 
 @pytest.mark.parametrize("family", [CONV, INT8_CONV], ids=["float", "int8"])
-def test_tiles_that_read_a_part_of_another_variants_panels(family, monkeypatch):
-    harness.skip_unless_runnable(TYPICAL["avx2"])
-    monkeypatch.setattr(cost, "_if_shared", lambda problem, cycles: cycles / 9)
-    graph, inputs = family.build(sorted(family.core), 16)
-    manager, cores = PassManager(), [TYPICAL["avx512bw"], TYPICAL["avx2"]]
-    _, lowered = (driver.lowered(driver.simplified(graph), core, manager) for core in cores)
-    split = {type(s) for node in lowered for _, s in node.op.algorithms if getattr(s, "split", 1) > 1}
-    assert split >= ({Gemm, Winograd} if family is CONV else {Gemm})
-    with tempfile.TemporaryDirectory() as folder:
-        package = driver.build_package([(lowered, cores[1])], find_toolchain("x86_64"), Path(folder, "m"))
-        outputs = tnncc.load_package(package).Model().run(inputs)
+def test_tiles_that_read_several_narrow_panels(family, monkeypatch, tmp_path):
+    monkeypatch.setattr(choose_tiles, "_WORTH_SHARING", 0)
+    core = host_core()
+    graph, inputs = family.build(sorted(family.core), core.isa.lanes)
+    lowered = driver.lowered(driver.simplified(graph), core, PassManager(Context(common_panel=core.isa.lanes)))
+    in_parts = {type(each) for node in lowered for _, each in node.op.algorithms if getattr(each, "part", None)}
+    assert in_parts >= ({Gemm, Winograd} if family is CONV else {Gemm})
+    package = driver.build_package([(lowered, core)], find_toolchain(host_machine()), tmp_path / "m")
+    outputs = tnncc.load_package(package).Model().run(inputs)
     harness.assert_same_outputs(outputs, tnncc.interpret(graph, inputs), family.tolerance)
+
+
+def test_two_vector_widths_share_large_weights(tmp_path):
+    harness.skip_unless_runnable(TYPICAL["avx2"])
+    net = Net(0)
+    graph, inputs = net.finish(net.conv(net.conv(net.tensor(1, 256, 7, 7), 256, 3, pads=1), 512))
+    one, both = (
+        tnncc.compile(graph, tmp_path / f"m{i}", isa=isa) for i, isa in enumerate(["avx512bw", "avx2,avx512bw"])
+    )
+    assert (both / "weights.bin").stat().st_size <= (one / "weights.bin").stat().st_size
+    harness.assert_same_outputs(tnncc.load_package(both).Model().run(inputs), tnncc.interpret(graph, inputs), 1e-4)

@@ -52,16 +52,16 @@ class _GemmConv:
         *lines, length = self.origins.shape
         self.pixel_loops = [Loop(f"line{i}", extent) for i, extent in enumerate(lines)]
         self.pixel_loops.append(Loop("pixel", length, self.schedule.rows))
-        self.tiles, self.lookahead = math.prod(loop.tiles for loop in self.pixel_loops) * self.schedule.split, None
+        self.parts = self.schedule.cols // self.schedule.panel
+        self.tiles, self.lookahead = math.prod(loop.tiles for loop in self.pixel_loops), None
         if self.schedule.weights_outer and typical(self.tiles) > 1:  # a single stream is the hardware's job
-            self.lookahead = Lookahead.of(code, weights.strides[2] * weights.itemsize, self.tiles)
+            self.lookahead = Lookahead.of(code, self.parts * weights.strides[2] * weights.itemsize, self.tiles)
 
     def tile(self, pixels: Sequence[Span], group: Index, panel: Span) -> None:
         code, v, epilogue, rows = self.code, self.v, self.epilogue, pixels[-1].size
         channel = group * self.filters + panel.start
         x = code.pointer("x_tile", self.origins.at(*pixels) + group * self.op.weights[1] * self.x.strides[1])
-        part = panel.start % self.schedule.panel if self.schedule.split > 1 else 0
-        w = code.pointer("w", self.weights.at(group, panel.start // self.schedule.panel, 0, part))
+        w = code.pointer("w", self.weights.at(group, panel.start // self.schedule.panel))
         firsts = [line.at(*pixels) + channel * image.strides[1] for line, image in zip(self.results, epilogue.tensors)]
         epilogue.locate(firsts, [line.strides[-1] for line in self.results])
         y = epilogue.tensors[0]
@@ -84,7 +84,7 @@ class _GemmConv:
         """While one panel meets every pixel, each tile fetches its share of the next."""
         if not self.lookahead:
             return None
-        panel_bytes, steps = self.weights.strides[1] * w.itemsize, self.weights.shape[2]
+        panel_bytes, steps = self.parts * self.weights.strides[1] * w.itemsize, self.weights.shape[2]
         own = variable("item") % self.tiles * self.lookahead.share * steps
         return self.code.pointer("ahead", w.cast("u8") + panel_bytes + own)
 
@@ -105,7 +105,7 @@ class _GemmConv:
                     stride,
                     pitch,
                     channels,
-                    lambda i: tile.packed(w + i * per_input, columns),
+                    lambda i: tile.packed(w + i * per_input, columns, self.schedule.part, self.weights.strides[1]),
                     self.schedule.loaded > 1,
                 ):
                     code.advance(w, steps * self.weights.strides[2])

@@ -1,5 +1,6 @@
 """The register tile at the heart of every matrix product."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -34,10 +35,14 @@ class Tile:
             code.line(" = ".join([*column, value]))
         self._totals = _Totals(self.v, self._sums) if step.sums == "f16" and most(length) > LONGEST_HALF_SUM else None
 
-    def packed(self, weights: Pointer, columns: Sequence[int]) -> list[str]:
-        """Loads of a step's packed weights, for the vectors that start at these filters."""
+    def packed(self, weights: Pointer, columns: Sequence[int], panel: int | None = None, pitch: int = 0) -> list[str]:
+        """Loads of a step's packed weights, for the vectors that start at these filters.
+
+        They may be in several panels of so many filters, which lie `pitch` apart.
+        """
         starts = (column + part for column in columns for part in range(0, self.step.lanes, self.step.n))
-        return [spell(self.step.load_weights, weights + start * self.step.k) for start in starts]
+        places = (divmod(start, panel) if panel else (0, start) for start in starts)
+        return [spell(self.step.load_weights, weights + index * pitch + start * self.step.k) for index, start in places]
 
     def run(
         self, x: Pointer, stride: int, pitch: int, length: int, weights: Weights, overreads: bool = True
@@ -163,8 +168,8 @@ class Lookahead(NamedTuple):
         share = code.index("share", ceil_div(step_bytes, maximum(tiles, 1)))
         return cls(share, ceil_div(step_bytes, 2) if is_free(share) else share)
 
-    def fetch(self, code: Function, pointer: Pointer, steps: int) -> None:
-        """Fetch the share of so many steps at a variable into the cache, and move it past them."""
-        for offset in range(0, steps * self.most, ALIGNMENT):
-            code.line(f"prefetch({pointer + offset})")
+    def fetch(self, code: Function, pointer: Pointer, steps: int, streams: Sequence[int] = (0,)) -> None:
+        """Fetch the share of so many steps, at each of some offsets from a variable, and move it past them."""
+        for stream, offset in itertools.product(streams, range(0, steps * self.most, ALIGNMENT)):
+            code.line(f"prefetch({pointer + stream + offset})")
         code.advance(pointer, steps * self.share)

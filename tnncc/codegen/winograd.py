@@ -96,8 +96,7 @@ class _Stages:
 
     def multiply(self, weights: Tensor, panel: Span, count: Index) -> None:
         code, layout, rows = self.code, self.layout, self.schedule.rows
-        part = panel.start % self.schedule.panel * self.step.k if self.schedule.split > 1 else 0
-        w = weights.moved_to(code.pointer("w", weights.at(panel.start // self.schedule.panel) + part))
+        w = weights.moved_to(code.pointer("w", weights.at(panel.start // self.schedule.panel)))
         with code.loop("i", len(self.down.uses)) as i, code.loop("j", len(self.across.uses)) as j:
             position = code.index("position", i * len(self.across.uses) + j)
             matrix = w.at(0, _use(i, self.down.uses), _use(j, self.across.uses))
@@ -105,10 +104,10 @@ class _Stages:
                 self.inputs + position * layout.input_stride,
                 self.products + position * layout.product_stride,
             )
-            function = self._multiply_function(w.pointer, panel.size)
+            function = self._multiply_function(w.pointer, panel.size, w.strides[0])
             code.line(code.call(function, inputs, matrix, products, (count + rows - 1) // rows))
 
-    def _multiply_function(self, w: Pointer, filters: int) -> Function:
+    def _multiply_function(self, w: Pointer, filters: int, panel_stride: int) -> Function:
         code = Function(self.code.library, "winograd_multiply")
         code.summary = "Multiplies at one position, and meanwhile fetches the next one's weights."
         inputs, weights, products = map(
@@ -121,7 +120,8 @@ class _Stages:
             self.op.weights[1],
         )
         columns = range(0, filters, v.lanes)
-        pitch = self.schedule.panel
+        part, pitch = self.schedule.part, self.schedule.panel
+        streams = [index * panel_stride * weights.itemsize for index in range(ceil_div(filters, pitch))]
         ahead = code.pointer("ahead", (weights + round_up(channels, self.step.k) * pitch).cast("u8"))
         tiles = variable(code.parameter(INDEX, "tiles"))
         usual = tiles if is_free(*self.result) else self.schedule.block // rows
@@ -130,10 +130,14 @@ class _Stages:
             tile = Tile(code, self.step, rows, [v.constant(0)] * len(columns), channels)
             w = code.pointer("w", weights)
             for steps in tile.run(
-                inputs, 1, self.layout.pitch, channels, lambda i: tile.packed(w + i * pitch, columns)
+                inputs,
+                1,
+                self.layout.pitch,
+                channels,
+                lambda i: tile.packed(w + i * pitch, columns, part, panel_stride),
             ):
                 code.advance(w, steps * self.step.k * pitch)
-                lookahead.fetch(code, ahead, steps)
+                lookahead.fetch(code, ahead, steps, streams)
             tile.gather()
             held, results = tile.results()
             for i, sums in enumerate(results):

@@ -87,7 +87,7 @@ class Schedule(Record):
 class Gemm(Schedule, name="gemm"):
     """Implicit im2col: a tile of `rows` pixels by `cols` filters stays in registers for the whole reduction.
 
-    Packed as [groups, panels, steps, panel, depth]: a panel is `cols * split` filters, and each step multiplies `depth`
+    Packed as [groups, panels, steps, panel, depth]: a panel is `cols` filters, and each step multiplies `depth`
     input channels. Steps go by kernel row, kernel column and channel. Channels are padded to whole steps for each
     kernel cell or, with `whole_rows`, only once for each kernel row, which needs pixels with no gap between them.
     """
@@ -102,7 +102,7 @@ class Gemm(Schedule, name="gemm"):
     weights_outer: bool = False  # one panel meets every pixel before the next does; otherwise the reverse
     sum_lanes: int | None = None  # this many filters of ones end each panel, to repay the weights' zero points
     by_rows: bool = False  # no tile spans two rows, as a stage of `strips` needs
-    split: int = 1  # tiles side by side in a panel, which is then as wide as another variant's
+    part: int | None = None  # a tile reads several panels of this many filters, which narrower variants share
 
     @property
     def works_by_rows(self) -> bool:
@@ -110,7 +110,7 @@ class Gemm(Schedule, name="gemm"):
 
     @property
     def panel(self) -> int:
-        return self.cols * self.split
+        return self.part or self.cols
 
     @property
     def packing(self) -> Schedule:
@@ -218,11 +218,11 @@ class Winograd(Schedule, name="winograd"):
     stride: Pair = (1, 1)
     exact: bool = False
     depth: int = 1
-    split: int = 1  # as `Gemm` has it
+    part: int | None = None  # as `Gemm` has it
 
     @property
     def panel(self) -> int:
-        return self.cols * self.split
+        return self.part or self.cols
 
     @property
     def packing(self) -> Schedule:

@@ -132,17 +132,16 @@ def _patches(problem: Problem, points: int) -> Iterator[Pair]:
 def tiled(core: Core, problem: Problem, schedule: Schedule, line: int, shared: Collection[int] = ()) -> Schedule:
     """`schedule` with its best tile. `line` pixels lie evenly spaced in every operand, and a tile stays within them.
 
-    Another variant has packed these weights in panels of the `shared` widths, which are taken if they cost little.
+    Other variants read these weights in panels of the `shared` widths, which are taken if they cost little.
     """
     if isinstance(schedule, Depthwise):
         return schedule.replace(pixels=_depthwise_pixels(core, problem, schedule))
     best = _estimate(core, problem, schedule, line)
-    step, others = core.isa.step(schedule.step), []
-    for panel in sorted(shared):
-        splits = range(1, 1 + (1 if problem.weight_zeros else panel // step.lanes))
-        for split in (split for split in splits if panel % (split * step.lanes) == 0):
-            cycles, narrow = _estimate(core, problem, schedule, line, panel // split)
-            others.append(Estimate(cycles, narrow.replace(split=split)))
+    lanes, others = core.isa.step(schedule.step).lanes, []
+    for panel in (panel for panel in sorted(shared) if panel % lanes == 0):
+        for cols in [panel] if problem.weight_zeros else range(panel, _MOST_VECTORS * lanes + 1, panel):
+            cycles, wide = _estimate(core, problem, schedule, line, cols)
+            others.append(Estimate(cycles, wide.replace(part=panel if cols > panel else None)))
     other = min(others, key=lambda each: each.cycles, default=best)
     return (other if _if_shared(problem, other.cycles) <= best.cycles else best).schedule
 

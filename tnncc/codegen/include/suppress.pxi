@@ -10,6 +10,7 @@ cdef extern from * nogil:
     """
     typedef float sides __attribute__((vector_size(16)));
     typedef int32_t truths __attribute__((vector_size(16)));
+    #define any_of(v) (peek(uint64_t, &v) | peek(uint64_t, (char *)&v + 8))
     #define either(truth, a, b) ((sides)(((truth) & (truths)(a)) | (~(truth) & (truths)(b))))
 
     /* How far the four boxes from `i` on overlap box `last`, along an axis. */
@@ -19,17 +20,20 @@ cdef extern from * nogil:
         return either(own_high < high, own_high, high) - either(own_low > low, own_low, low);
     }
 
-    /* Whether box `last` overlaps one of those before it. It reads up to three numbers past them, to no effect. */
+    /* Whether box `last` overlaps one of those before it. It reads up to 31 numbers past them, to no effect. */
     static inline int is_covered(float *const *low, float *const *high, const float *area, Py_ssize_t last, float most) {
         for (Py_ssize_t start = 0; start < last; start += 32) {
-            truths hits = {0};
+            truths near = {0}, hits = {0};
+            _Pragma("GCC unroll 8") for (int i = 0; i < 32; i += 4)  /* most are far apart */
+                near |= (peek(sides, low[0] + start + i) < high[0][last]) & (peek(sides, high[0] + start + i) > low[0][last]);
+            if (!any_of(near)) continue;
             for (Py_ssize_t i = start; i < start + 32 && i < last; i += 4) {
                 sides first = shared_length(low[0], high[0], i, last);
                 sides common = first * shared_length(low[1], high[1], i, last);
                 sides share = common / (peek(sides, area + i) + area[last] - common);
                 hits |= (first > 0) & (common > 0) & (share > most) & ((truths){0, 1, 2, 3} < (int32_t)(last - i));
             }
-            if (hits[0] | hits[1] | hits[2] | hits[3]) return 1;
+            if (any_of(hits)) return 1;
         }
         return 0;
     }

@@ -139,5 +139,5 @@ class Suppress(Op, name="suppress"):
         return np.pad([(len(rows), 0, 0), *rows], [(0, room - len(rows)), (0, 0)])
 
     def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
-        scratch = 16 * operands[1].shape[2] + 20 * self.room + 12  # a heap of candidates, and the boxes that remain
+        scratch = 16 * operands[1].shape[2] + 20 * self.room + 128  # a heap of candidates, and the boxes that remain
         return Needs([ROW_MAJOR] * len(operands), ROW_MAJOR, scratch)
