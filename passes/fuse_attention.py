@@ -109,13 +109,12 @@ def attention(node: Node[ops.MatMul], rw: Rewriter) -> None:
     depths = queries.shape[-1], values.shape[-1]
     if is_free(*depths) or max(depths) > _LARGEST_HEAD or typical(queries.shape[-2]) < _FEWEST_QUERIES:
         return rw.decline("the heads are too large, or have too few queries to fill a vector")
-    if not surely(keys.shape[-1] > 0):
-        return
-    weights = right if is_turned else left
+    if not surely(keys.shape[-1] > 0) or (right if is_turned else left).shape[:-2] != node.shape[:-2]:
+        return rw.decline("there may be no keys, or several sets of values share the weights")
     score = _Score(rw, max((x.shape[:-2] for x in (*chain, softmax, *after)), key=len))
     expression = score.expression(chain, products)
     operands = [score.regrouped(*pair) for pair in ((queries, chain[0]), (keys, chain[0]), (values, node))]
-    if None in operands or None in score.masks or weights.shape[:-2] != node.shape[:-2]:
+    if None in operands or None in score.masks:
         return rw.decline("an operand does not suit the way that the heads are grouped")
     rw.absorb(*chain, softmax)
     op = ops.Attention(None if expression == Argument(0) else expression, any(map(_nan_guard, after)))

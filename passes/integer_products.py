@@ -49,7 +49,11 @@ def _weight_zeros(weights: Array) -> Array | None:
     """For each filter, the least that must be added to make its weights int8."""
     rows = weights.reshape(len(weights), -1)
     zeros = np.maximum(-128 - rows.min(1), 0) + np.minimum(127 - rows.max(1), 0)
-    fits = (rows == np.rint(rows)).all() and np.ptp(rows, axis=1).max() <= 255 and np.abs(zeros - 0.5).max() < 128.6
+    fits = (
+        (rows == np.rint(rows)).all()
+        and np.ptp(rows, axis=1).max() <= 255
+        and -128 <= zeros.min() <= zeros.max() <= 127
+    )
     return zeros.astype(np.int32) if fits and rows.shape[1] <= _LONGEST_SUM else None
 
 

@@ -58,5 +58,11 @@ def input_shape(axes: Sequence[Axis], batch: int, height: int, width: int, resiz
     return (_within(axes[0], batch), *shape[1:])
 
 
+def misfit(room: Sequence[int], size: Sequence[int]) -> tuple[bool, float, int]:
+    """Of several heights and widths, it is least for the smallest that holds a picture, or else for the largest."""
+    excess = min(room[0] / size[0], room[1] / size[1])
+    return excess < 1, abs(excess - 1), room[0] * room[1]
+
+
 def _within(axis: Axis, size: int) -> int:
     return min(max(size, axis.least), axis.most)

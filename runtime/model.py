@@ -15,7 +15,7 @@ import numpy.typing as npt
 
 from .cpu import usable_cpus
 from .frames import Frame, described, frames_of, mismatch
-from .image import input_shape, picture_shape
+from .image import input_shape, misfit, picture_shape
 from .memory import Block, allocate
 from .package import Package
 from .placement import Outputs, Placement
@@ -112,7 +112,6 @@ class Model:
         return Outputs(zip((tensor.name for tensor in self.outputs), outputs), placements)
 
     def _prepare_frames(self, frames: Sequence[Frame], converts: bool) -> tuple[Call, Shape]:
-        """Of several compiled shapes, it takes the smallest that holds the frames, or else the largest."""
         resizes, size = bool(self._package.resize), [max(sides) for sides in zip(*(x.region.size for x in frames))]
         options, causes = [], []
         for variant in self._package.variants:
@@ -123,8 +122,7 @@ class Model:
             if isinstance(call := mismatch(frames, shape[0], wanted, resizes, converts) or variant.fit((shape,)), str):
                 causes.append(call)
             else:
-                excess = min(room / side for room, side in zip(wanted, size))
-                options.append(((excess < 1, abs(excess - 1), math.prod(shape)), call, shape))
+                options.append((misfit(wanted, size), call, shape))
         if not options:
             raise ValueError(causes[0])
         return min(options, key=lambda option: option[0])[1:]

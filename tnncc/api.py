@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 
-from tnncc import driver
-from tnncc.errors import Error, FormatError, TnnccWarning, located
+from tnncc import driver, limits
+from tnncc.errors import Error, FormatError, FreeSizeError, TnnccWarning, located
 from tnncc.files import PathLike
 from tnncc.formats.narrowing import narrowed
 from tnncc.formats.request import Request
@@ -19,9 +19,10 @@ from tnncc.formats.tnn.random_weights import normalise_weights
 from tnncc.formats.tnnir import read_tnnir, write_tnnir
 from tnncc.ir.fitting import Extent, settled
 from tnncc.ir.graph import Graph
+from tnncc.ir.index import Size
 from tnncc.ir.interpreter import random_inputs
 from tnncc.ir.pixels import RESIZES, Preprocessing
-from tnncc.ir.sizes import typical
+from tnncc.ir.sizes import sizes_in, typical
 from tnncc.ir.types import TensorType
 from tnncc.packaging.library import check_library_name
 from tnncc.packaging.package import check_replaceable, is_package
@@ -283,6 +284,24 @@ def compile(
     cores = driver.variants(chosen, graphs, toolchain)
     widths = {core.isa.lanes for core in cores}
     common_panel = max(widths) if len(widths) > 1 else None
-    lowering = PassManager(Context(precision=chosen.precision, scheme=scheme, common_panel=common_panel))
-    variants = ((driver.lowered(graph, each, lowering), each) for each in cores for graph in graphs)
-    return driver.build_package(variants, toolchain, folder, wheel, library)
+
+    def build(graphs: Sequence[Graph]) -> Path:
+        lowering = PassManager(Context(precision=chosen.precision, scheme=scheme, common_panel=common_panel))
+        variants = ((driver.lowered(graph, each, lowering), each) for each in cores for graph in graphs)
+        return driver.build_package(variants, toolchain, folder, wheel, library)
+
+    try:
+        return build(graphs)
+    except FreeSizeError as error:
+        if not any(map(_open_batches, graphs)):
+            raise
+        cause = str(error)
+    built = build([graph.copy(dict.fromkeys(_open_batches(graph), 1)) for graph in graphs])
+    warnings.warn(f"the batch is fixed at 1, as the model cannot be built with it free: {cause}", TnnccWarning, 2)
+    return built
+
+
+def _open_batches(graph: Graph) -> list[Size]:
+    """The free first axes for which nobody gave a range."""
+    sizes = sizes_in(*(x.shape[:1] for x in graph.inputs))
+    return [size for size in sizes if (size.least, size.most) == (1, limits.FREE_SIZE)]

@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -124,3 +125,15 @@ def test_a_dynamically_quantized_lstm(per_channel, tmp_path):
     assert multiplies_bytes(graph)
     assert np.abs(ours - theirs)[[0, -1], [0, 1]].max() < 1e-5
     assert np.abs(ours - theirs).max() < 0.01
+
+
+@pytest.mark.filterwarnings("error::tnncc.TnnccWarning")
+@pytest.mark.parametrize("kind", ["QInt16", "QUInt16"])
+def test_16_bit_activations(kind, tmp_path):
+    inputs, path = random_inputs(tnncc.load(TINY)), tmp_path / "q.onnx"
+    reader = SimpleNamespace(
+        get_next=iter([{name: x / 2 for name, x in inputs.items()}, None]).__next__
+    )  # so some clip
+    options = {"activation_type": quantization.QuantType[kind], "extra_options": {"UseQDQContribOps": True}}
+    quantization.quantize_static(TINY, path, reader, **options)
+    assert_matches_onnx_runtime(path, compiled_results, 1e-3)

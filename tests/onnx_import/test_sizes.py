@@ -8,6 +8,7 @@ import pytest
 import harness
 import tnncc
 from onnx_models import ints, noise, onnx_runtime, write_onnx
+from tnncc.ir import ops
 from tnncc.ir.fitting import axes
 from tnncc.targets.target import resolve_target
 
@@ -145,3 +146,13 @@ def test_tnn_files_follow_the_sizes_or_warn_that_they_cannot(tmp_path):
         tnncc.save(graph, tmp_path / "m.tnnproto")
     with pytest.raises(tnncc.UnsupportedError, match="a size that depends on the data: 'p'"):
         tnncc.save(tnncc.load(write(tmp_path, *CASES["masked_rows"][:2])), tmp_path / "m.tnnproto")
+
+
+def test_a_batch_that_only_a_kernel_cannot_leave_free_becomes_one(tmp_path, monkeypatch):
+    path = write_onnx(tmp_path / "m.onnx", "(float[n,6] x) => (float[n,6] y) { y = Relu(x) }")
+    needs = ops.Relu.needs
+    monkeypatch.setattr(ops.Relu, "needs", lambda op, xs, y: (range(y.shape[0]), needs(op, xs, y))[1])
+    with pytest.warns(tnncc.TnnccWarning, match="the batch is fixed at 1, as the model cannot be built"):
+        assert tnncc.load_package(tnncc.compile(path, tmp_path / "m")).Model().inputs[0].bounds == ((1, 1), (6, 6))
+    with pytest.raises(tnncc.ShapeError):
+        tnncc.compile(tnncc.load(path, input_shapes={"x": ["1..4", 6]}), tmp_path / "m")

@@ -30,6 +30,7 @@ def table(*columns):
         [table([0] * 3, CLASSES, SCORES, BOXES / [64, 48, 64, 48])[None, None]],
         [table([0] * 3, BOXES, CLASSES, SCORES)],
         [BOXES, np.int64(CLASSES), np.float32(SCORES)],
+        [(BOXES / [64, 48, 64, 48])[None, :, [1, 0, 3, 2], None], *np.float32([[CLASSES], [SCORES]]), np.float32([3])],
     ],
 )
 def test_each_layout_of_boxes(outputs):
@@ -41,8 +42,9 @@ def test_each_layout_of_boxes(outputs):
     )
 
 
-def test_raw_predictions_are_neither_boxes_nor_a_mask():
-    outputs = {"y": np.random.default_rng(0).random((1, 300, 6), np.float32)}
+@pytest.mark.parametrize("shape", [(1, 300, 6), (1, 300, 7), (1, 7), (1, 9, 7, 7)])
+def test_raw_predictions_are_neither_boxes_nor_a_mask(shape):
+    outputs = {"y": np.random.default_rng(0).random(shape, np.float32)}
     assert (find_boxes(outputs, 64, 64, 0.25), find_mask(outputs, 64, 64)) == (None, None)
 
 
@@ -79,5 +81,35 @@ def test_a_mask_is_drawn_where_the_picture_has_it(tmp_path):
     pixels = np.full((64, 128, 3), (9, 0, 0), np.uint8)
     pixels[16:32, 96:] = (0, 9, 0)
     Image.fromarray(pixels).save(tmp_path / "a.png")
-    cli("run", "m.onnx", "a.png", "--scale", "1", "--resize", "letterbox", "--draw", "b.png", cwd=tmp_path)
+    (tmp_path / "names.txt").write_text("a\nb\nc\n")
+    flags = "--scale", "1", "--resize", "letterbox", "--labels", "names.txt"
+    cli("run", "m.onnx", "a.png", *flags, "--draw", "b.png", cwd=tmp_path)
     assert np.array_equal((np.asarray(Image.open(tmp_path / "b.png")) != pixels).any(2), pixels[..., 1] > 0)
+
+
+def test_rows_that_the_data_counts_are_boxes_and_a_small_head_is_classes(tmp_path):
+    Image.new("RGB", (64, 64)).save(tmp_path / "a.png")
+    (tmp_path / "names.txt").write_text("ant\nbee\ncat\ndog\n")
+    text = """(float[1,3,64,64] x) => (float[n,7] y) {
+        m = ReduceMax<keepdims = 0>(x)  keep = Less(m, limits)  y = Compress<axis = 0>(rows, keep)
+    }"""
+    write_onnx(tmp_path / "a.onnx", text, limits=np.float32([1, 0, 0]), rows=table([0] * 3, BOXES, CLASSES, SCORES))
+    text = (
+        "(float[1,4,8,8] x) => (float[1,4] y, float[1,256] z) { p = GlobalMaxPool(x)  y = Flatten(p)  z = Flatten(x) }"
+    )
+    write_onnx(tmp_path / "b.onnx", text)
+    boxes, classes = (
+        cli("run", model, "a.png", "--labels", "names.txt", cwd=tmp_path) for model in ("a.onnx", "b.onnx")
+    )
+    assert boxes.stdout.splitlines()[-1].split() == ["1", "0.50", "8", "20", "16", "30", "bee"]
+    assert "probability" in classes.stdout
+
+
+def test_run_takes_the_shape_that_run_image_does(tmp_path):
+    path = write_onnx(tmp_path / "m.onnx", "(float[1,3,h,w] x) => (float[1,3,h,w] y) { y = Relu(x) }")
+    graphs = [tnncc.load(path, input_shapes={"x": (1, 3, side, side)}) for side in (8, 32, 16)]
+    model = tnncc.load_package(tnncc.compile(graphs, tmp_path / "net", resize="stretch")).Model()
+    (picture := Image.new("RGB", (12, 9), "teal")).save(tmp_path / "a.png")
+    cli("run", "net", "a.png", "-o", "y.npy", cwd=tmp_path)
+    assert np.array_equal(y := np.load(tmp_path / "y.npy"), model.run_image(picture)["y"])
+    assert y.shape == (1, 3, 16, 16)

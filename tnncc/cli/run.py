@@ -69,7 +69,7 @@ def run(arguments: argparse.Namespace) -> None:
         kept = []
         for (name, _), ys in progress.track(zip(named, outputs), "Running"):
             summaries = {key: tool.summarise(y, top.get(key), labels) for key, y in ys.items()}
-            found = {} if top else _findings(arguments, name, ys, readers[0], labels)
+            found = {} if top else _findings(arguments, name, ys, readers, labels)
             results.append({"input": name, "outputs": summaries, **found})
             if arguments.output:
                 kept.append(ys)
@@ -85,15 +85,19 @@ def _is_picture(name: str) -> bool:
 
 
 def _findings(
-    arguments: argparse.Namespace, name: str, outputs: Sample, reader: InputReader, labels: Sequence[str] | None
+    arguments: argparse.Namespace,
+    name: str,
+    outputs: Sample,
+    readers: Sequence[InputReader],
+    labels: Sequence[str] | None,
 ) -> report.Report:
     """A detector's boxes, in the pixels of the picture. They, or a segmenter's mask, are drawn if that is asked for."""
-    if not (_is_picture(name) and len(reader.inputs) == 1):
+    if not (_is_picture(name) and len(readers[0].inputs) == 1):
         return {}
     if not (arguments.draw or arguments.labels or find_boxes(outputs, 1, 1, 1)):
         return {}
     picture = whole_picture(Path(name))
-    placement, size = reader.placement(picture.height, picture.width)
+    placement, size = tool.best_first(Path(name), readers)[0].placement(picture.height, picture.width)
     if found := find_boxes(outputs, size[0], size[1], arguments.min_score):
         corners, names = placement.to_frame(found.corners).clip(0, picture.size * 2), dict(enumerate(labels or ()))
         rows = zip(found.classes.tolist(), found.scores, corners)
@@ -127,9 +131,11 @@ def _classes(arguments: argparse.Namespace, manifest: report.Report) -> tuple[di
     scores = [(y["name"], classes) for y in outputs if (classes := tool.class_count(y["shape"]))]
     fixed = {y["name"]: y.get("sizes", y["shape"]) for y in outputs}
     scores = [(name, classes) for name, classes in scores if classes in fixed[name]]
-    may_detect = any(y["shape"][-1:] in ([4], [6], [7]) and len(y["shape"]) > 1 + (len(outputs) == 1) for y in outputs)
+    batches = [x.get("sizes", x["shape"])[:1] for x in manifest["variants"][0]["inputs"]]
+    scores = [(name, n) for name, n in scores if isinstance(fixed[name][0], int) or fixed[name][:1] in batches]
+    may_detect = any({4, 6, 7} & set(y["shape"][-2:]) and y["name"] not in dict(scores) for y in outputs)
     may_detect = may_detect and any(_is_picture(word) or Path(word).is_dir() for word in arguments.inputs)
-    is_asked = arguments.top or (arguments.labels and not may_detect)
+    is_asked = arguments.top or (arguments.labels and not (may_detect or arguments.draw))
     if is_asked and not scores:
         shapes = ", ".join(f"{y['name']!r}: {y['shape']}" for y in outputs)
         raise Error(f"{_NEED_CLASSES}, and the outputs are {shapes}")

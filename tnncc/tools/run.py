@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from tnncc.errors import Error, FormatError, ShapeError
+from tnncc.errors import Error, FormatError, ShapeError, located
 from tnncc.files import write_files
+from tnncc.formats.pictures import PICTURES, whole_picture
 from tnncc.formats.samples import InputReader, Sample, Samples
 from tnncc.ir.pixels import Preprocessing
 from tnncc.ir.types import Array, TensorType, dtype_of
 from tnncc.packaging.loading import load_package
-from tnncc.runtime.image import Axis
+from tnncc.runtime.image import Axis, misfit
 from tnncc.runtime.package import read_manifest
 from tnncc.tools.emulator import is_emulated, run_emulated
 
@@ -76,10 +77,19 @@ def read_inputs(words: Sequence[str], readers: Sequence[InputReader]) -> Iterato
                 yield f"{path}[{index}]" if len(samples) > 1 else str(path), sample
 
 
+def best_first(path: Path, readers: Sequence[InputReader]) -> Sequence[InputReader]:
+    """For a picture that may be resized, in the order in which `run_image` prefers the compiled shapes."""
+    if len(readers) == 1 or not readers[0].steps.resize or path.suffix.lower() not in PICTURES:
+        return readers
+    with located(path):
+        size = whole_picture(path).size[::-1]
+    return sorted(readers, key=lambda reader: misfit(reader.placement(*size)[1], size))
+
+
 def _read(path: Path, readers: Sequence[InputReader]) -> list[Sample]:
     """As the first of the compiled shapes that the file fits."""
     errors = []
-    for reader in readers:
+    for reader in best_first(path, readers):
         try:
             return list(reader.from_file(path))
         except FormatError as error:
@@ -99,7 +109,7 @@ def summarise(y: Array, top: int | None, labels: Sequence[str] | None) -> dict[s
     summary = {"shape": y.shape, "dtype": y.dtype.name, **dict(zip(("min", "max", "mean"), spread))}
     if y.size <= _FEW_VALUES:
         summary["values"] = y.ravel()
-    if top and (classes := class_count(y.shape)):
+    if top and y.size and (classes := class_count(y.shape)):
         scores = y.ravel()[:classes].astype(float)
         with np.errstate(all="ignore"):
             is_distribution = scores.min() >= 0 and abs(scores.sum() - 1) < 0.02

@@ -47,7 +47,8 @@ class OwnTypes:
         """
         types = [dtype.name for dtype in self._types(n) if dtype.name in _AT_RUN_TIME]
         has_body = any(map(callable, n.attributes.values()))  # whose own nodes have been corrected
-        if not types or has_body or not onnx.defs.has(n.kind):
+        is_exact = n.kind in ("QuantizeLinear", "DequantizeLinear")  # in any type that holds their integers
+        if not types or has_body or is_exact or not onnx.defs.has(n.kind):
             return results
         if (
             all(value.is_constant for value in results)

@@ -10,12 +10,12 @@ from tnncc.errors import UnsupportedError
 from tnncc.formats.composites import dynamic
 from tnncc.formats.onnx import nn_ops
 from tnncc.formats.onnx.node import OnnxNode, translates
-from tnncc.formats.onnx.tensors import boundary_dtype, inner_dtype
+from tnncc.formats.onnx.tensors import boundary_dtype, inner_dtype, own_dtype
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
 from tnncc.ir.types import BYTES, DType, Quant
 
-_OTHER_TYPES = "types other than int8, uint8 and int32"
+_OTHER_TYPES = "types other than int32 and integers of 8 or 16 bits"
 
 
 def _along(n: OnnxNode, x: Value, axis: int, rank: int) -> Value:
@@ -66,8 +66,19 @@ def _quantized(n: OnnxNode, x: Value, first: int, axis: int = 1, default: DType 
 @translates("QuantizeLinear", "com.microsoft.QuantizeLinear", exceptions=_OTHER_TYPES)
 def _quantize(n: OnnxNode) -> Value:
     n.ignore("saturate", "precision")  # one is for 8-bit floats, and the division is always in float32
-    code = n.attribute("output_dtype", 0)
-    return _quantized(n, n[0], 1, n.attribute("axis", 1), boundary_dtype(code) if code else "u8")
+    code, axis, zero = n.attribute("output_dtype", 0), n.attribute("axis", 1), n.optional(2)
+    own = n.exact[zero].dtype if zero in n.exact else own_dtype(code) if code else None
+    if own in (np.int16, np.uint16):
+        return _to_16_bits(n, axis, np.iinfo(own))  # type: ignore[arg-type]
+    return _quantized(n, n[0], 1, axis, boundary_dtype(code) if code else "u8")
+
+
+def _to_16_bits(n: OnnxNode, axis: int, bounds: np.iinfo) -> Value:  # type: ignore[type-arg]
+    """There are no kernels for these, so the layers on either side compute in float32."""
+    b, rank, zero = n.b, n[0].type.rank, n.optional(2)
+    steps = b(ops.Round(), b(ops.Div(), n[0], _along(n, n[1], axis, rank)))
+    steps = b(ops.Add(), steps, _along(n, zero, axis, rank)) if zero else steps
+    return b(ops.Cast("i32"), b(ops.Clip(bounds.min, bounds.max), steps))
 
 
 @translates("DequantizeLinear", "com.microsoft.DequantizeLinear", exceptions=_OTHER_TYPES, keeps_scales=True)
