@@ -103,7 +103,7 @@ def qualifies(peer: Peer, workload: Workload, precision: str) -> bool:
     if not error <= max(TOLERANCE.values()):
         print(f"{peer.name} is {error:.2g} off on {what}, and is left out")
         return False
-    if error > TOLERANCE[precision]:  # leaving it out would flatter us
+    if error > workload.tolerance(precision):  # leaving it out would flatter us
         print(f"{peer.name} is {error:.2g} off on {what}, and is timed all the same")
     return True
 
@@ -115,7 +115,7 @@ def ours(package: Path, workload: Workload, precision: str, threads: int) -> eng
     def run(x: np.ndarray) -> np.ndarray:
         return model(x, *masks) if len(model.outputs) == 1 else model(x, *masks)[0]
 
-    if not (error := workload.error(run(workload.input))) <= TOLERANCE[precision]:
+    if not (error := workload.error(run(workload.input))) <= workload.tolerance(precision):
         raise SystemExit(f"tnncc is {error:.2g} off on {workload.name} in {precision}, so timing it means nothing")
     return run
 

@@ -1,4 +1,9 @@
-"""The time that a camera frame takes to become a model's input, against OpenCV's. One thread, in turns."""
+"""The time that a camera frame takes to become a model's input, against OpenCV's. One thread, in turns.
+
+OpenCV's large temporary arrays cost it page faults. To time it without them, have glibc keep its memory:
+
+    MALLOC_MMAP_THRESHOLD_=999999999 MALLOC_TRIM_THRESHOLD_=999999999 python benchmarks/frames.py
+"""
 
 import statistics
 import tempfile

@@ -8,7 +8,9 @@ import numpy as np
 import onnx
 
 import tnncc
+from tnncc import driver
 from tnncc.ir.sizes import typical
+from tnncc.passes.integer_products import multiplies_bytes
 
 # Relative L2 error against the float result. For int8 it only tells a working model from a broken one.
 TOLERANCE = {"fp32": 2e-3, "fp16": 5e-2, "bf16": 0.1, "int8": 0.5}
@@ -44,7 +46,15 @@ class Workload:
         self.input, *self.calibration = pictures(self.shape, 9)
         if graph.inputs[0].type.dtype == "i64":  # tokens
             self.input = np.random.default_rng(0).integers(1000, 2000, self.shape)
-        self.expected = float_result(model, graph, self.input).ravel()
+        self._order = np.sort if graph.measures else np.asarray  # boxes with equal scores come in any order
+        self._is_touchy = bool(graph.measures) or multiplies_bytes(driver.simplified(graph))
+        self.expected = self._order(float_result(model, graph, self.input).ravel())
+
+    def tolerance(self, precision: str) -> float:
+        """One last bit can make a dynamically quantized model round everything anew, or a detector pick other boxes."""
+        return TOLERANCE["int8" if self._is_touchy else precision]
 
     def error(self, output: np.ndarray) -> float:
-        return float(np.linalg.norm(output.ravel() - self.expected) / max(np.linalg.norm(self.expected), 1e-3))
+        return float(
+            np.linalg.norm(self._order(output.ravel()) - self.expected) / max(np.linalg.norm(self.expected), 1e-3)
+        )

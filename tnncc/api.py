@@ -278,7 +278,6 @@ def compile(
         graph = driver.simplified(declare_preprocessing(graph, mean, scale, bgr, resize, fill))
         check_excluded(graph, scheme)
         graphs.append(graph if int8 is None else _to_int8(graph, int8, scheme, min_sqnr, manager))
-        graphs[-1].preprocessing = graph.preprocessing or Preprocessing()  # so that a picture input takes frames
     if len({(tuple(x.name for x in graph.inputs), tuple(graph.outputs)) for graph in graphs}) != 1:
         raise Error("the graphs of one package must have the same inputs and outputs")
     cores = driver.variants(chosen, graphs, toolchain)
@@ -287,7 +286,7 @@ def compile(
 
     def build(graphs: Sequence[Graph]) -> Path:
         lowering = PassManager(Context(precision=chosen.precision, scheme=scheme, common_panel=common_panel))
-        variants = ((driver.lowered(graph, each, lowering), each) for each in cores for graph in graphs)
+        variants = ((_taking_frames(driver.lowered(graph, each, lowering)), each) for each in cores for graph in graphs)
         return driver.build_package(variants, toolchain, folder, wheel, library)
 
     try:
@@ -299,6 +298,12 @@ def compile(
     built = build([graph.copy(dict.fromkeys(_open_batches(graph), 1)) for graph in graphs])
     warnings.warn(f"the batch is fixed at 1, as the model cannot be built with it free: {cause}", TnnccWarning, 2)
     return built
+
+
+def _taking_frames(graph: Graph) -> Graph:
+    """A picture input takes frames if it has any preprocessing declared, even one that does nothing."""
+    graph.preprocessing = graph.preprocessing or Preprocessing()
+    return graph
 
 
 def _open_batches(graph: Graph) -> list[Size]:

@@ -43,7 +43,7 @@ def test_cores():
 def test_spellings():
     stated = set(quoted(section("docs/kernels.md", "An instruction set spells it")))
     names = {name for isa in ISAS.values() for vectors in isa.vectors.values() for name in vectors.spellings}
-    assert {re.sub(r"_[fiu]\d+(_x[24])?$", "_T", name) for name in names} <= stated
+    assert {re.sub(r"_(bf|[fiu])\d+(_x[24])?$", "_T", name) for name in names} <= stated
 
 
 def test_limits():

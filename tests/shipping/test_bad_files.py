@@ -21,6 +21,7 @@ from harness import ROOT, TIMEOUT, assert_same_outputs, cli, native_python
 from tnncc import limits
 from tnncc.formats import tnnir
 from tnncc.ir.interpreter import random_inputs
+from tnncc.runtime.package import read_manifest
 
 FIXTURES = ROOT / "tests/fixtures/quantizer"
 TINY = FIXTURES / "tiny.tnnproto"
@@ -41,7 +42,8 @@ def refused(*arguments, cwd):
 
 @pytest.fixture
 def out(tmp_path):
-    """A folder with a package from an earlier compile."""
+    """A folder with a package from an earlier compile. The kernels of the next, with another mean, are in the cache."""
+    cli("compile", TINY, "--mean", "1", "-o", tmp_path / "out/tiny")
     cli("compile", TINY, "-o", tmp_path / "out/tiny")
     return tmp_path / "out"
 
@@ -63,7 +65,7 @@ def test_a_recompile_keeps_what_the_user_added(out):
     (out / "tiny/labels.txt").write_text("cat")
     cli("compile", TINY, "--mean", "5", cwd=out)
     assert (out / "tiny/labels.txt").read_text() == "cat"
-    assert tnncc.load_package(out / "tiny").Model._package.preprocessing["mean"] == [5]
+    assert read_manifest(out / "tiny")["preprocessing"]["mean"] == [5]
 
 
 def test_a_full_disk_keeps_the_previous_output(out):
