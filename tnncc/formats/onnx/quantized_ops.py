@@ -67,13 +67,13 @@ def _quantized(n: OnnxNode, x: Value, first: int, axis: int = 1, default: DType 
 def _quantize(n: OnnxNode) -> Value:
     n.ignore("saturate", "precision")  # one is for 8-bit floats, and the division is always in float32
     code, axis, zero = n.attribute("output_dtype", 0), n.attribute("axis", 1), n.optional(2)
-    own = n.exact[zero].dtype if zero in n.exact else own_dtype(code) if code else None
+    own = n.exact[zero].dtype if zero and zero in n.exact else own_dtype(code) if code else None
     if own in (np.int16, np.uint16):
         return _to_16_bits(n, axis, np.iinfo(own))  # type: ignore[arg-type]
     return _quantized(n, n[0], 1, axis, boundary_dtype(code) if code else "u8")
 
 
-def _to_16_bits(n: OnnxNode, axis: int, bounds: np.iinfo) -> Value:  # type: ignore[type-arg]
+def _to_16_bits(n: OnnxNode, axis: int, bounds: np.iinfo) -> Value:
     """There are no kernels for these, so the layers on either side compute in float32."""
     b, rank, zero = n.b, n[0].type.rank, n.optional(2)
     steps = b(ops.Round(), b(ops.Div(), n[0], _along(n, n[1], axis, rank)))
