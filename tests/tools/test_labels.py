@@ -38,3 +38,9 @@ def test_text_that_is_cut_inside_a_character_is_refused(tmp_path):
     (tmp_path / "a.txt").write_bytes("cat\ndog".encode("utf-16")[:-1])
     with pytest.raises(tnncc.FormatError, match=r"a\.txt: .* cut short"):
         read_labels(tmp_path / "a.txt", 2)
+
+
+@pytest.mark.parametrize("text", ["id,name\n0,ant\n1,bee\n", "name,id\nbee,1\nant,0\n", "ant\nbee\n"])
+def test_a_detector_does_not_say_how_many_there_are(text, tmp_path):
+    (tmp_path / "a.csv").write_text(text)
+    assert read_labels(tmp_path / "a.csv", None) == ["ant", "bee"]

@@ -49,7 +49,10 @@ def _from_lines(text: str, classes: int | None, delimiter: str | None) -> list[s
     """Only a table has a `delimiter`: elsewhere, a comma is part of the name."""
     lines = [line.strip() for line in text.split("\n") if line.strip()]
     numbered = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
-    classes = classes or len(numbered) or len(lines)
+    rows = [
+        line for line in lines if delimiter and any(_NUMBER.fullmatch(x.strip(' "')) for x in line.split(delimiter))
+    ]
+    classes = classes or len(numbered) or len(rows) or len(lines)
     if sorted(int(match[1]) for match in numbered) == list(range(classes)):  # any other line is then a heading
         separator = numbered[0]["separator"].strip(" ")
         if separator == "\t" or (delimiter and separator in (",", ";", "|")):
