@@ -41,9 +41,9 @@ def test_other_cases(family):
 @every_family
 def test_core_cases_in_turn_on_every_isa(family, target):
     """Each has a third of them, since one takes several times as long to build with free sizes."""
-    if not (names := sorted(family.core)[list(TYPICAL).index(target.name) % 3 :: 3]):
-        pytest.skip("the family has too few cases")
-    free_sizes.check(free_sizes.cases_of(family, names, target.isa.lanes), target, family.tolerance)
+    cases = free_sizes.cases_of(family, sorted(family.core), target.isa.lanes)
+    names = list(cases)[list(TYPICAL).index(target.name) % min(len(cases), 3) :: 3]
+    free_sizes.check({name: cases[name] for name in names}, target, family.tolerance)
 
 
 @pytest.mark.slow
