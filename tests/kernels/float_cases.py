@@ -56,7 +56,7 @@ FLOAT.add("arithmetic_outer_product", lambda net: arithmetic(net, (7, 1), (1, 9)
 def functions(net):
     """Between them, these use every spelling of an instruction set's table."""
     x = net.given(np.linspace(-6, 6, 49, dtype=np.float32))
-    kinds = (ops.Exp, ops.Tanh, ops.Erf, ops.Sigmoid, ops.Floor, ops.Round, ops.Trunc, ops.Sign)
+    kinds = (ops.Exp, ops.Tanh, ops.Erf, ops.Sigmoid, ops.Floor, ops.Round, ops.Trunc, ops.Sign, ops.Gelu)
     positive = net(ops.Add(), net(ops.Abs(), x), 0.01)
     return [*(net(kind(), x) for kind in kinds), net(ops.Log(), positive), net(ops.Sqrt(), positive)]
 

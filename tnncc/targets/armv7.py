@@ -10,6 +10,7 @@ _FLOATS = {
     **helpers("number_at_least"),
     **{name: f"v{name}q_f32({{*}})" for name in ("add", "sub", "mul", "min", "max", "abs")},
     **{name: f"each_{name}({{*}})" for name in ("div", "sqrt", "round", "floor", "trunc")},
+    "scaled": FLOAT_HELPERS["ldexp"],
     "at_least": "vmaxq_f32({*})",
     "at_most": "vminq_f32({*})",
     "load": "vld1q_f32({0})",
