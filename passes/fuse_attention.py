@@ -12,6 +12,7 @@ from tnncc.ir.index import is_free, surely
 from tnncc.ir.rewrite import Rewriter, apply_patterns, pattern
 from tnncc.ir.sizes import typical
 from tnncc.ir.types import Shape
+from tnncc.passes.canonicalize import scalar
 from tnncc.passes.fuse_elementwise import Body
 from tnncc.passes.manager import Context, graph_pass
 
@@ -74,20 +75,16 @@ class _Score:
         return products
 
     def _term(self, x: Value, reader: Value) -> Expression:
-        if _is_number(x):
+        if x.is_constant and x.type.size == 1 and x.type.dtype == "f32":
             return Number(x.data.item())
         self.masks.append(self.regrouped(x, reader))
         return Argument(len(self.masks))
 
 
-def _is_number(x: Value) -> bool:
-    return x.is_constant and x.type.size == 1 and x.type.dtype == "f32"
-
-
 def _unscaled(x: Value, products: Expression) -> tuple[Value, Expression]:
     """A factor of the queries or the keys costs nothing in the score."""
-    if isinstance(x.op, ops.Mul | ops.Div) and _is_number(x.operands[1]) and x.operands[0].shape == x.shape:
-        return x.operands[0], Apply(x.op, (products, Number(x.operands[1].data.item())))
+    if isinstance(x.op, ops.Mul | ops.Div) and (factor := scalar(x)) is not None:
+        return x.operands[0], Apply(x.op, (products, Number(factor)))
     return x, products
 
 

@@ -12,7 +12,7 @@ from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Node, Value
 from tnncc.ir.index import is_free
 from tnncc.ir.rewrite import Rewriter, pattern
-from tnncc.ir.types import BYTES, NO_PADS, Array, Quant, along
+from tnncc.ir.types import BYTES, DTYPES, NO_PADS, Array, Quant, along
 from tnncc.passes.manager import pattern_pass
 
 _LONGEST_SUM = 2**31 // 255**2
@@ -40,7 +40,7 @@ def _is_one_byte(zero: Value, like: Value) -> bool:
     while isinstance(zero.op, ops.Reshape):
         (zero,) = zero.operands
     if zero.is_constant:
-        bounds = np.iinfo(np.uint8 if like.type.dtype == "u8" else np.int8)
+        bounds = np.iinfo(DTYPES[like.type.dtype])
         return zero.type.size == 1 and zero.data.item() in range(bounds.min, bounds.max + 1)
     return zero.type.size == 1 and zero.op == ops.Cast("f32") and zero.operands[0].type.dtype == like.type.dtype
 

@@ -28,9 +28,7 @@ class Context:
     scheme: Scheme = field(default_factory=Scheme)
     observer: Observer | None = None  # runs the calibration samples
     statistics: Statistics | None = None  # left by `calibrate` for `lower-int8`
-    panels: dict[object, Panels] = field(
-        default_factory=dict
-    )  # left by `choose-tiles` for the next variant of the package
+    panels: dict[object, Panels] = field(default_factory=dict)  # left by `choose-tiles` for the next variant
     common_panel: int | None = None  # where variants have vectors of different widths, one that suits them all
     trace: Trace | None = None  # hears of each pattern that fires or declines
 

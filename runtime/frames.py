@@ -13,7 +13,7 @@ from .placement import Array, Box, Placement
 
 # With the bytes of a pixel in the first plane. Their order is that of `frames.pxi`, and of the C header.
 FORMATS = {"rgb": 3, "bgr": 3, "rgba": 4, "bgra": 4, "gray": 1, "nv12": 1, "nv21": 1, "i420": 1}
-_YUV = ("nv12", "nv21", "i420")
+YUV = ("nv12", "nv21", "i420")
 _BY_CHANNELS = {1: "gray", 3: "rgb", 4: "rgba"}
 _LONGEST_SIDE = 1 << 24
 
@@ -47,12 +47,12 @@ class Frame(NamedTuple):
         format = format or _BY_CHANNELS.get(channels, "rgb")
         if channels != FORMATS[format]:
             raise ValueError(f"the picture has shape {given}, but {format} has {FORMATS[format]} channels")
-        if format in _YUV and (rows % 3 or width % 2):
+        if format in YUV and (rows % 3 or width % 2):
             raise ValueError(f"the picture has shape {given}, but {format} has (height * 3 / 2, width), both even")
         # Two rows of I420's chroma make one of the array, so they are only evenly spaced if that has no gaps.
         if format == "i420" or pixels.strides[1] != channels or (channels > 1 and pixels.strides[2] != 1):
             pixels = np.ascontiguousarray(pixels)
-        height = rows // 3 * 2 if format in _YUV else rows
+        height = rows // 3 * 2 if format in YUV else rows
         return cls(pixels, format, height, Box(0, 0, width, height) if region is None else _part(region, width, height))
 
     def described(self) -> _Described:
@@ -61,7 +61,7 @@ class Frame(NamedTuple):
         if self.format == "i420":
             planes += [start + self.height * pitch, start + self.height * pitch * 5 // 4]
             pitches += [pitch // 2] * 2
-        elif self.format in _YUV:
+        elif self.format in YUV:
             planes, pitches = [start, start + self.height * pitch], [pitch] * 2
         return _Described(list(FORMATS).index(self.format), width, self.height, tuple(planes), tuple(pitches))
 

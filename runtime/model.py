@@ -166,10 +166,11 @@ class Model:
 
 def _take(blocks: list[Block], size: int) -> Block:
     """One that is too small is dropped, so memory follows the largest sizes so far."""
-    with contextlib.suppress(IndexError):
-        if len((block := blocks.pop()).bytes) >= size:
-            return block
-    return allocate(size)
+    try:
+        block = blocks.pop()
+    except IndexError:
+        return allocate(size)
+    return block if len(block.bytes) >= size else allocate(size)
 
 
 def _run(

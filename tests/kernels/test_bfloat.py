@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import test_half
 from attention_cases import ATTENTION
 from conv_cases import CONV
 from random_graphs import RandomNet
@@ -14,11 +15,9 @@ from test_strips import chains
 import harness
 import tnncc
 from nets import Family, Net
-from tnncc import driver
 from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret
 from tnncc.ir.schedule import Depthwise, Gemm, Winograd
-from tnncc.passes.manager import Context, PassManager
 from tnncc.targets import catalog
 from tnncc.targets.target import resolve_target
 from tnncc.targets.x86 import AVX2, with_bf16
@@ -43,13 +42,11 @@ def core(request):
 
 
 def lowered(graph, core):
-    return driver.lowered(driver.simplified(graph), core, PassManager(Context(precision="bf16")))
+    return test_half.lowered(graph, core, "bf16")
 
 
 def check(graph, inputs, core, tolerance=TOLERANCE):
-    outputs = harness.run_compiled(graph, core, inputs, "bf16")
-    harness.assert_same_outputs(outputs, interpret(graph, inputs), tolerance)
-    return outputs
+    return test_half.check(graph, inputs, core, tolerance, "bf16")
 
 
 def test_convolutions_differ_from_their_references_only_as_float32_does(core):

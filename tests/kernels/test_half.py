@@ -54,12 +54,12 @@ def core(request):
     return TYPICAL[request.param]
 
 
-def lowered(graph, core=TYPICAL["dotprod"]):
-    return driver.lowered(driver.simplified(graph), core, PassManager(Context(precision="f16")))
+def lowered(graph, core=TYPICAL["dotprod"], precision="f16"):
+    return driver.lowered(driver.simplified(graph), core, PassManager(Context(precision=precision)))
 
 
-def check(graph, inputs, core, tolerance=TOLERANCE):
-    outputs = harness.run_compiled(graph, core, inputs, "f16")
+def check(graph, inputs, core, tolerance=TOLERANCE, precision="f16"):
+    outputs = harness.run_compiled(graph, core, inputs, precision)
     harness.assert_same_outputs(outputs, interpret(graph, inputs), tolerance)
     return outputs
 

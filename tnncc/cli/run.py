@@ -97,7 +97,7 @@ def _findings(
     if not (arguments.draw or arguments.labels or find_boxes(outputs, 1, 1, 1)):
         return {}
     picture = whole_picture(Path(name))
-    placement, size = tool.best_first(Path(name), readers)[0].placement(picture.height, picture.width)
+    placement, size = tool.best_first(picture.size[::-1], readers)[0].placement(picture.height, picture.width)
     if found := find_boxes(outputs, size[0], size[1], arguments.min_score):
         corners, names = placement.to_frame(found.corners).clip(0, picture.size * 2), dict(enumerate(labels or ()))
         rows = zip(found.classes.tolist(), found.scores, corners)

@@ -39,7 +39,7 @@ class Table:
 
 
 def entry_functions(library: Library, table: Table, scratch: Index) -> tuple[list[Definition], Plan]:
-    """`fit` and `find_shapes`, as `team.pxi` describes them."""
+    """`fit` and `find_shapes`, as `sizes.pxi` describes them."""
     graph, code = table.graph, Function(library, "fit", "int")
     for ctype, name in (("const int64_t*", "shapes"), ("Py_ssize_t*", "table"), ("int64_t*", "room")):
         code.parameter(ctype, name)

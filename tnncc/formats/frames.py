@@ -5,7 +5,7 @@ import numpy as np
 from tnncc.ir.lanes import NumpyLanes
 from tnncc.ir.pixels import PictureInput, Pixel, Preprocessing, from_yuv, mixed
 from tnncc.ir.types import Array, DType, Shape
-from tnncc.runtime.frames import Frame
+from tnncc.runtime.frames import YUV, Frame
 from tnncc.runtime.image import channel_axis
 from tnncc.runtime.placement import Placement
 
@@ -26,7 +26,7 @@ def _taps(placement: Placement, axis: int, length: int) -> tuple[Array, Array, A
 def _pixels(frame: Frame, rows: Array, columns: Array, channels: int) -> Pixel:
     own, name = frame.pixels[rows[:, None], columns], frame.format
     opaque = np.full(own.shape[:2], 255)
-    if name in ("nv12", "nv21", "i420") and channels > 1:
+    if name in YUV and channels > 1:
         chroma, half = frame.pixels[frame.height :], (frame.height // 2, frame.pixels.shape[1] // 2)
         planes = chroma.reshape(2, *half) if name == "i420" else np.moveaxis(chroma.reshape(*half, 2), 2, 0)
         u, v = planes[:: -1 if name == "nv21" else 1, rows[:, None] // 2, columns // 2]

@@ -77,19 +77,20 @@ def read_inputs(words: Sequence[str], readers: Sequence[InputReader]) -> Iterato
                 yield f"{path}[{index}]" if len(samples) > 1 else str(path), sample
 
 
-def best_first(path: Path, readers: Sequence[InputReader]) -> Sequence[InputReader]:
-    """For a picture that may be resized, in the order in which `run_image` prefers the compiled shapes."""
-    if len(readers) == 1 or not readers[0].steps.resize or path.suffix.lower() not in PICTURES:
+def best_first(size: tuple[int, int], readers: Sequence[InputReader]) -> Sequence[InputReader]:
+    """For a picture of this height and width, in the order in which `run_image` prefers the compiled shapes."""
+    if not readers[0].steps.resize:
         return readers
-    with located(path):
-        size = whole_picture(path).size[::-1]
     return sorted(readers, key=lambda reader: misfit(reader.placement(*size)[1], size))
 
 
 def _read(path: Path, readers: Sequence[InputReader]) -> list[Sample]:
     """As the first of the compiled shapes that the file fits."""
+    if len(readers) > 1 and readers[0].steps.resize and path.suffix.lower() in PICTURES:
+        with located(path):
+            readers = best_first(whole_picture(path).size[::-1], readers)
     errors = []
-    for reader in best_first(path, readers):
+    for reader in readers:
         try:
             return list(reader.from_file(path))
         except FormatError as error:
