@@ -54,8 +54,11 @@ FLOAT.add("arithmetic_outer_product", lambda net: arithmetic(net, (7, 1), (1, 9)
 
 @FLOAT.core_case
 def functions(net):
-    """Between them, these use every spelling of an instruction set's table."""
-    x = net.given(np.linspace(-6, 6, 49, dtype=np.float32))
+    """Between them, these use every spelling of an instruction set's table.
+
+    A free size can leave only the first number, so that is none where GELU has all but vanished.
+    """
+    x = net.given(np.linspace(6, -6, 49, dtype=np.float32))
     kinds = (ops.Exp, ops.Tanh, ops.Erf, ops.Sigmoid, ops.Floor, ops.Round, ops.Trunc, ops.Sign, ops.Gelu)
     positive = net(ops.Add(), net(ops.Abs(), x), 0.01)
     return [*(net(kind(), x) for kind in kinds), net(ops.Log(), positive), net(ops.Sqrt(), positive)]
