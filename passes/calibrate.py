@@ -1,7 +1,7 @@
 from tnncc.errors import Error
 from tnncc.ir.graph import Graph
 from tnncc.passes.manager import Context, graph_pass
-from tnncc.quantization.grids import fitted_grid
+from tnncc.quantization.grids import fitted_grid, widened
 from tnncc.quantization.selection import select
 from tnncc.quantization.statistics import gather_statistics
 from tnncc.quantization.tnn_methods import blob_grid
@@ -18,4 +18,5 @@ def calibrate(graph: Graph, context: Context) -> None:
     for node in graph:
         if node in selection.rounded:
             choose = blob_grid if scheme.is_tnn_method else fitted_grid
-            node.known_type = node.type.replace(quant=choose(node, selection, context.statistics, scheme))
+            grid = choose(node, selection, context.statistics, scheme)
+            node.known_type = node.type.replace(quant=widened(grid) if node.name in scheme.wide else grid)

@@ -1,6 +1,6 @@
 """Spells quantized ops out as integer convolutions and float32 arithmetic, which then fuse like any other.
 
-Each quantized value is stored with the signedness that the target's dot product takes: its bytes and its zero
+Each 8-bit value is stored with the signedness that the target's dot product takes: its bytes and its zero
 point move by 128 together, which changes no result.
 """
 
@@ -12,20 +12,27 @@ from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Graph, Node, Value
 from tnncc.ir.ops.quantized import Rounding, in_steps, quant_of
-from tnncc.ir.types import Array, Quant, TensorType
+from tnncc.ir.types import BYTES, Array, DType, Quant, TensorType
 from tnncc.passes.manager import Context, graph_pass
 
 _INT32_REACH = 2.0**30
 
 
+def _span(x: Value) -> float:
+    return float(np.ptp(quant_of(x.type).bounds))
+
+
 class _Expander(Builder):
-    def __init__(self, graph: Graph, storage: Any) -> None:
+    def __init__(self, graph: Graph, byte_type: DType) -> None:
         super().__init__(graph)
-        self.storage = storage
+        self.byte_type = byte_type
         self.stored: dict[Value, Value] = {}  # for each quantized value, its plain bytes
 
+    def storage(self, dtype: str) -> Any:
+        return self.byte_type if dtype in BYTES else dtype
+
     def shift(self, dtype: str) -> int:
-        return 0 if dtype == self.storage else 128 if self.storage == "u8" else -128
+        return 0 if dtype == self.storage(dtype) else 128 if self.byte_type == "u8" else -128
 
     def expand(self, node: Value) -> Value:
         op, x = node.op, node.operands[0]
@@ -38,11 +45,12 @@ class _Expander(Builder):
                 return self._conv(node)
             case ops.QRelu():
                 floor = quant_of(x.type).zeros(x.type.rank) + op.floor + self.shift(x.type.dtype)
-                return self(ops.Saturate(self.storage, bounded=True), self(ops.AtLeast(), self._floats(x), floor))
+                raised = self(ops.AtLeast(), self._floats(x), floor)
+                return self(ops.Saturate(self.storage(x.type.dtype), bounded=True), raised)
             case ops.Retag():
                 shifts = [self.shift(value.type.dtype) * value.type.is_quantized for value in (x, node)]
                 source = self.bytes(x) if x.type.is_quantized else x
-                return self._moved(source, shifts[1] - shifts[0], self.storage if op.to else x.type.dtype)
+                return self._moved(source, shifts[1] - shifts[0], self.storage(x.type.dtype) if op.to else x.type.dtype)
             case ops.AveragePool():
                 quant = quant_of(x.type)
                 source = self._centred(x) if set(quant.zero) != {-self.shift(quant.dtype)} else self.bytes(x)
@@ -56,7 +64,7 @@ class _Expander(Builder):
                 if x.is_constant
                 else self.add(ops.Retag(), [x], TensorType(x.shape, x.type.dtype))
             )
-            self.stored[x] = self._moved(plain, self.shift(x.type.dtype), self.storage)
+            self.stored[x] = self._moved(plain, self.shift(x.type.dtype), self.storage(x.type.dtype))
         return self.stored[x]
 
     def _moved(self, x: Value, offset: int, dtype: Any) -> Value:
@@ -83,7 +91,7 @@ class _Expander(Builder):
             offset += to.zero[0]
         else:
             steps = self._arithmetic(ops.Add(), steps if rounding == "away" else self(ops.Round(), steps), zeros)
-        return self(ops.Saturate(self.storage, rounding, offset, bounded), steps)
+        return self(ops.Saturate(self.storage(to.dtype), rounding, offset, bounded), steps)
 
     def _quantize(self, node: Node[ops.Quantize]) -> Value:
         (x,), to = node.operands, node.op.to
@@ -102,8 +110,8 @@ class _Expander(Builder):
         y = self._arithmetic(ops.Mul(), self(conv, self.bytes(x), weights.data, bias), factor)
         if op.to is None:
             return y
-        sums = 255.0 * np.abs(conv.centred(weights.data)).reshape(len(bias.data), -1).sum(1) + np.abs(bias.data * 1.0)
-        reach = float((sums * factor.ravel()).max())
+        sums = _span(x) * np.abs(conv.centred(weights.data)).reshape(len(bias.data), -1).sum(1)
+        reach = float(((sums + np.abs(bias.data * 1.0)) * factor.ravel()).max())
         if op.clip_first:
             y = self._clip(y, op, last=not residuals)
         for residual in residuals:
@@ -112,7 +120,7 @@ class _Expander(Builder):
             signed = self._arithmetic(ops.Sub(), self._floats(residual), np.array(self.shift(quant.dtype), np.float32))
             scaled = self._arithmetic(ops.Mul(), signed, factor)
             y = self(ops.Add(), y, self._arithmetic(ops.Sub(), scaled, quant.zeros(rank) * factor))
-            reach += 510 * float(factor.max())
+            reach += 2 * _span(residual) * float(factor.max())
         if not op.clip_first:
             y = self._clip(y, op, last=True)
         return self._round(y, op.to, op.rounding, bounded=reach < _INT32_REACH)

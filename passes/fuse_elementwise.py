@@ -7,7 +7,7 @@ from tnncc.ir import ops
 from tnncc.ir.expression import Apply, Argument, Expression, Number
 from tnncc.ir.graph import Value
 from tnncc.ir.rewrite import Rewriter, pattern
-from tnncc.ir.types import BYTES
+from tnncc.ir.types import QUANTIZED
 from tnncc.passes.manager import pattern_pass
 
 _MOST_OPS = 48
@@ -65,8 +65,8 @@ def absorb_producer(node: Value, rw: Rewriter) -> None:
             rw.decline("the operand is needed elsewhere too")
         elif producer.type.size != node.type.size:
             rw.decline("the operand would be computed again for each element that it is broadcast to")
-        elif producer.type.dtype in BYTES and any(not x.is_constant and x is not producer for x in node.operands):
-            rw.decline("the operand is cheaper to store as bytes than its own operands are")
+        elif producer.type.dtype in QUANTIZED and any(not x.is_constant and x is not producer for x in node.operands):
+            rw.decline("the operand is cheaper to store as integers than its own operands are")
         elif fused.is_too_large:
             rw.decline("the loop would be too large")
         else:

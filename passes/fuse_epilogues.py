@@ -4,11 +4,11 @@ from tnncc.ir import ops
 from tnncc.ir.expression import Argument
 from tnncc.ir.graph import Value
 from tnncc.ir.rewrite import Rewriter, pattern
-from tnncc.ir.types import BYTES
+from tnncc.ir.types import QUANTIZED
 from tnncc.passes.fuse_elementwise import Body
 from tnncc.passes.manager import pattern_pass
 
-_NARROW = (*BYTES, "f16", "bf16")
+_NARROW = (*QUANTIZED, "f16", "bf16")
 
 
 def _fuse(node: Value, rw: Rewriter) -> None:

@@ -22,7 +22,7 @@ def integer_conv(node: Node[ops.Conv], rw: Rewriter) -> None:
     """conv(dequantize(x), w, b) -> qconv(x, ...), where w is annotated with the grid that it came from"""
     source, weights, bias, *_ = node.operands
     x, grid = bytes_of(source), weights.type.quant
-    if not (x and grid and weights.is_constant and bias.is_constant):
+    if not (x and grid and weights.is_constant and bias.is_constant) or quant_of(x.type).is_wide:
         return
     if not quant_of(x.type).per_tensor or not (grid.per_tensor or grid.axis == 0):
         return rw.decline("a scale varies along an axis that is summed")

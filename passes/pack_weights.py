@@ -10,7 +10,7 @@ from tnncc.ir.graph import Graph, Value
 from tnncc.ir.index import is_free
 from tnncc.ir.op import Op
 from tnncc.ir.ops.conv import as_image
-from tnncc.ir.types import BYTES, DTYPES, FLOATS
+from tnncc.ir.types import DTYPES, FLOATS, QUANTIZED
 from tnncc.passes.manager import Context, graph_pass
 
 
@@ -39,7 +39,7 @@ def _packed(b: Builder, op: Op, others: Sequence[Value]) -> tuple[Op, list[Value
         return op, list(others)
     weights, bias, *extras = others
     dtype, filters = op.schedule.packed_type(weights.type.dtype), weights.data.reshape(as_image(weights.shape))
-    if weights.type.dtype in BYTES:
+    if weights.type.dtype in QUANTIZED:
         bias = b.constant(bias.data + op.input_zero_term(filters))
         filters = op.centred(filters) if dtype in FLOATS else filters
     packed = op.schedule.pack(filters.astype(DTYPES[dtype], copy=False), op.groups)

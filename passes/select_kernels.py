@@ -4,13 +4,12 @@ from tnncc.errors import located
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Node
 from tnncc.ir.ops.conv import as_image
-from tnncc.ir.schedule import Depthwise, Gemm, Schedule, reads_whole_rows
-from tnncc.ir.types import BYTES, DTYPES
+from tnncc.ir.schedule import EXACT_IN_FLOAT32, Depthwise, Gemm, Schedule, reads_whole_rows
+from tnncc.ir.types import BYTES, DTYPES, QUANTIZED, WIDE_LIMIT
 from tnncc.passes.manager import Context, graph_pass
 from tnncc.targets import cost
 from tnncc.targets.isa import Core, MultiplyStep, fits_16_bits
 
-_EXACT_IN_FLOAT32 = 1 << 24
 _EXACT_IN_WINOGRAD = 1 << 25  # of the sign and 31 bits, its gain of 576 takes 6
 
 
@@ -27,28 +26,29 @@ def _depthwise(node: Node[ops.Conv], core: Core) -> Schedule | None:
     op, (x, weights, bias, *_) = node.op, node.operands
     if not op.is_depthwise(weights.shape):
         return None
-    if x.type.dtype not in BYTES:
+    if x.type.dtype not in QUANTIZED:
         step = core.isa.steps_for(bias.type.dtype)[0]  # bfloat16 is multiplied as float32
         return Depthwise(step.name, lanes=step.n, weights=step.weights)
-    if (channels := core.isa.channel_step) and not any(op.weight_zero):
+    if (channels := core.isa.channel_step) and x.type.dtype in BYTES and not any(op.weight_zero):
         together = len(channels.products)
         rows = np.pad(weights.data, [(0, 0)] * (weights.type.rank - 1) + [(0, -weights.shape[-1] % together)])
         if fits_16_bits([rows[..., i::together] for i in range(together)], x.type.dtype):
             return Depthwise(channels.name, lanes=channels.lanes, weights=weights.type.dtype)
-    # Bytes are multiplied as floats, which is exact while the sums stay small.
-    largest_sum = 255 * int(np.abs(op.centred(weights.data)).reshape(op.groups, -1).sum(1).max())
+    # Integers are multiplied as floats, which is exact while the sums stay small.
+    reach = 2 * 255 if x.type.dtype in BYTES else WIDE_LIMIT  # a zero point's term may be as large as the sum
+    largest_sum = reach * int(np.abs(op.centred(weights.data)).reshape(op.groups, -1).sum(1).max())
     largest_bias = int(np.abs(bias.data.astype(np.int64)).max())
-    if 2 * largest_sum >= _EXACT_IN_FLOAT32:
+    if largest_sum >= EXACT_IN_FLOAT32:
         return None
     step = core.isa.steps_for("f32")[0]
-    return Depthwise(step.name, lanes=step.n, split_bias=largest_bias + 2 * largest_sum > _EXACT_IN_FLOAT32)
+    return Depthwise(step.name, lanes=step.n, split_bias=largest_bias + largest_sum > EXACT_IN_FLOAT32)
 
 
 def _dense(node: Node[ops.Conv], context: Context) -> Schedule:
     core, problem = context.core, cost.Problem.of(node.op, node.operand_types, node.type)
     steps = [step for step in core.isa.steps_for(node.operands[0].type.dtype) if _is_exact(step, node)]
-    if (wide := [step for step in core.isa.steps if step.inputs == "i16"]) and _survives_wrapping(node):
-        steps += wide
+    if "i16" in core.isa.vectors and _survives_wrapping(node):  # its transforms are made in those
+        steps += core.isa.steps_for("i16")
     if problem.dtype == "bf16":  # for Winograd's algorithm
         steps += core.isa.steps_for("f32")
     shared = frozenset(context.panels_of(node.operands[1].data))

@@ -10,7 +10,7 @@ from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Graph
 from tnncc.ir.interpreter import interpret, random_inputs
-from tnncc.ir.types import Quant, TensorType, dtype_of
+from tnncc.ir.types import DTYPES, Quant, TensorType, dtype_of
 
 
 def pair(value):
@@ -67,17 +67,18 @@ class Net(Builder):
     def grid(self, dtype="i8", zero=0, channels=1, reach=2.0):
         """A grid that spans about twice `reach`. With several channels, each has its own scale and zero point."""
         zeros = zero + self.rng.integers(0, 4, channels) * bool(zero and channels > 1)
-        return Quant.of(reach / 128 * self.rng.uniform(0.8, 1.2, channels), zeros, dtype)
+        return Quant.of(reach / (8192 if dtype == "i16" else 128) * self.rng.uniform(0.8, 1.2, channels), zeros, dtype)
 
     def qconv(
         self, x, filters, kernel=1, groups=1, *, to, residual=None, weight_zero=0, fused=None, largest=127, **window
     ):
         """The weights span all of a byte, or up to `largest`, and their scales put the result at about -2..2."""
         conv, shape = self._filters(x, filters, kernel, groups, window)
-        spread = 74 * 74 * np.sqrt(np.prod(shape[1:]))
+        dtype, typical = ("i16", 37 * largest * 74) if x.type.dtype == "i16" else ("i8", 74 * 74)
+        spread = typical * np.sqrt(np.prod(shape[1:]))
         zeros = self.rng.integers(-weight_zero, weight_zero + 1, filters)
-        grid = Quant.of(self.rng.uniform(0.5, 1, filters) / spread, zeros, "i8", 0)
-        weights = self.constant(self.rng.integers(-largest - 1, largest + 1, shape).astype(np.int8), grid)
+        grid = Quant.of(self.rng.uniform(0.5, 1, filters) / spread, zeros, dtype, 0)
+        weights = self.constant(self.rng.integers(-largest - 1, largest + 1, shape).astype(DTYPES[dtype]), grid)
         bias = (self.noise(filters) * spread / 2).astype(np.int32)
         return self(ops.QConv(conv, to, **fused or {}), x, weights, bias, *filter(None, [residual]))
 

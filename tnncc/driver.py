@@ -21,15 +21,21 @@ from tnncc.packaging.loading import load_package, unload_package
 from tnncc.packaging.package import Variant, write_package
 from tnncc.packaging.toolchain import Toolchain, find_toolchain
 from tnncc.packaging.weights import WeightStore
+from tnncc.passes.calibrate import calibrate
 from tnncc.passes.integer_products import multiplies_bytes
 from tnncc.passes.manager import Context, PassManager
+from tnncc.passes.merge_blob_scales import merge_blob_scales
 from tnncc.passes.pipeline import LOWER, QUANTIZE, SIMPLIFY
 from tnncc.quantization.budget import Bench, hold_out_every, quantize_within_budget
+from tnncc.quantization.noises import predict_noises
+from tnncc.quantization.planner import Planner
 from tnncc.quantization.scheme import Scheme
+from tnncc.quantization.selection import carries_bytes, select
 from tnncc.quantization.statistics import Observer
 from tnncc.targets.catalog import host_core, host_machine
 from tnncc.targets.isa import Core
 from tnncc.targets.target import Target
+from tnncc.targets.timing import Timing
 
 
 def simplified(graph: Graph, manager: PassManager | None = None) -> Graph:
@@ -51,6 +57,24 @@ def quantized(graph: Graph, scheme: Scheme, observer: Observer, manager: PassMan
     manager.context.scheme, manager.context.observer = scheme, observer
     with progress.stage("Quantizing"):
         return manager.run(graph.copy(), QUANTIZE)
+
+
+def planner(graph: Graph, scheme: Scheme, samples: Samples, context: Context) -> Planner:
+    """Calibrates a simplified graph, and weighs its roundings. The statistics stay in `context`."""
+    context.scheme, context.observer, annotated = scheme, compiled_observer(samples), graph.copy()
+    for step in (calibrate, merge_blob_scales):
+        step.run(annotated, context)
+    assert context.statistics
+    grids = {node: grid for node, twin in zip(graph, annotated) if (grid := twin.type.quant) and not node.is_constant}
+    inherited = {
+        node: node.operands if carries_bytes(node, scheme) and grids.keys() >= set(node.operands) else ()
+        for node in grids
+        if node.type.dtype == "f32"
+    }
+    rounded = [node for node, sources in inherited.items() if not sources and node.name in context.statistics.values]
+    convs = [conv for conv in select(graph, scheme).convs if conv.operands[0] in grids]
+    noises = predict_noises(graph, grids, rounded, convs, context.statistics, samples.evenly)
+    return Planner(graph, scheme, inherited, noises, Timing(graph, convs, set(rounded)))
 
 
 def quantized_within_budget(graph: Graph, samples: Samples, scheme: Scheme, min_sqnr: float) -> Graph:

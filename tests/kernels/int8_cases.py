@@ -13,6 +13,7 @@ DEPTHWISE = None
 # The input's type and zero point, then the result's.
 SIGNED, UNSIGNED = ("i8", 0, "i8", 0), ("u8", 0, "u8", 0)
 TO_SIGNED, TO_UNSIGNED = ("u8", 119, "i8", -7), ("i8", -20, "u8", 131)
+WIDE, TO_WIDE, FROM_WIDE = ("i16", 0, "i16", 0), ("u8", 119, "i16", 0), ("i16", 0, "u8", 131)
 
 
 def layer(name, shape, filters, kernel, grids, rounding, core=False, per_channel=False, **options):
@@ -76,6 +77,19 @@ layer("depthwise_sums_beyond_float32", (3, 33, 34), DEPTHWISE, 33, TO_SIGNED, "e
 
 layer("dense_one_row", (1, 70), (6, 3), 1, SIGNED, "away")
 layer("dense_odd_depth", (17, 7), (2, 1), 1, TO_UNSIGNED, "even", weight_zero=5)
+
+layer("shorts_below_a_step", (1, 3, 5), (1, -1), 1, WIDE, "even", largest=8190)
+layer("shorts_whole_tiles", ((2, 0), 6, 14), (4, 0), 1, FROM_WIDE, "even", largest=2000)
+layer("shorts_above_its_tiles", (2, (1, 1), 1, 29), (7, 1), 1, WIDE, "even", core=True, largest=2000)
+layer("shorts_stem", (3, 12, 31), (2, 0), 3, WIDE, "even", core=True, stride=2, pads=1, largest=4000)
+layer("shorts_3x3", (2, 49, 7, 11), 51, 3, FROM_WIDE, "away", per_channel=True, pads=(1, 0, 1, 2), largest=500)
+layer("shorts_groups", (2, 9, 5, 6), 15, 3, WIDE, "away", groups=3, pads=1, largest=2000)
+layer("shorts_dense", (3, 71), (2, 3), 1, WIDE, "even", largest=2000)
+layer("shorts_of_bytes", (2, 5, 3, 9), (3, 1), 3, TO_WIDE, "even", per_channel=True, pads=1)
+layer("shorts_of_winograd", (48, 12, 12), 48, 3, TO_WIDE, "even", pads=1)
+layer("shorts_depthwise", (2, (2, 1), 3, 17), DEPTHWISE, 3, WIDE, "even", core=True, pads=1, largest=220)
+layer("shorts_depthwise_of_bytes", ((1, 3), 8, 15), DEPTHWISE, 3, TO_WIDE, "away", stride=2, pads=1)
+layer("shorts_depthwise_beyond_float32", (3, 6, 7), DEPTHWISE, 5, FROM_WIDE, "even", largest=4000)
 
 
 def integers(net, x, weights, bias, scale=1.0, to=None, residuals=(), fused=None, **conv):
@@ -161,6 +175,25 @@ INT8_CONV.add("ten_with_ties_to_even", lambda net: ten_with_ties(net, "even"), c
 INT8_CONV.add("ten_with_ties_away", lambda net: ten_with_ties(net, "away"), core=True)
 
 
+@INT8_CONV.case
+def shorts_at_their_limits(net):
+    """The sums come within a product of the ends of int32, and in the depthwise layer of float32's exact integers."""
+    x = net.given(np.tile(np.array([8191, -8191], np.int16), (1, 32, 3, 2)), Quant((1.0,), dtype="i16"))
+    layers = (np.full((5, 32, 1, 1), 8191), 1), (np.reshape([1000, 1000, 47] * 32, (32, 1, 3, 1)), 32)
+    grid = Quant((1.0,), dtype="i16")
+    return [
+        net(ops.QConv(ops.Conv(groups=groups)), x, net.constant(np.int16(w), grid), np.full(len(w), 8191, np.int32))
+        for w, groups in layers
+    ]
+
+
+@INT8_CONV.case
+def shorts_as_residuals(net):
+    x = net.qconv(net.tensor(2, 3, 3, 4, quant=net.grid()), net.lanes + 1, to=net.grid("i16", reach=1))
+    y = net.qconv(x, net.lanes + 1, 3, pads=1, to=net.grid("u8"), residual=x, fused={"clip": ops.Clip(0)})
+    return net.qconv(y, net.lanes + 1, to=net.grid("i16", channels=net.lanes + 1), residual=x)
+
+
 def residual(net, dtype, zero, channels, **fused):
     x = net.qconv(net.tensor(2, 3, 3, 4, quant=net.grid()), net.lanes + 1, to=net.grid("u8", 100, channels))
     y = net.qconv(x, net.lanes + 1, 3, net.lanes + 1, pads=1, to=net.grid(), fused={"clip": ops.Clip(0)})
@@ -207,6 +240,18 @@ def conversions(net, dtype, zero, rounding):
 
 INT8_OTHER.add("conversions_to_even", lambda net: conversions(net, "u8", 77, "even"), core=True)
 INT8_OTHER.add("conversions_away", lambda net: conversions(net, "i8", -5, "away"), core=True)
+
+
+@INT8_OTHER.core_case
+def shorts_converted_and_moved(net):
+    ends = np.arange(8189, 8194, 0.5)
+    edges = net.given(np.float32([[*ends, *-ends, 0.5, 1.5, -2.5, 4e4, -7e4, 3e9, -np.inf, np.nan]]))
+    rounded = [net(ops.Quantize(Quant((1.0,), dtype="i16"), rounding), edges) for rounding in ("even", "away")]
+    grid = net.grid("i16", channels=2 * net.lanes + 2, reach=0.8)
+    x = net(ops.Quantize(grid, reciprocal=True), net.tensor(2, 2 * net.lanes + 2, 5, 7))
+    pools = [net.pool(kind, x, 3, 2, 1) for kind in (ops.MaxPool, ops.AveragePool)]
+    moved = [net(ops.QRelu(), x), net(ops.Concat(), x, x), ops.take(net, x, {3: range(6, 0, -2)})]
+    return [*rounded, net.real(x), *pools, *moved, net(ops.Transpose((0, 1, 3, 2)), x)]
 
 
 @INT8_OTHER.case

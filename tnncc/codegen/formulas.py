@@ -11,7 +11,7 @@ from tnncc.ir import ops
 from tnncc.ir.expression import Apply, Argument, Expression
 from tnncc.ir.lanes import Lanes
 from tnncc.ir.op import Op
-from tnncc.ir.types import DTYPES, DType
+from tnncc.ir.types import DType, bounds_of
 
 _HALF = np.finfo(np.float16)
 _LONGEST_EXPRESSION = 70  # characters, before a subexpression gets a line of its own
@@ -111,7 +111,6 @@ def _run_formula(op: Op, *operands: _Traced, finish: bool = True) -> _Traced:
     assert isinstance(op, ops.Elementwise)
     result = op.formula(*(map(_Exact, operands) if isinstance(op, ops.Exact) else operands))
     if isinstance(op, ops.Saturate) and finish:
-        bounds = np.iinfo(DTYPES[op.to])
-        result = (result.round() + op.offset).clamp(bounds.min, bounds.max)
+        result = (result.round() + op.offset).clamp(*bounds_of(op.to))
     assert isinstance(result, _Traced)
     return result.value if isinstance(result, _Exact) else result

@@ -14,7 +14,7 @@ from tnncc.ir import ops
 from tnncc.ir.expression import Apply, Argument, Expression
 from tnncc.ir.index import Index, is_free
 from tnncc.ir.sizes import generous
-from tnncc.ir.types import BYTES, FLOATS
+from tnncc.ir.types import FLOATS, QUANTIZED
 
 _TILE_VECTORS = 8  # the most in an unrolled tile
 
@@ -37,7 +37,7 @@ def copy(code: Kernel, op: ops.Copy, y: Tensor, x: Tensor) -> None:
     """Scalar code is best for one that writes no two elements side by side."""
     is_scattered = 1 not in (stride for stride, extent in zip(y.strides, y.shape) if extent != 1) and any(x.strides)
     if not is_scattered and (
-        y.dtype in (*BYTES, "bool") or (y.dtype in FLOATS and code.library.core.isa.multiplies(y.dtype))
+        y.dtype in (*QUANTIZED, "bool") or (y.dtype in FLOATS and code.library.core.isa.multiplies(y.dtype))
     ):
         _VectorNest(code, None, y, [x]).emit()
     else:

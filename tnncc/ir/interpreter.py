@@ -11,7 +11,7 @@ from tnncc.ir.graph import Graph, Value
 from tnncc.ir.index import Index, Size
 from tnncc.ir.op import Measure, evaluate
 from tnncc.ir.sizes import typical, with_sizes
-from tnncc.ir.types import DTYPES, Array
+from tnncc.ir.types import DTYPES, QUANTIZED, Array, bounds_of
 
 Sample = dict[str, Array]  # a graph's inputs or outputs, by name
 
@@ -63,13 +63,13 @@ def interpret(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
 
 
 def random_inputs(graph: Graph, seed: int = 0, sizes: Mapping[Size, int] = {}) -> dict[str, Array]:
-    """Seeded noise for each input: -1..1 for floats, and all of a byte's range. Other `sizes` are the typical ones."""
+    """Seeded noise for each input: -1..1 for floats, and all of a grid's range. Other `sizes` are the typical ones."""
     rng = np.random.default_rng(seed)
-    ranges = {"u8": (0, 256), "i8": (-128, 128), "i32": (0, 2), "i64": (0, 2), "bool": (0, 2)}
+    ranges = {dtype: bounds_of(dtype) for dtype in QUANTIZED} | dict.fromkeys(("i32", "i64", "bool"), (0, 1))
     inputs = {}
     for node in graph.inputs:
         dtype, shape = node.type.dtype, typical(with_sizes(node.shape, sizes))
-        noise = rng.integers(*ranges[dtype], shape) if dtype in ranges else rng.uniform(-1, 1, shape)
+        noise = rng.integers(*ranges[dtype], shape, endpoint=True) if dtype in ranges else rng.uniform(-1, 1, shape)
         inputs[node.name] = np.asarray(noise, DTYPES[dtype])
     return inputs
 

@@ -17,6 +17,7 @@ from tnncc.ir.sizes import require
 from tnncc.ir.types import ALIGNMENT, BYTES, Array, DType, Pair, Shape
 
 LARGEST_PAIR = 128  # of two weights' sum: 255 times this fits in 16 bits
+EXACT_IN_FLOAT32 = 1 << 24  # every integer up to this is
 LONGEST_HALF_SUM = 384  # products; a longer sum is done in float32, or gathered there in parts
 
 
@@ -160,7 +161,7 @@ class Gemm(Schedule, name="gemm"):
 class Depthwise(Schedule, name="depthwise"):
     """A tile of `pixels` results for `lanes` channels, which loads each input once for each kernel row.
 
-    Packed as [channel blocks, height, width, lanes], as `weights`. Sums of bytes are exact in float32.
+    Packed as [channel blocks, height, width, lanes], as `weights`. Sums of integers are exact in float32.
     """
 
     pixels: int = 1

@@ -19,6 +19,7 @@ Shape = tuple[Index, ...]
 Pair = tuple[int, int]
 Pads = tuple[Index, Index, Index, Index]  # top, left, bottom, right
 DType = Literal["f32", "f16", "bf16", "i8", "u8", "i16", "i32", "i64", "bool"]
+Storage = Literal["i8", "u8", "i16"]
 
 DTYPES: dict[DType, np.dtype[Any]] = {
     "f32": np.dtype(np.float32),
@@ -26,12 +27,14 @@ DTYPES: dict[DType, np.dtype[Any]] = {
     "bf16": np.dtype(ml_dtypes.bfloat16),  # only `lower-precision` makes it. Its numpy `kind` is not a float's
     "i8": np.dtype(np.int8),
     "u8": np.dtype(np.uint8),
-    "i16": np.dtype(np.int16),  # only for what a kernel makes of bytes: no model has it
+    "i16": np.dtype(np.int16),  # only inside a quantized graph: no model's file has it
     "i32": np.dtype(np.int32),
     "i64": np.dtype(np.int64),
     "bool": np.dtype(np.bool_),
 }
 BYTES = ("i8", "u8")
+QUANTIZED = (*BYTES, "i16")
+WIDE_LIMIT = 8191  # of a 16-bit value. The two bits that it leaves go to the weights, in sums that must fit 32 bits
 FLOATS = ("f32", "f16", "bf16")
 ALIGNMENT = 64  # of every buffer, in bytes: a cache line
 NO_PADS: Pads = (0, 0, 0, 0)
@@ -51,6 +54,11 @@ def model_dtype(dtype: npt.DTypeLike) -> DType:
     return name
 
 
+def bounds_of(dtype: str) -> Pair:
+    """The least and the greatest integer that a quantized value of this type may hold."""
+    return {"u8": (0, 255), "i8": (-128, 127), "i16": (-WIDE_LIMIT, WIDE_LIMIT)}[dtype]
+
+
 def along(values: npt.ArrayLike, axis: int, rank: int) -> Array:
     """`values`, one or one per index of `axis`, shaped to broadcast against a tensor of `rank`."""
     flat = np.ravel(values)
@@ -65,7 +73,7 @@ class Quant(Record, name="quant"):
 
     scale: tuple[float, ...]
     zero: tuple[int, ...] = (0,)
-    dtype: Literal["i8", "u8"] = "i8"
+    dtype: Storage = "i8"
     axis: int = 1
 
     def __post_init__(self) -> None:
@@ -74,6 +82,8 @@ class Quant(Record, name="quant"):
             raise ShapeError("quantization scales must be finite and not negative")
         if not self.bounds[0] <= min(self.zero) <= max(self.zero) <= self.bounds[1]:
             raise ShapeError(f"a zero point does not fit in {self.dtype}")
+        if self.is_wide and any(self.zero):
+            raise ShapeError("a 16-bit grid has no zero point")
         # One spelling for each meaning, so that equal grids compare equal.
         for field in ("scale", "zero"):
             if len(set(getattr(self, field))) == 1:
@@ -90,8 +100,12 @@ class Quant(Record, name="quant"):
         return len(self.scale) == len(self.zero) == 1
 
     @property
+    def is_wide(self) -> bool:
+        return self.dtype not in BYTES
+
+    @property
     def bounds(self) -> Pair:
-        return (0, 255) if self.dtype == "u8" else (-128, 127)
+        return bounds_of(self.dtype)
 
     def scales(self, rank: int) -> Array:
         return along(np.array(self.scale, np.float32), self.axis, rank)

@@ -12,15 +12,16 @@ import numpy as np
 
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
-from tnncc.ir.types import Array, Quant
+from tnncc.ir.types import WIDE_LIMIT, Array, Quant
 from tnncc.quantization.readers import uses
 from tnncc.quantization.scheme import Scheme
 from tnncc.quantization.selection import Selection
 from tnncc.quantization.statistics import Distribution, Statistics
+from tnncc.quantization.weights import COMPENSATED
 
 _EXPONENTS = (0.25, 0.5, 0.75, 1.0)  # 0 would be one step for the tensor, and 1 is a step for each channel
 _STRETCHES = (0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.15, 1.3, 1.6)
-_COMPENSATED = 0.3  # the share of the weights' rounding error that is left after compensation
+_HEADROOM = 3
 _FEW_VALUES = 2048  # in a channel; with fewer, its range is too uncertain to clip
 
 
@@ -30,6 +31,27 @@ class _Reader(NamedTuple):
     peaks: Array  # [filters, channels]: the largest weight
     gains: Array  # [channels]: how much an error there adds to the result's error, relative to the result
     taps: float  # the same for an error in one weight, per unit of the channel's power
+
+
+class _Tails:
+    """One fold's histograms as running sums, from which the error of clipping anywhere can be read."""
+
+    def __init__(self, seen: Distribution, fold: int) -> None:
+        centres, shares = seen.centres(), seen.histograms[fold] / max(seen.count, 1)
+        self._first, self._width = centres[:, :1], np.maximum(centres[:, 1:2] - centres[:, :1], 1e-30)
+        self._sums = [np.pad(np.cumsum(shares * centres**power, 1), [(0, 0), (1, 0)]) for power in range(3)]
+        self.share = self._sums[0][:, -1:]  # of the elements, those that are not zero
+
+    def clipping(self, low: Array, high: Array) -> Array:
+        """The mean squared error for each of [channels, choices] of bounds."""
+        under = self._below(low)
+        over = [sums[:, -1:] - part for sums, part in zip(self._sums, self._below(high))]
+        tails = (s2 - 2 * bound * s1 + bound**2 * s0 for bound, (s0, s1, s2) in ((low, under), (high, over)))
+        return np.maximum(sum(tails), 0)
+
+    def _below(self, bounds: Array) -> list[Array]:
+        bins = np.ceil((bounds - self._first) / self._width).clip(0, self._sums[0].shape[1] - 1).astype(np.intp)
+        return [np.take_along_axis(sums, bins, 1) for sums in self._sums]
 
 
 def _reader(conv: Value, sources: Array, channels: int, statistics: Statistics) -> _Reader:
@@ -98,7 +120,7 @@ def fitted_grid(node: Value, selection: Selection, statistics: Statistics, schem
         shapes += [(balance, exponent) for balance in balances for exponent in _EXPONENTS]
     stretches = [s for s in _STRETCHES if s >= 1 or (seen.count >= _FEW_VALUES and node.is_computed)]
 
-    centres, counts = seen.centres(), seen.histograms / max(seen.count, 1)
+    folds = [_Tails(seen, fold) for fold in range(2)]
     best: list[tuple[float, int, Array]] = []
     for balance, exponent in shapes:
         steps = _blend(needs.max(0), balance, exponent)
@@ -106,18 +128,23 @@ def fitted_grid(node: Value, selection: Selection, statistics: Statistics, schem
             np.square((reader.peaks * steps).max(1) / 127).sum() / 12 * (power / steps**2).sum() * reader.taps
             for reader in readers
         )
-        trials = [_blend(needs[1 - fold], balance, exponent)[:, None] for fold in range(2)]
-        for stretch in stretches:
-            error = _COMPENSATED * weight_error
-            for trial, shares in zip(trials, counts):
-                step = trial * stretch
-                clipped = centres - np.clip(centres, -below * step, above * step)
-                error += gains @ (shares * (clipped**2 + step**2 / 12)).sum(1)
-            best.append((error, len(best), steps * stretch))
+        errors = np.full(len(stretches), COMPENSATED * weight_error)
+        for tails, others in zip(folds, needs[::-1]):
+            trials = np.outer(_blend(others, balance, exponent), stretches)
+            errors += gains @ (tails.clipping(-below * trials, above * trials) + tails.share * trials**2 / 12)
+        best.append((errors.min(), len(best), steps * stretches[errors.argmin()]))
     steps = min(best)[2]
     if (limit := _bound(node)) is not None:
         steps = np.minimum(steps, limit / above)
     return Quant.of(np.maximum(steps, 1e-30), zero, destination.dtype)
+
+
+def widened(grid: Quant) -> Quant:
+    """The 16-bit grid that takes the place of one of bytes. Some of its further bits go to values beyond the range."""
+    channels = max(len(grid.scale), len(grid.zero))
+    steps, zeros = grid.spread(channels)
+    reach = np.maximum(zeros - grid.bounds[0], grid.bounds[1] - zeros)
+    return Quant.of(steps * np.float32(reach * _HEADROOM / WIDE_LIMIT), 0, "i16", grid.axis)
 
 
 def _bound(node: Value) -> float | None:

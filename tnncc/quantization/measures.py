@@ -52,6 +52,12 @@ def output_energy(y: Array) -> float:
     return float(np.square(y).sum())
 
 
+def output_variation(y: Array) -> float:
+    """The sum of squares about the mean, of the finite elements."""
+    finite = y[np.isfinite(y)]
+    return float(finite.var(dtype=np.float64)) * finite.size if finite.size else 0.0
+
+
 def output_sqnr(actual: Iterable[Mapping[str, Array]], expected: Iterable[Mapping[str, Array]]) -> dict[str, float]:
     """For each output, in decibels, over all the samples together."""
     energies: dict[str, Array] = {}

@@ -27,13 +27,14 @@ class Destination:
     dense_by_channel: bool  # a dense layer's input and result may have a scale for each channel
     float_results: bool  # an int8 layer may give floats. Otherwise each rounds its result, even if that is an output
     exact_functions: bool  # it can evaluate activations to the same bits everywhere
+    has_shorts: bool  # a value may have 16 bits
 
 
 OUR_KERNELS = Destination(
-    "u8", "even", reciprocal=True, dense_by_channel=True, float_results=True, exact_functions=True
+    "u8", "even", reciprocal=True, dense_by_channel=True, float_results=True, exact_functions=True, has_shorts=True
 )
 TNN_FILES = Destination(
-    "i8", "away", reciprocal=False, dense_by_channel=False, float_results=False, exact_functions=False
+    "i8", "away", reciprocal=False, dense_by_channel=False, float_results=False, exact_functions=False, has_shorts=False
 )
 
 
@@ -46,6 +47,7 @@ class Scheme:
     weights: str = "min_max"
     merge: str = "channel"
     exclude: frozenset[str] = frozenset()  # source layers that stay in float
+    wide: frozenset[str] = frozenset()  # values that get 16 bits
 
     @classmethod
     def choose(

@@ -12,6 +12,7 @@ from tnncc.ir.ops.conv import as_image
 from tnncc.ir.ops.window import pad_widths
 from tnncc.ir.sizes import typical
 from tnncc.ir.types import Array, Shape
+from tnncc.quantization.measures import output_variation
 from tnncc.quantization.scheme import Scheme
 from tnncc.quantization.selection import Selection
 
@@ -22,7 +23,7 @@ KL_BINS = 2048
 _BINS = 96
 _WINDOWS_PER_SAMPLE = 256
 _WINDOWS_PER_UPDATE = 512
-_WIDEST_COVARIANCE = 4608  # a longer filter is treated as several independent ones
+_WIDEST_COVARIANCE = 1152  # a longer filter is treated as several independent ones
 
 
 def by_channel(x: Array) -> Array:
@@ -146,6 +147,7 @@ class Moments:
 class Statistics:
     values: dict[str, Distribution] = field(default_factory=dict)
     moments: dict[str, Moments] = field(default_factory=dict)  # by convolution
+    variations: dict[str, float] = field(default_factory=dict)  # of each float output, in a mean sample
     samples: int = 0
 
     def covers(self, selection: Selection) -> bool:
@@ -162,7 +164,8 @@ def gather_statistics(selection: Selection, scheme: Scheme, observer: Observer) 
     statistics = Statistics({node.name: Distribution(node.shape[1]) for node in nodes})
     if not nodes:
         return statistics
-    run = observer(nodes)
+    outputs = [y for y in dict.fromkeys(nodes[0].graph.outputs.values()) if y.is_computed and y.type.dtype == "f32"]
+    run, variations = observer(list(dict.fromkeys(nodes + outputs))), np.zeros(len(outputs))
     convs = [] if scheme.is_tnn_method else selection.convs
     statistics.moments = {conv.name: Moments(conv.op, conv.operands[1].shape) for conv in convs}
     for values in run():
@@ -173,7 +176,9 @@ def gather_statistics(selection: Selection, scheme: Scheme, observer: Observer) 
                 raise Error(f"{node.label} is not finite on sample {statistics.samples + 1}: check --mean and --scale")
         for conv in convs:
             statistics.moments[conv.name].add(values[conv.operands[0].name])
+        variations += [output_variation(values[y.name]) for y in outputs]
         statistics.samples += 1
+    statistics.variations = {y.name: total / max(statistics.samples, 1) for y, total in zip(outputs, variations)}
     if scheme.blobs in (None, "kl"):
         for index, values in enumerate(run()):
             for node in selection.rounded:

@@ -139,11 +139,11 @@ DOTPROD = replace(
     flags=("-march=armv8.2-a+fp16+dotprod",),
     headers=("neon", "dotprod", "half", "ieee"),
     vectors={
-        **NEON.vectors,
         "f32": VectorType("float32x4_t", 4, _SINGLES | _SINGLES_BESIDE_HALVES),
         "f16": VectorType("float16x8_t", 8, _HALVES),
+        "i32": NEON.vectors["i32"],
     },
-    steps=(_FMLA, _FMLA_HALF, _SDOT),
+    steps=(_FMLA, _FMLA_HALF, _SDOT, _SMLAL_SHORTS),
 )
 I8MM = replace(
     DOTPROD,
@@ -156,10 +156,10 @@ I8MM = replace(
 _A53 = Core(
     "cortex-a53", NEON, {"fma": 1, "smull": 0.4, "smlal": 1 / 3, "smlal16": 1}, 0.5, 128 << 10, 1.5, in_order=True
 )
-_A55 = Core("cortex-a55", DOTPROD, {"fma": 1, "fma16": 1, "sdot": 1}, 1, 128 << 10, 2.5, in_order=True)
+_A55 = Core("cortex-a55", DOTPROD, {"fma": 1, "fma16": 1, "sdot": 1, "smlal16": 1}, 1, 128 << 10, 2.5, in_order=True)
 _A72 = Core("cortex-a72", NEON, {"fma": 1, "smull": 0.8, "smlal": 0.5, "smlal16": 1}, 1, 256 << 10, 2.5)
-_A76 = Core("cortex-a76", DOTPROD, {"fma": 2, "fma16": 2, "sdot": 2}, 2, 512 << 10, 4)
-_V2 = Core("neoverse-v2", I8MM, {"fma": 4, "fma16": 4, "sdot": 4, "smmla": 4}, 3, 1 << 20, 8)
+_A76 = Core("cortex-a76", DOTPROD, {"fma": 2, "fma16": 2, "sdot": 2, "smlal16": 1}, 2, 512 << 10, 4)
+_V2 = Core("neoverse-v2", I8MM, {"fma": 4, "fma16": 4, "sdot": 4, "smmla": 4, "smlal16": 2}, 3, 1 << 20, 8)
 
 # By the "CPU part" in /proc/cpuinfo.
 PARTS = {0xD03: _A53, 0xD05: _A55, 0xD08: _A72, 0xD0B: _A76, 0xD0C: replace(_A76, name="neoverse-n1"), 0xD4F: _V2}

@@ -69,6 +69,12 @@ _VMULL = replace(
     accumulate="vpadalq_s16({0}, vmull_s8({1}, {2}))",
     narrow_sum=0,
 )
+_VMLAL_SHORTS = MultiplyStep(
+    *("vmlal16", 1, 4, 1, "i16", "i16", "i32", "int16x4_t", "int16x4_t"),
+    load_inputs="vld1_dup_s16({0})",
+    load_weights="vld1_s16({0})",
+    accumulate="vmlal_s16({0}, {1}, {2})",
+)
 
 ARMV7 = ISA(
     name="armv7",
@@ -79,7 +85,7 @@ ARMV7 = ISA(
     headers=("armv7",),
     registers=16,
     vectors={"f32": VectorType("float32x4_t", 4, _FLOATS), "i32": VectorType("int32x4_t", 4, _INTS)},
-    steps=(_VMLA, _VMLAL, _VMULL),
+    steps=(_VMLA, _VMLAL, _VMULL, _VMLAL_SHORTS),
 )
 
 # Without NEON, the C compiler splits each generic vector over four of the 32 scalar registers.
@@ -87,6 +93,6 @@ VFP = replace(GENERIC, name="vfp", machines=("armv7l",), registers=8)
 
 # Best first. The rates are those of 64-bit NEON pipes, as in a Cortex-A9 or A53.
 TYPICAL = [
-    Core("armv7", ARMV7, {"vmla": 0.5, "vmlal": 0.25, "vmull": 0.33}, 0.5, 256 << 10, 1.5),
-    Core("vfp", VFP, {"fma": 0.125, "pairs": 0.05}, 0.25, 256 << 10, 1.5),
+    Core("armv7", ARMV7, {"vmla": 0.5, "vmlal": 0.25, "vmull": 0.33, "vmlal16": 1}, 0.5, 256 << 10, 1.5),
+    Core("vfp", VFP, {"fma": 0.125, "pairs": 0.05, "shorts": 0.1}, 0.25, 256 << 10, 1.5),
 ]

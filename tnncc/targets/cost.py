@@ -54,6 +54,11 @@ class Problem:
             is_free(*as_image(result.shape)[2:]),
         )
 
+    @property
+    def line(self) -> int:
+        """The pixels that lie evenly spaced in any layout."""
+        return self.result[3] if self.result[2:] != (1, 1) else self.result[0]
+
 
 class Estimate(NamedTuple):
     cycles: float
@@ -73,13 +78,16 @@ def best_algorithm(
 
     Another variant has packed these weights in the `shared` ways, which are taken if they cost little.
     """
-    line = problem.result[3] if problem.result[2:] != (1, 1) else problem.result[0]
 
     def cycles(schedule: Schedule) -> float:
-        own = _estimate(core, problem, schedule, line).cycles
+        own = _estimate(core, problem, schedule, problem.line).cycles
         return _if_shared(problem, own) if schedule.packing in shared else own
 
     return min(algorithms(core, problem, steps), key=cycles)
+
+
+def least_cycles(core: Core, problem: Problem, steps: Sequence[MultiplyStep]) -> float:
+    return _estimate(core, problem, best_algorithm(core, problem, tuple(steps)), problem.line).cycles
 
 
 def _if_shared(problem: Problem, cycles: float) -> float:
@@ -92,7 +100,7 @@ def algorithms(core: Core, problem: Problem, steps: Sequence[MultiplyStep]) -> l
 
 
 def _algorithms(core: Core, problem: Problem, step: MultiplyStep) -> Iterator[Schedule]:
-    if step.inputs == "i16":  # what bytes become in Winograd's transforms
+    if step.inputs == "i16" and problem.dtype in BYTES:  # what they become in Winograd's transforms
         if problem.weights[2:] == (3, 3) and problem.stride == (1, 1):
             patches = (patch for patch in _patches(problem, 6) if set(patch) <= {2, 4})
             yield from (Winograd(step.name, patch, exact=True, depth=step.k) for patch in patches)

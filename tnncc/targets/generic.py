@@ -34,7 +34,11 @@ GENERIC = ISA(
         MultiplyStep(
             "pairs", 1, 4, 2, "i8", "i8", "i32", "shorts", "shorts", "splat_pair({0})", "load_pairs({0})", "dot({*})", 3
         ),
+        MultiplyStep(
+            *("shorts", 1, 4, 1, "i16", "i16", "i32", "ints", "ints"),
+            *("int_splat(({0})[0])", "load_i16({0}, 4)", "int_add({0}, int_mul({1}, {2}))", 2),
+        ),
     ),
 )
 
-ANY_CORE = Core("generic", GENERIC, {"fma": 1.5, "pairs": 0.5}, 2, 256 << 10, 6)
+ANY_CORE = Core("generic", GENERIC, {"fma": 1.5, "pairs": 0.5, "shorts": 0.5}, 2, 256 << 10, 6)

@@ -12,7 +12,7 @@ import numpy as np
 
 from tnncc.errors import UnsupportedError
 from tnncc.ir.index import ceil_div, round_up
-from tnncc.ir.types import BYTES, DTYPES, Array, DType
+from tnncc.ir.types import BYTES, DTYPES, QUANTIZED, Array, DType
 
 Machine = Literal["x86_64", "aarch64", "armv7l"]
 
@@ -171,5 +171,5 @@ FLOAT_HELPERS = {
     **{"max": "larger({*})", "min": "smaller({*})", "ldexp": "times_power_of_two({*})", "exponent": "exponent_of({*})"},
     "scaled": "times_normal_power({*})",
 }
-INT_HELPERS = helpers("load_i32", "store_i32", "load_u8", "load_i8", "store_u8", "store_i8", "max_bytes")
-WIDE_STORES = helpers("store_u8_x2", "store_i8_x2", "store_u8_x4", "store_i8_x4")
+INT_HELPERS = helpers(*(f"{way}_{to}" for way in ("load", "store") for to in ("i32", *QUANTIZED)), "max_bytes")
+WIDE_STORES = helpers("store_u8_x2", "store_i8_x2", "store_u8_x4", "store_i8_x4", "store_i16_x2")

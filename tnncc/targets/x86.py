@@ -25,9 +25,16 @@ def _vectors(bits: int, own: dict[str, str]) -> dict[DType, VectorType]:
     }
     names = _INTEGER_NAMES | {"from_f32": "cvtps", "shift_right": "srai"}
     ints = INT_HELPERS | WIDE_STORES | {ours: f"_mm{bits}_{name}_epi32({{*}})" for ours, name in names.items()}
+    shorts = {
+        **{ours: f"_mm{bits}_{name}_epi16({{*}})" for ours, name in _INTEGER_NAMES.items()},
+        "load_u8": "load_shorts({*})",
+        "load_i16": "load_short_pairs({0})",
+        "store_i16": "store_shorts({0}, {1})",
+    }
     return {
         "f32": VectorType(f"__m{bits}", bits // 32, floats | own),
         "i32": VectorType(f"__m{bits}i", bits // 32, ints),
+        "i16": VectorType(f"__m{bits}i", bits // 16, shorts),
     }
 
 
@@ -40,6 +47,11 @@ def _byte_step(bits: int, name: str, k: int, spare: int = 0, narrow_sum: int = 0
     )
 
 
+def _short_step(bits: int, name: str, instruction: str, spare: int = 0) -> MultiplyStep:
+    ctype, spellings = f"__m{bits}i", ("splat_two_shorts({0})", "load_short_pairs({0})", f"{instruction}({{*}})")
+    return MultiplyStep(name, 1, bits // 32, 2, "i16", "i16", "i32", ctype, ctype, *spellings, spare)
+
+
 def _steps(bits: int) -> tuple[MultiplyStep, ...]:
     ctype = f"__m{bits}"
     spellings = f"_mm{bits}_set1_ps(({{0}})[0])", "load_once({0})", f"_mm{bits}_fmadd_ps({{1}}, {{2}}, {{0}})"
@@ -47,19 +59,18 @@ def _steps(bits: int) -> tuple[MultiplyStep, ...]:
         MultiplyStep("fma", 1, bits // 32, 1, "f32", "f32", "f32", ctype, ctype, *spellings),
         _byte_step(bits, "vpmaddwd", 2, spare=2),
         _byte_step(bits, "vpmaddubsw", 4, spare=2, narrow_sum=2),
+        _short_step(bits, "vpmaddwd16", "vpmaddwd", spare=1),
     )
 
 
-_SHORTS = {
-    **{ours: f"_mm256_{name}_epi16({{*}})" for ours, name in _INTEGER_NAMES.items()},
-    "load_u8": "load_shorts({*})",
-    "load_i16": "load_short_pairs({0})",
-    "store_i16": "store_shorts({0}, {1})",
-}
-_VPMADDWD_SHORTS = MultiplyStep(
-    *("vpmaddwd16", 1, 8, 2, "i16", "i16", "i32", "__m256i", "__m256i"),
-    *("splat_two_shorts({0})", "load_short_pairs({0})", "vpmaddwd({0}, {1}, {2})", 1),
-)
+def _with_vnni(isa: ISA, name: str, feature: str, flag: str) -> ISA:
+    """It has no vectors of shorts, which only serve a Winograd transform that bytes here do without."""
+    bits, vectors = 32 * isa.lanes, {dtype: vector for dtype, vector in isa.vectors.items() if dtype != "i16"}
+    steps = (isa.steps[0], _byte_step(bits, "vpdpbusd", 4), _short_step(bits, "vpdpwssd", "vpdpwssd"))
+    return replace(
+        isa, name=name, features=(*isa.features, feature), flags=(*isa.flags, flag), vectors=vectors, steps=steps
+    )
+
 
 AVX2 = ISA(
     name="avx2",
@@ -76,18 +87,10 @@ AVX2 = ISA(
             "floor": "_mm256_round_ps({0}, 9)",
             "trunc": "_mm256_round_ps({0}, 11)",
         },
-    )
-    | {"i16": VectorType("__m256i", 16, _SHORTS)},
-    steps=(*_steps(256), _VPMADDWD_SHORTS),
+    ),
+    steps=_steps(256),
 )
-
-AVXVNNI = replace(
-    AVX2,
-    name="avxvnni",
-    features=(*AVX2.features, "avx_vnni"),
-    flags=(*AVX2.flags, "-mavxvnni"),
-    steps=(AVX2.steps[0], _byte_step(256, "vpdpbusd", 4)),
-)
+AVXVNNI = _with_vnni(AVX2, "avxvnni", "avx_vnni", "-mavxvnni")
 
 AVX512BW = ISA(
     name="avx512bw",
@@ -110,14 +113,7 @@ AVX512BW = ISA(
     ),
     steps=_steps(512),
 )
-
-AVX512 = replace(
-    AVX512BW,
-    name="avx512",
-    features=(*AVX512BW.features, "avx512_vnni"),
-    flags=(*AVX512BW.flags, "-mavx512vnni"),
-    steps=(AVX512BW.steps[0], _byte_step(512, "vpdpbusd", 4)),
-)
+AVX512 = _with_vnni(AVX512BW, "avx512", "avx512_vnni", "-mavx512vnni")
 
 
 def with_bf16(isa: ISA) -> ISA:
@@ -141,10 +137,10 @@ AVX512BF16 = replace(
 
 # Best first.
 TYPICAL = [
-    Core("avx512bf16", AVX512BF16, {"fma": 1.5, "vpdpbusd": 1.5, "vdpbf16ps": 1.5}, 1.5, 1 << 20, 4),
-    Core("avx512", AVX512, {"fma": 1.5, "vpdpbusd": 1.5}, 1.5, 1 << 20, 4),
-    Core("avx512bw", AVX512BW, {"fma": 1.5, "vpmaddwd": 0.9, "vpmaddubsw": 0.65}, 1.5, 1 << 20, 4),
-    Core("avxvnni", AVXVNNI, {"fma": 2, "vpdpbusd": 2}, 2, 512 << 10, 4),
+    Core("avx512bf16", AVX512BF16, {"fma": 1.5, "vpdpbusd": 1.5, "vpdpwssd": 1.5, "vdpbf16ps": 1.5}, 1.5, 1 << 20, 4),
+    Core("avx512", AVX512, {"fma": 1.5, "vpdpbusd": 1.5, "vpdpwssd": 1.5}, 1.5, 1 << 20, 4),
+    Core("avx512bw", AVX512BW, {"fma": 1.5, "vpmaddwd": 0.9, "vpmaddubsw": 0.65, "vpmaddwd16": 0.95}, 1.5, 1 << 20, 4),
+    Core("avxvnni", AVXVNNI, {"fma": 2, "vpdpbusd": 2, "vpdpwssd": 2}, 2, 512 << 10, 4),
     Core("avx2", AVX2, {"fma": 2, "vpmaddwd": 1.5, "vpmaddubsw": 1, "vpmaddwd16": 1.5}, 2, 512 << 10, 4),
 ]
 

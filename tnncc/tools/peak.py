@@ -36,7 +36,7 @@ def repeat(int step, size_t memory, Py_ssize_t repeats):
 
 
 def kind_of(dtype: str) -> str:
-    return "int8" if dtype in BYTES else {"f16": "half", "bf16": "bf16"}.get(dtype, "float")
+    return "int8" if dtype in BYTES else {"i16": "int16", "f16": "half", "bf16": "bf16"}.get(dtype, "float")
 
 
 def measure_peaks(core: Core, threads: int) -> dict[str, float]:
@@ -44,8 +44,6 @@ def measure_peaks(core: Core, threads: int) -> dict[str, float]:
     rates = step_rates(core, threads)
     peaks = dict[str, float]()
     for step, rate in rates.items():
-        if step.inputs == "i16":  # only Winograd's kernels use it, and their rate is counted in direct multiplies
-            continue
         kind = kind_of(step.inputs)
         peaks[kind] = max(peaks.get(kind, 0), 2 * step.m * step.n * step.k * rate * threads)
     return peaks

@@ -14,7 +14,7 @@ from tnncc.ir.graph import Graph, Value
 from tnncc.ir.memory import arena_bytes
 from tnncc.ir.printer import shape_fields
 from tnncc.ir.sizes import typical
-from tnncc.ir.types import DTYPES
+from tnncc.ir.types import DTYPES, QUANTIZED
 from tnncc.runtime.package import read_manifest
 
 DRAWN_FORMATS = (".dot", ".svg")
@@ -113,7 +113,7 @@ def to_dot(graph: Graph) -> str:
 
 
 def _colour(node: Value) -> str:
-    if any(value.type.dtype in ("i8", "u8") for value in (node, *node.operands)):
+    if any(value.type.dtype in QUANTIZED for value in (node, *node.operands)):
         return "moccasin"
     return "lightblue" if isinstance(node.op, ops.Conv | ops.PackedConv | ops.ConvTranspose | ops.MatMul) else "gray95"
 

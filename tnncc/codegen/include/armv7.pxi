@@ -30,6 +30,9 @@ cdef extern from "arm_neon.h" nogil:
         uint32_t bytes_ = vget_lane_u32((uint32x2_t)narrow(vcombine_s16(half_, half_)), 0); memcpy(p, &bytes_, n); })
     #define store_u8(p, a, n) store_some(vqmovun_s16, p, a, n)
     #define store_i8(p, a, n) store_some(vqmovn_s16, p, a, n)
+    #define load_i16(p, n) ({ int16x4_t s_ = {0}; memcpy(&s_, p, 2 * (n)); vmovl_s16(s_); })
+    #define store_i16(p, a, n) ({ int16x4_t s_ = vmovn_s32(a); memcpy(p, &s_, 2 * (n)); })
+    #define store_i16_x2(p, a, b) vst1q_s16(p, halves(a, b))
     #define store_u8_x2(p, a, b) vst1_u8(p, vqmovun_s16(halves(a, b)))
     #define store_i8_x2(p, a, b) vst1_s8(p, vqmovn_s16(halves(a, b)))
     #define store_u8_x4(p, a, b, c, d) vst1q_u8(p, vcombine_u8(vqmovun_s16(halves(a, b)), vqmovun_s16(halves(c, d))))
@@ -100,6 +103,7 @@ cdef extern from "arm_neon.h" nogil:
     ctypedef struct float32x4_t: pass
     ctypedef struct int32x4_t: pass
     ctypedef struct int16x8_t: pass
+    ctypedef struct int16x4_t: pass
     ctypedef struct int8x8_t: pass
     ctypedef struct int8x16_t: pass
     ctypedef struct int8x8x2_t: pass
@@ -121,6 +125,9 @@ cdef extern from "arm_neon.h" nogil:
     int32x4_t vmulq_s32(int32x4_t, int32x4_t)
     int8x8_t vld1_s8(const int8_t*)
     int8x8x2_t vld2_s8(const int8_t*)
+    int16x4_t vld1_s16(const int16_t*)
+    int16x4_t vld1_dup_s16(const int16_t*)
+    int32x4_t vmlal_s16(int32x4_t, int16x4_t, int16x4_t)
     int16x8_t vmull_s8(int8x8_t, int8x8_t)
     int32x4_t vpadalq_s16(int32x4_t, int16x8_t)
 

@@ -30,8 +30,10 @@ cdef extern from "immintrin.h" nogil:
 
     #define load_shorts(p, n) ({ __m128i b_ = {0}; memcpy(&b_, p, n); _mm256_cvtepu8_epi16(b_); })
     #define store_shorts(p, v) _mm256_storeu_si256((__m256i *)(p), v)
-    #define splat_two_shorts splat_quad
-    #define load_short_pairs load_quads
+    #define load_i16(p, n) ({ __m128i s_ = {0}; memcpy(&s_, p, 2 * (n)); _mm256_cvtepi16_epi32(s_); })
+    #define two_to_shorts(a, b) _mm256_permute4x64_epi64(_mm256_packs_epi32(a, b), 0xD8)
+    #define store_i16(p, a, n) ({ __m256i a_ = a; \\
+        __m128i s_ = _mm256_castsi256_si128(two_to_shorts(a_, a_)); memcpy(p, &s_, 2 * (n)); })
 
     /* Packing saturates, and works within each 128 bits: one permutation puts the channels back in order. */
     #define narrow(pack, ab, cd) _mm256_permutevar8x32_epi32(pack(ab, cd), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
@@ -70,11 +72,6 @@ cdef extern from "immintrin.h" nogil:
     __m256i _mm256_add_epi16(__m256i, __m256i)
     __m256i _mm256_sub_epi16(__m256i, __m256i)
     __m256i _mm256_mullo_epi16(__m256i, __m256i)
-
-    __m256i load_shorts(const uint8_t*, int)
-    void store_shorts(int16_t*, __m256i)
-    __m256i splat_two_shorts(const int16_t*)
-    __m256i load_short_pairs(const int16_t*)
 
 ctypedef __m256 floats
 ctypedef __m256i ints

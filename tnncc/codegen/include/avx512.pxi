@@ -19,6 +19,15 @@ cdef extern from "immintrin.h" nogil:
     #define load_quads(p) _mm512_loadu_si512(p)
     #define load_pairs(p) _mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)(p)))
 
+    #define load_shorts(p, n) _mm512_cvtepu8_epi16((n) == 32 ? _mm256_loadu_si256((const __m256i *)(p)) \\
+                                                             : _mm256_maskz_loadu_epi8((1ull << (n)) - 1, p))
+    #define store_shorts(p, v) _mm512_storeu_si512(p, v)
+    #define load_i16(p, n) _mm512_cvtepi16_epi32((n) == 16 ? _mm256_loadu_si256((const __m256i *)(p)) \\
+                                                           : _mm256_maskz_loadu_epi16(first(n), p))
+    #define two_to_shorts(a, b) \\
+        _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), _mm512_packs_epi32(a, b))
+    #define store_i16(p, a, n) _mm256_mask_storeu_epi16(p, first(n), _mm512_cvtepi32_epi16(a))
+
     /* Packing saturates, and works within each 128 bits: one permutation puts the channels back in order. */
     #define narrow(pack, ab, cd) _mm512_permutexvar_epi32( \\
         _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), pack(ab, cd))
@@ -56,6 +65,10 @@ cdef extern from "immintrin.h" nogil:
     __m512i _mm512_sub_epi32(__m512i, __m512i)
     __m512i _mm512_srai_epi32(__m512i, int)
     __m512i _mm512_mullo_epi32(__m512i, __m512i)
+    __m512i _mm512_set1_epi16(int)
+    __m512i _mm512_add_epi16(__m512i, __m512i)
+    __m512i _mm512_sub_epi16(__m512i, __m512i)
+    __m512i _mm512_mullo_epi16(__m512i, __m512i)
 
 ctypedef __m512 floats
 ctypedef __m512i ints

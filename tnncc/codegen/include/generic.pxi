@@ -24,6 +24,7 @@ cdef extern from * nogil:
     #define load_i32(p, n) ({ ints v_ = {0}; memcpy(&v_, p, 4 * (n)); v_; })
     #define load_u8(p, n) lanes_of(ints, p, n)
     #define load_i8 load_u8
+    #define load_i16 load_u8
 
     static inline floats splat(float x) { return (floats){x, x, x, x}; }
     static inline ints int_splat(int32_t x) { return (ints){x, x, x, x}; }
@@ -57,6 +58,7 @@ cdef extern from * nogil:
         for (int i_ = 0; i_ < (n); i_++) (p)[i_] = q_[i_] < (low) ? (low) : q_[i_] > (high) ? (high) : q_[i_]; })
     #define store_u8(p, a, n) store_clamped(p, a, n, 0, 255)
     #define store_i8(p, a, n) store_clamped(p, a, n, -128, 127)
+    #define store_i16(p, a, n) store_clamped(p, a, n, INT16_MIN, INT16_MAX)
 
     /* The product of two signed bytes fits in 16 bits; each 32-bit lane then holds two, which shifts take apart. */
     typedef int8_t eight_bytes __attribute__((vector_size(8)));

@@ -24,6 +24,9 @@ cdef extern from * nogil:
     ints load_i32(const int32_t* p, int n)
     ints load_u8(const uint8_t* p, int n)
     ints load_i8(const int8_t* p, int n)
+    ints load_i16(const int16_t* p, int n)
+    void store_i16(int16_t* p, ints a, int n)  # of numbers that fit
+    void store_i16_x2(int16_t* p, ints a, ints b)
     void store_u8(uint8_t* p, ints a, int n)
     void store_i8(int8_t* p, ints a, int n)
     void store_u8_x2(uint8_t* p, ints a, ints b)

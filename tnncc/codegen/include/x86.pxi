@@ -17,22 +17,30 @@ cdef extern from * nogil:
         return sum;
     }
 
-    static inline INTS vpdpbusd(INTS sum, INTS inputs, INTS weights) {
     #if defined(__AVX512VNNI__)
-        __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(inputs), "v"(weights));
+    #define VNNI(name) __asm__(name " %2, %1, %0" : "+v"(sum) : "v"(inputs), "v"(weights))
     #elif defined(__AVXVNNI__)  /* without the prefix, the assembler would pick AVX-512's encoding */
-        __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(inputs), "x"(weights));
-    #else  /* the same sum, slowly, so that these kernels can be tested on a CPU without the instruction */
-        sum = vpmaddwd(sum, inputs & MM(set1_epi16)(255), MM(srai_epi16)(MM(slli_epi16)(weights, 8), 8));
-        sum = vpmaddwd(sum, MM(srli_epi16)(inputs, 8), MM(srai_epi16)(weights, 8));
+    #define VNNI(name) __asm__("%{vex%} " name " %2, %1, %0" : "+x"(sum) : "x"(inputs), "x"(weights))
     #endif
-        return sum;
+
+    #ifdef VNNI
+    static inline INTS vpdpbusd(INTS sum, INTS inputs, INTS weights) { VNNI("vpdpbusd"); return sum; }
+    static inline INTS vpdpwssd(INTS sum, INTS inputs, INTS weights) { VNNI("vpdpwssd"); return sum; }
+    #else  /* the same sums, slowly, so that these kernels can be tested on a CPU without the instructions */
+    static inline INTS vpdpbusd(INTS sum, INTS inputs, INTS weights) {
+        sum = vpmaddwd(sum, inputs & MM(set1_epi16)(255), MM(srai_epi16)(MM(slli_epi16)(weights, 8), 8));
+        return vpmaddwd(sum, MM(srli_epi16)(inputs, 8), MM(srai_epi16)(weights, 8));
     }
+    #define vpdpwssd vpmaddwd
+    #endif
 
     /* The empty asm stops gcc from loading the same weights again for each row of a tile. */
     #define load_once(p) ({ __auto_type w_ = MM(loadu_ps)(p); __asm__("" : "+v"(w_)); w_; })
     #define splat_pair(p) MM(shuffle_epi8)(MM(set1_epi16)(peek(int16_t, p)), MM(set1_epi32)(0x80018000))
     #define splat_quad(p) MM(set1_epi32)(peek(int32_t, p))
+    #define splat_two_shorts splat_quad
+    #define load_short_pairs load_quads
+    #define store_i16_x2(p, a, b) store_shorts(p, two_to_shorts(a, b))
     #define max_bytes MM(max_epu8)
     #define with_sign(size, x) MM(or_ps)(size, MM(and_ps)(x, MM(set1_ps)(-0.0f)))
     #define store_u8_x2(...) store_x2(MM(packus_epi16), __VA_ARGS__)
@@ -48,3 +56,9 @@ cdef extern from * nogil:
     ints vpmaddwd(ints, ints, ints)
     ints vpmaddubsw(ints, ints, ints)
     ints vpdpbusd(ints, ints, ints)
+    ints vpdpwssd(ints, ints, ints)
+
+    ints load_shorts(const uint8_t*, int)
+    void store_shorts(int16_t*, ints)
+    ints splat_two_shorts(const int16_t*)
+    ints load_short_pairs(const int16_t*)

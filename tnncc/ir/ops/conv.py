@@ -22,7 +22,10 @@ from tnncc.ir.schedule import Schedule
 from tnncc.ir.sizes import require
 from tnncc.ir.types import BYTES, DTYPES, NO_PADS, Array, Pads, Pair, Shape, TensorType, along
 
-_OPERANDS = {("f32",) * 3, ("f16",) * 3, ("bf16", "bf16", "f32"), ("u8", "i8", "i32"), ("i8", "i8", "i32")}
+_OPERANDS = {
+    *[("f32", "f32", "f32"), ("f16", "f16", "f16"), ("bf16", "bf16", "f32")],
+    *[("u8", "i8", "i32"), ("i8", "i8", "i32"), ("i16", "i16", "i32")],
+}
 
 
 def as_image(shape: Sequence[int]) -> Shape:
@@ -33,7 +36,7 @@ def as_image(shape: Sequence[int]) -> Shape:
 class Conv(WithEpilogue, Windowed, name="conv"):
     """conv(x, weights, bias), with x as NCHW and weights as [out, in / groups, height, width].
 
-    On bytes, with an int32 bias, it sums (x - input_zero) * (weights - weight_zero) exactly and converts the sum
+    On integers, with an int32 bias, it sums (x - input_zero) * (weights - weight_zero) exactly and converts the sum
     to float32. Padding then stands for `input_zero`. On halves it rounds once, where a kernel also rounds as it sums.
     On bfloat16 its bias, sums and result are float32.
     """
@@ -81,6 +84,7 @@ class Conv(WithEpilogue, Windowed, name="conv"):
         require(fits, f"weights {weights}{grouping} do not fit the {x.shape[1]} channels of {x}")
         require(bias.shape == (filters,), f"bias {bias} does not fit weights {weights}")
         zeros_fit = len(self.input_zero) in (1, x.shape[1]) and len(self.weight_zero) in (1, filters)
+        zeros_fit = zeros_fit and not (x.dtype == "i16" and any(self.input_zero + self.weight_zero))
         require(zeros_fit, f"the zero points do not fit {x} and {weights}")
         require(rank == 4 or self.pads == NO_PADS, "dense takes no padding")
         positions = self.window(weights.shape).positions(TensorType(as_image(x.shape)))
@@ -178,11 +182,11 @@ class PackedConv(Windowed, name="packed_conv"):
         return result
 
     def unpack(self, packed: Array, bias: Array) -> tuple[Array, Array]:
-        """The weights and the bias as `conv` takes them."""
+        """The weights and the bias as `conv.reference` takes them."""
         weights = self.schedule.unpack(packed, as_image(self.weights), self.conv.groups)
         if bias.dtype.kind == "i":
             weights = weights + along(self.conv.weight_zero, 0, 4) if packed.dtype.kind == "f" else weights
-            weights, bias = weights.astype(np.int8), bias - self.conv.input_zero_term(weights)
+            weights, bias = weights.astype(np.int16), bias - self.conv.input_zero_term(weights)
         return weights.reshape(self.weights), bias
 
     def reference(self, x: Array, packed: Array, bias: Array, *extra: Array) -> Array:

@@ -12,7 +12,7 @@ from tnncc.ir.lanes import Lanes
 from tnncc.ir.needs import ELEMENT_BY_ELEMENT, Needs
 from tnncc.ir.op import Op
 from tnncc.ir.sizes import agreed, require
-from tnncc.ir.types import BYTES, DTYPES, FLOATS, Array, DType, Shape, TensorType
+from tnncc.ir.types import DTYPES, FLOATS, QUANTIZED, Array, DType, Shape, TensorType
 
 NUMBERS: tuple[DType, ...] = ("f32", "i8", "u8", "i32", "i64")
 
@@ -221,7 +221,7 @@ class Cast(Elementwise, name="cast"):
         return TensorType(x.shape, self.to)
 
     def vectorises(self, operands: Sequence[TensorType]) -> bool:
-        return operands[0].dtype in ("f32", "bool", *BYTES) and self.to in ("f32", "bool")
+        return operands[0].dtype in ("f32", "bool", *QUANTIZED) and self.to in ("f32", "bool")
 
     def reference(self, x: Array) -> Array:
         if x.dtype.kind == "f" and DTYPES[self.to].kind in "iu":

@@ -11,7 +11,7 @@ from tnncc.ir.needs import CHANNELS_LAST, Needs
 from tnncc.ir.ops.fused import WithEpilogue
 from tnncc.ir.ops.window import Window, Windowed, pad_widths
 from tnncc.ir.sizes import require, typical
-from tnncc.ir.types import BYTES, FLOATS, NO_PADS, Array, Pads, Pair, TensorType
+from tnncc.ir.types import FLOATS, NO_PADS, QUANTIZED, Array, Pads, Pair, TensorType
 
 
 class Pool(WithEpilogue, Windowed):
@@ -37,7 +37,7 @@ class Pool(WithEpilogue, Windowed):
         return self.needs_with([CHANNELS_LAST], operands)
 
     def _result_shape(self, x: TensorType) -> list[int]:
-        require(x.dtype in (*FLOATS, *BYTES), f"{self.mnemonic} cannot take {x}")
+        require(x.dtype in (*FLOATS, *QUANTIZED), f"{self.mnemonic} cannot take {x}")
         require(
             min(map(least, (*self.pads, *self.overhang))) >= 0, f"the padding must not be negative: {list(self.pads)}"
         )

@@ -16,37 +16,40 @@ from tnncc.ir.ops.activation import Clip
 from tnncc.ir.ops.conv import Conv
 from tnncc.ir.ops.elementwise import Elementwise
 from tnncc.ir.sizes import require
-from tnncc.ir.types import BYTES, DTYPES, Array, Layout, Quant, Shape, TensorType, along
+from tnncc.ir.types import BYTES, DTYPES, QUANTIZED, Array, Layout, Quant, Shape, Storage, TensorType, along, bounds_of
 
 Rounding = Literal["even", "away"]  # where ties go: ONNX's rule and TNN's
 
 
 class Saturate(Elementwise, name="saturate"):
-    """Rounds a float, adds `offset`, and clamps it to a byte. NaN becomes the lowest byte.
+    """Rounds a float, adds `offset`, and clamps it to the bounds of `to`. NaN becomes the lowest.
 
     `bounded` promises a number that lies within int32.
     """
 
-    to: Literal["i8", "u8"]
+    to: Storage
     rounding: Rounding = "even"
     offset: int = 0
     bounded: bool = False
 
     def infer(self, x: TensorType) -> TensorType:  # type: ignore[override]
         require_float(x)
-        require(abs(self.offset) < 512, f"an offset of {self.offset} is out of range")
+        require(abs(self.offset) < (512 if self.to in BYTES else 1), f"an offset of {self.offset} is out of range")
         return TensorType(x.shape, self.to)
 
     def formula(self, x: Lanes) -> Lanes:
         """Everything but the last steps, which the store does: round to even, add the offset, clamp."""
-        x = x if self.bounded else x.number_at_least(-1024.0).at_most(1024.0)
+        if self.to not in BYTES:  # its bounds are not those that a store saturates at
+            low, high = map(float, bounds_of(self.to))
+            x = x.number_at_least(low).at_most(high)
+        elif not self.bounded:
+            x = x.number_at_least(-1024.0).at_most(1024.0)
         return (x + x.sign_on(0.5)).trunc() if self.rounding == "away" else x
 
     def reference(self, x: Array) -> Array:
         almost = self.formula(NumpyLanes(x))
         assert isinstance(almost, NumpyLanes)
-        bounds = np.iinfo(DTYPES[self.to])
-        return np.clip(np.rint(almost.values) + self.offset, bounds.min, bounds.max).astype(DTYPES[self.to])
+        return np.clip(np.rint(almost.values) + self.offset, *bounds_of(self.to)).astype(DTYPES[self.to])
 
 
 def round_to_grid(steps: Array, quant: Quant, rounding: Rounding) -> Array:
@@ -105,7 +108,7 @@ class Retag(View, name="retag"):
     to: Quant | None = None
 
     def infer(self, x: TensorType) -> TensorType:
-        require(x.dtype in BYTES, f"retag cannot take {x}")
+        require(x.dtype in QUANTIZED, f"retag cannot take {x}")
         return TensorType(x.shape, x.dtype, self.to)
 
     def reference(self, x: Array) -> Array:

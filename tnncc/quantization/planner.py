@@ -1,0 +1,135 @@
+"""Chooses the values to hold in 16 bits, and the convolutions to keep in float, for the least time.
+
+Roundings are close to independent, so the noise of a choice is predicted as the sum of those that it leaves.
+"""
+
+import functools
+import heapq
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple, Protocol
+
+import networkx as nx
+
+from tnncc.ir.graph import Graph, Value
+from tnncc.ir.types import DType
+from tnncc.quantization.measures import decibels
+from tnncc.quantization.noises import Noises
+from tnncc.quantization.scheme import Scheme
+from tnncc.quantization.selection import Selection, select
+
+_LEAST_TIME = 1e-3  # that a move is taken to cost, as the estimates know nothing finer
+
+
+class Timing(Protocol):
+    """In shares of the time that the graph takes all in int8."""
+
+    def computing(self, conv: Value, dtype: DType) -> float: ...
+    def storing(self, value: Value, dtype: DType) -> float: ...
+
+
+class Lift(NamedTuple):
+    node: Value
+    dtype: DType  # i16 for a value, with the weights that it meets, or f32 for a convolution
+
+
+Choice = frozenset[Lift]
+
+
+def lifted(choice: Iterable[Lift], dtype: DType) -> frozenset[Value]:
+    return frozenset(lift.node for lift in choice if lift.dtype == dtype)
+
+
+class Planner:
+    def __init__(
+        self, graph: Graph, scheme: Scheme, inherited: Mapping[Value, Sequence[Value]], noises: Noises, timing: Timing
+    ) -> None:
+        """`inherited` has each value that is to be quantized, with the operands that its grid comes from."""
+        self.graph, self.scheme, self.noises, self.outputs = graph, scheme, noises, max(len(graph.outputs), 1)
+        self.convs, self._inherited = list(noises.weights), inherited
+        self._computing, self._storing = functools.cache(timing.computing), functools.cache(timing.storing)
+        self._selection = functools.cache(self._select)
+        self.noise, self.time = functools.cache(self._noise), functools.cache(self._time)
+
+    def applied(self, choice: Choice) -> Scheme:
+        floats, wide = ({node.name for node in lifted(choice, dtype)} for dtype in ("f32", "i16"))
+        return replace(self.scheme, exclude=self.scheme.exclude | floats, wide=frozenset(wide))
+
+    def sqnr(self, choice: Choice) -> float:
+        return decibels(self.noise(choice) / self.outputs)
+
+    def widenings(self) -> list[Choice]:
+        """Values that share a grid, such as the parts of a concat, can only be widened together."""
+        groups = nx.connected_components(nx.Graph(self._inherited)) if self.scheme.destination.has_shorts else []
+        return [frozenset(Lift(node, "i16") for node in group) for group in groups]
+
+    def floatings(self) -> list[Choice]:
+        """A value stays float only if all its readers do and, in TNN's files, the layer that makes it too."""
+        convs, groups = set(self.convs), []
+        for conv in self.convs:
+            readers = convs.intersection(conv.operands[0].users)
+            groups += [{conv}, readers, readers.union(_makers(conv.operands[0], convs))]
+        return list(dict.fromkeys(frozenset(Lift(conv, "f32") for conv in group) for group in groups))
+
+    def best_first(self, moves: Sequence[Choice], most_time: float = math.inf) -> Iterator[Choice]:
+        """Greedily, by the noise removed for the time. A move that would take the total over `most_time` is skipped."""
+        chosen: Choice = frozenset()
+        queue = [(-math.inf, index) for index in range(len(moves))]
+        while queue:
+            index = heapq.heappop(queue)[1]
+            if (move := moves[index] - chosen) and self.time(chosen | move) <= most_time:
+                cost = max(self.time(chosen | move) - self.time(chosen), _LEAST_TIME)
+                entry = ((self.noise(chosen | move) - self.noise(chosen)) / cost, index)
+                if queue and entry > queue[0]:  # its worth was out of date
+                    heapq.heappush(queue, entry)
+                else:
+                    chosen |= move
+                    yield move
+
+    def describe(self, choice: Choice, moves: Iterable[Choice]) -> list[str]:
+        """A line for each move that is part of `choice`, in the graph's order."""
+        lines, whole = [], self.noise(frozenset()) or math.inf
+        for move in sorted(moves, key=lambda move: min(lift.node.position for lift in move)):
+            nodes = sorted((lift.node for lift in move), key=lambda node: node.position)
+            layers = [node.layer_names[0] for node in nodes if node in self.noises.values or node in self.convs]
+            share, time = (measure(choice - move) - measure(choice) for measure in (self.noise, self.time))
+            kind = "16 bits" if lifted(move, "i16") else "float"
+            names = ", ".join(map(repr, dict.fromkeys(layers)))
+            lines.append(f"  {names} in {kind}: {share / whole:.0%} of the noise for {-time:.1%} of the time")
+        return lines
+
+    def _select(self, floats: frozenset[Value]) -> Selection:
+        return select(self.graph, replace(self.scheme, exclude=self.scheme.exclude | {conv.name for conv in floats}))
+
+    def _types(self, choice: Choice) -> tuple[dict[Value, DType], dict[Value, DType]]:
+        """That `choice` gives each rounded value, and each convolution's input, where that is not a byte."""
+        wide, everything, left = lifted(choice, "i16"), *map(self._selection, (frozenset(), lifted(choice, "f32")))
+        values: dict[Value, DType] = dict.fromkeys(wide, "i16")
+        convs: dict[Value, DType] = {conv: "i16" for conv in self.convs if conv.operands[0] in wide}
+        if left is not everything:
+            values |= dict.fromkeys(everything.rounded - left.rounded, "f32")
+            convs |= dict.fromkeys(set(self.convs).difference(left.convs), "f32")
+        return values, convs
+
+    def _noise(self, choice: Choice) -> float:
+        return math.fsum(
+            {"i8": noise.in_bytes, "i16": noise.in_shorts, "f32": 0.0}[types.get(node, "i8")]
+            for noises, types in zip(self.noises, self._types(choice))
+            for node, noise in noises.items()
+        )
+
+    def _time(self, choice: Choice) -> float:
+        return math.fsum(
+            measure(node, dtype) - measure(node, "i8")
+            for measure, types in zip((self._storing, self._computing), self._types(choice))
+            for node, dtype in types.items()
+        )
+
+
+def _makers(value: Value, convs: Collection[Value]) -> Iterator[Value]:
+    """The convolution whose result `value` is, or is made of by an activation."""
+    while value not in convs and len(sources := {x for x in value.operands if not x.is_constant}) == 1:
+        (value,) = sources
+    if value in convs:
+        yield value
