@@ -18,6 +18,7 @@ from tnncc.passes.fuse_reductions import fuse_reductions
 from tnncc.passes.fuse_strips import fuse_strips
 from tnncc.passes.infer_shapes import infer_shapes
 from tnncc.passes.integer_products import integer_products
+from tnncc.passes.lift_worst import lift_worst
 from tnncc.passes.lower_int8 import lower_int8
 from tnncc.passes.lower_precision import lower_precision
 from tnncc.passes.manager import Pass
@@ -31,7 +32,7 @@ from tnncc.passes.specialize import specialize
 # Knows nothing of the target. The TNN writer takes the graph from here, or after QUANTIZE.
 SIMPLIFY = [infer_shapes, dce, fold_constants, canonicalize, sink_views, fuse_quantized, fuse_conv_bias, canonicalize]
 
-QUANTIZE = [calibrate, merge_blob_scales, lower_int8]
+QUANTIZE = [calibrate, merge_blob_scales, lift_worst, lower_int8]
 
 LOWER = [
     integer_products,

@@ -170,6 +170,11 @@ def _graph_of(model: Graph | PathLike, stop_at: Names, fix: Values | None) -> Gr
     return load(model, stop_at=stop_at, fix=fix)
 
 
+def _check_lifting(min_sqnr: float | None, all_int8: bool) -> None:
+    if all_int8 and min_sqnr is not None:
+        raise Error("--min-sqnr gives layers more bits, which --all-int8 forbids: leave one of them out")
+
+
 def _to_int8(graph: Graph, source: Source, scheme: Scheme, min_sqnr: float | None, manager: PassManager) -> Graph:
     if is_quantized(graph):
         raise Error("the model is quantized already: start from the float one")
@@ -200,6 +205,7 @@ def quantize(
     fill: Numbers = None,
     exclude: Iterable[str] = (),
     min_sqnr: float | None = None,
+    all_int8: bool = False,
     stop_at: Names = (),
     fix: Values | None = None,
 ) -> Graph:
@@ -208,7 +214,9 @@ def quantize(
     It can be saved as TNN files, unless `for_tnn` is off: then it uses whatever our own kernels can run.
     Naming any of TNN's three options selects TNN's algorithm in place of ours.
     """
-    scheme = Scheme.choose(TNN_FILES if for_tnn else OUR_KERNELS, blob_method, weight_method, merge_type, exclude)
+    _check_lifting(min_sqnr, all_int8)
+    destination = TNN_FILES if for_tnn else OUR_KERNELS
+    scheme = Scheme.choose(destination, blob_method, weight_method, merge_type, exclude, all_int8)
     if scheme.is_asymmetric:
         message = "TNN's x86 and arm back ends ignore zero points: an asymmetric model is wrong on them"
         warnings.warn(message, TnnccWarning, stacklevel=2)
@@ -246,6 +254,7 @@ def compile(
     fill: Numbers = None,
     exclude: Iterable[str] = (),
     min_sqnr: float | None = None,
+    all_int8: bool = False,
     wheel: bool = False,
     library: bool = False,
     stop_at: Names = (),
@@ -261,23 +270,25 @@ def compile(
         raise Error("a graph has no file name to name its package after: give `output`")
     folder = Path(package_name(model) if output is None else output)  # type: ignore[arg-type]
     chosen = chosen_target(target, isa, cpu, precision)
-    toolchain, scheme = find_toolchain(chosen.machine), Scheme.choose(OUR_KERNELS, exclude=exclude)
+    toolchain, scheme = find_toolchain(chosen.machine), Scheme.choose(OUR_KERNELS, exclude=exclude, all_int8=all_int8)
     check_replaceable(folder)
     if wheel:
         check_wheel_name(folder.resolve().name)
     if library:
         check_library_name(folder.resolve().name)
-    if int8 is None and min_sqnr is not None:
-        raise Error("--min-sqnr chooses among int8 layers, so it needs --int8")
+    _check_lifting(min_sqnr, all_int8)
+    if int8 is None and (min_sqnr is not None or all_int8):
+        raise Error(f"{'--all-int8' if all_int8 else '--min-sqnr'} chooses among int8 layers, so it needs --int8")
     if int8 is None and scheme.exclude and chosen.precision == "f32":
         raise Error("--exclude keeps a layer in float32, so it needs --int8 or --precision fp16 or bf16")
 
-    manager, graphs = PassManager(), []
+    manager, graphs = PassManager(Context(scheme=scheme)), []
     for source in model if isinstance(model, list | tuple) else [model]:
         graph = _graph_of(source, stop_at, fix)  # type: ignore[arg-type]
         graph = driver.simplified(declare_preprocessing(graph, mean, scale, bgr, resize, fill))
         check_excluded(graph, scheme)
-        graphs.append(graph if int8 is None else _to_int8(graph, int8, scheme, min_sqnr, manager))
+        # Later shapes get the first one's statistics and lifts, and so the same weights.
+        graphs.append(graph if int8 is None else _to_int8(graph, int8, manager.context.scheme, min_sqnr, manager))
     if len({(tuple(x.name for x in graph.inputs), tuple(graph.outputs)) for graph in graphs}) != 1:
         raise Error("the graphs of one package must have the same inputs and outputs")
     cores = driver.variants(chosen, graphs, toolchain)

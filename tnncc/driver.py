@@ -4,7 +4,8 @@ import functools
 import itertools
 import shlex
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,28 +15,26 @@ from tnncc.errors import BuildError
 from tnncc.formats.frames import picture_input
 from tnncc.formats.samples import Samples
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.interpreter import trace
+from tnncc.ir.interpreter import Sample, trace
 from tnncc.ir.sizes import typical
-from tnncc.ir.types import Array
 from tnncc.packaging.loading import load_package, unload_package
 from tnncc.packaging.package import Variant, write_package
 from tnncc.packaging.toolchain import Toolchain, find_toolchain
 from tnncc.packaging.weights import WeightStore
 from tnncc.passes.calibrate import calibrate
 from tnncc.passes.integer_products import multiplies_bytes
+from tnncc.passes.lift_worst import planner_for
 from tnncc.passes.manager import Context, PassManager
 from tnncc.passes.merge_blob_scales import merge_blob_scales
 from tnncc.passes.pipeline import LOWER, QUANTIZE, SIMPLIFY
 from tnncc.quantization.budget import Bench, hold_out_every, quantize_within_budget
-from tnncc.quantization.noises import predict_noises
 from tnncc.quantization.planner import Planner
 from tnncc.quantization.scheme import Scheme
-from tnncc.quantization.selection import carries_bytes, select
+from tnncc.quantization.sensitivity import evenly
 from tnncc.quantization.statistics import Observer
 from tnncc.targets.catalog import host_core, host_machine
 from tnncc.targets.isa import Core
 from tnncc.targets.target import Target
-from tnncc.targets.timing import Timing
 
 
 def simplified(graph: Graph, manager: PassManager | None = None) -> Graph:
@@ -59,28 +58,17 @@ def quantized(graph: Graph, scheme: Scheme, observer: Observer, manager: PassMan
         return manager.run(graph.copy(), QUANTIZE)
 
 
-def planner(graph: Graph, scheme: Scheme, samples: Samples, context: Context) -> Planner:
-    """Calibrates a simplified graph, and weighs its roundings. The statistics stay in `context`."""
-    context.scheme, context.observer, annotated = scheme, compiled_observer(samples), graph.copy()
-    for step in (calibrate, merge_blob_scales):
-        step.run(annotated, context)
-    assert context.statistics
-    grids = {node: grid for node, twin in zip(graph, annotated) if (grid := twin.type.quant) and not node.is_constant}
-    inherited = {
-        node: node.operands if carries_bytes(node, scheme) and grids.keys() >= set(node.operands) else ()
-        for node in grids
-        if node.type.dtype == "f32"
-    }
-    rounded = [node for node, sources in inherited.items() if not sources and node.name in context.statistics.values]
-    convs = [conv for conv in select(graph, scheme).convs if conv.operands[0] in grids]
-    noises = predict_noises(graph, grids, rounded, convs, context.statistics, samples.evenly)
-    return Planner(graph, scheme, inherited, noises, Timing(graph, convs, set(rounded)))
-
-
 def quantized_within_budget(graph: Graph, samples: Samples, scheme: Scheme, min_sqnr: float) -> Graph:
     calibration, held_out = samples.split(hold_out_every(len(samples)))
-    quantize = functools.partial(quantized, graph, observer=compiled_observer(calibration), manager=PassManager())
-    bench = Bench(graph, scheme, list(held_out), quantize, lambda each: native_model(each).run)
+    observer, manager = compiled_observer(calibration), PassManager()
+    quantize = functools.partial(quantized, graph, observer=observer, manager=manager)
+
+    def weigh(scheme: Scheme) -> Planner:
+        manager.context.scheme = scheme
+        return planner_for(manager.run(graph.copy(), [calibrate, merge_blob_scales]), manager.context)
+
+    scheme = replace(scheme, may_lift=False)
+    bench = Bench(graph, scheme, list(held_out), quantize, weigh, lambda each: native_model(each).run)
     return quantize_within_budget(bench, min_sqnr)
 
 
@@ -137,22 +125,22 @@ def native_model(graph: Graph, threads: int | None = None) -> Any:
 def compiled_observer(samples: Samples) -> Observer:
     """Calibration runs on our own kernels: the float graph, compiled with the observed values as its outputs."""
 
-    def observe(nodes: list[Value]) -> Callable[[], Iterable[Mapping[str, Array]]]:
+    def watch(nodes: list[Value]) -> Callable[[], Iterable[Sample]]:
         # One thread, as numpy does most of the work and its own threads would fight ours.
         model = native_model(tapped(nodes[0].graph, [node.name for node in nodes]), threads=1)
         return lambda: map(model.run, progress.track(samples, "Calibrating", len(samples)))
 
-    return observe
+    return Observer(watch, samples.evenly)
 
 
-def interpreted_observer(samples: Sequence[Mapping[str, Array]]) -> Observer:
+def interpreted_observer(samples: Sequence[Sample]) -> Observer:
     """For a sample or two, the interpreter is done before a build would be."""
 
-    def observe(nodes: list[Value]) -> Callable[[], Iterable[Mapping[str, Array]]]:
-        def run() -> Iterator[Mapping[str, Array]]:
+    def watch(nodes: list[Value]) -> Callable[[], Iterable[Sample]]:
+        def run() -> Iterator[Sample]:
             for sample in samples:
                 yield {node.name: value for node, value in trace(nodes[0].graph, sample) if node in nodes}
 
         return run
 
-    return observe
+    return Observer(watch, functools.partial(evenly, samples))

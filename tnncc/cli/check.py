@@ -156,7 +156,8 @@ def _float_and_built(arguments: argparse.Namespace, graph: Graph) -> tuple[Graph
         return floats, graph
     if arguments.int8 and not api.is_quantized(graph):
         floats = driver.simplified(graph)
-        return floats, api.quantize(floats, arguments.int8, for_tnn=False, exclude=arguments.exclude)
+        choices = {"exclude": arguments.exclude, "all_int8": arguments.all_int8}
+        return floats, api.quantize(floats, arguments.int8, for_tnn=False, **choices)
     if arguments.plot or (arguments.precision == "fp32" and (arguments.min_sqnr is not None or arguments.exclude)):
         raise Error("there is no int8 to compare with float: add --int8 DIR, or --float MODEL for a quantized model")
     return None, graph

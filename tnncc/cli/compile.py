@@ -25,7 +25,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    shared = ("target", "isa", "cpu", "precision", "int8", "exclude", "min_sqnr")
+    shared = ("target", "isa", "cpu", "precision", "int8", "exclude", "min_sqnr", "all_int8")
     flags = {name: getattr(arguments, name) for name in shared} | options.preprocessing(arguments)
     output = arguments.output or api.package_name(arguments.model)
     with options.pass_reports(arguments):

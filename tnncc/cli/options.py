@@ -95,17 +95,16 @@ def add_crop(parser: argparse.ArgumentParser) -> None:
 
 def add_int8(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--int8", type=Path, metavar="DIR", help="quantize, calibrating on the samples in this folder")
-    add_exclude(parser)
+    add_layer_types(parser)
 
 
-def add_exclude(parser: argparse.ArgumentParser) -> None:
+def add_layer_types(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--exclude", action="append", default=[], metavar="LAYER", help="keep a layer in float32")
+    parser.add_argument("--all-int8", action="store_true", help="do not give the noisiest layers more bits")
 
 
 def add_min_sqnr(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--min-sqnr", type=float, metavar="DB", help="keep layers in float until the outputs reach this"
-    )
+    parser.add_argument("--min-sqnr", type=float, metavar="DB", help="give layers more bits until outputs reach this")
 
 
 def add_pass_reports(parser: argparse.ArgumentParser) -> None:
@@ -186,7 +185,8 @@ def whole_pipeline(arguments: argparse.Namespace) -> list[Pass]:
 def pass_manager(arguments: argparse.Namespace, graph: Graph) -> PassManager:
     """One that runs passes on `graph` as the target and int8 options ask."""
     chosen = target(arguments)
-    context = Context(chosen.core, chosen.precision, Scheme.choose(OUR_KERNELS, exclude=arguments.exclude))
+    scheme = Scheme.choose(OUR_KERNELS, exclude=arguments.exclude, all_int8=arguments.all_int8)
+    context = Context(chosen.core, chosen.precision, scheme)
     if arguments.int8:
         context.observer = driver.compiled_observer(Samples(arguments.int8, InputReader.of(graph)))
     return PassManager(context)

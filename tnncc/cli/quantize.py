@@ -33,7 +33,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--bgr", action="store_const", const=1, dest="reverse_channel", help="the same as -r 1")
     options.add_resize(parser)
     options.add_request(parser)
-    options.add_exclude(parser)
+    options.add_layer_types(parser)
     options.add_min_sqnr(parser)
     summary = "Any of these selects TNN's algorithm, with 0 for the others."
     add = parser.add_argument_group("TNN's methods", summary).add_argument
@@ -51,7 +51,7 @@ def _output(name: str) -> Path:
 
 def run(arguments: argparse.Namespace) -> None:
     graph = options.load(arguments.source or arguments.proto, options.only_request(arguments), weights=arguments.model)
-    shared = ("blob_method", "weight_method", "merge_type", "mean", "scale", "resize", "fill", "exclude", "min_sqnr")
-    choices = {name: getattr(arguments, name) for name in shared}
+    shared = ("blob_method", "weight_method", "merge_type", "mean", "scale", "resize", "fill")
+    choices = {name: getattr(arguments, name) for name in (*shared, "exclude", "min_sqnr", "all_int8")}
     graph = api.quantize(graph, arguments.input_path, bgr=bool(arguments.reverse_channel), **choices)
     print(*api.save(graph, _output(arguments.output)), sep="\n")

@@ -65,11 +65,12 @@ def interpret(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
 def random_inputs(graph: Graph, seed: int = 0, sizes: Mapping[Size, int] = {}) -> dict[str, Array]:
     """Seeded noise for each input: -1..1 for floats, and all of a grid's range. Other `sizes` are the typical ones."""
     rng = np.random.default_rng(seed)
-    ranges = {dtype: bounds_of(dtype) for dtype in QUANTIZED} | dict.fromkeys(("i32", "i64", "bool"), (0, 1))
     inputs = {}
     for node in graph.inputs:
         dtype, shape = node.type.dtype, typical(with_sizes(node.shape, sizes))
-        noise = rng.integers(*ranges[dtype], shape, endpoint=True) if dtype in ranges else rng.uniform(-1, 1, shape)
+        low, high = bounds_of(dtype) if dtype in QUANTIZED else (0, 1)
+        is_whole = dtype in (*QUANTIZED, "i32", "i64", "bool")
+        noise = rng.integers(low, high, shape, endpoint=True) if is_whole else rng.uniform(-1, 1, shape)
         inputs[node.name] = np.asarray(noise, DTYPES[dtype])
     return inputs
 

@@ -19,9 +19,10 @@ from tnncc.quantization.selection import Selection
 from tnncc.quantization.statistics import Distribution, Statistics
 from tnncc.quantization.weights import COMPENSATED
 
+HEADROOM = 3  # how much further a 16-bit grid reaches than the one of bytes that it replaces
+
 _EXPONENTS = (0.25, 0.5, 0.75, 1.0)  # 0 would be one step for the tensor, and 1 is a step for each channel
 _STRETCHES = (0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.15, 1.3, 1.6)
-_HEADROOM = 3
 _FEW_VALUES = 2048  # in a channel; with fewer, its range is too uncertain to clip
 
 
@@ -140,11 +141,11 @@ def fitted_grid(node: Value, selection: Selection, statistics: Statistics, schem
 
 
 def widened(grid: Quant) -> Quant:
-    """The 16-bit grid that takes the place of one of bytes. Some of its further bits go to values beyond the range."""
+    """The 16-bit grid that takes the place of one of bytes."""
     channels = max(len(grid.scale), len(grid.zero))
     steps, zeros = grid.spread(channels)
     reach = np.maximum(zeros - grid.bounds[0], grid.bounds[1] - zeros)
-    return Quant.of(steps * np.float32(reach * _HEADROOM / WIDE_LIMIT), 0, "i16", grid.axis)
+    return Quant.of(steps * np.float32(reach * HEADROOM / WIDE_LIMIT), 0, "i16", grid.axis)
 
 
 def _bound(node: Value) -> float | None:

@@ -54,14 +54,15 @@ class Planner:
 
     def applied(self, choice: Choice) -> Scheme:
         floats, wide = ({node.name for node in lifted(choice, dtype)} for dtype in ("f32", "i16"))
-        return replace(self.scheme, exclude=self.scheme.exclude | floats, wide=frozenset(wide))
+        return replace(self.scheme, exclude=self.scheme.exclude | floats, wide=frozenset(wide), may_lift=False)
 
     def sqnr(self, choice: Choice) -> float:
         return decibels(self.noise(choice) / self.outputs)
 
     def widenings(self) -> list[Choice]:
         """Values that share a grid, such as the parts of a concat, can only be widened together."""
-        groups = nx.connected_components(nx.Graph(self._inherited)) if self.scheme.destination.has_shorts else []
+        sharing: nx.Graph[Value] = nx.from_dict_of_lists(dict(self._inherited))
+        groups = nx.connected_components(sharing) if self.scheme.destination.has_shorts else []
         return [frozenset(Lift(node, "i16") for node in group) for group in groups]
 
     def floatings(self) -> list[Choice]:
@@ -73,12 +74,16 @@ class Planner:
         return list(dict.fromkeys(frozenset(Lift(conv, "f32") for conv in group) for group in groups))
 
     def best_first(self, moves: Sequence[Choice], most_time: float = math.inf) -> Iterator[Choice]:
-        """Greedily, by the noise removed for the time. A move that would take the total over `most_time` is skipped."""
+        """Greedily, by the noise removed for the time.
+
+        A move is skipped if it would take the total over `most_time`, or leave no convolution in integers.
+        """
         chosen: Choice = frozenset()
         queue = [(-math.inf, index) for index in range(len(moves))]
         while queue:
             index = heapq.heappop(queue)[1]
-            if (move := moves[index] - chosen) and self.time(chosen | move) <= most_time:
+            move = moves[index] - chosen
+            if move and self.time(chosen | move) <= most_time and self._selection(lifted(chosen | move, "f32")).convs:
                 cost = max(self.time(chosen | move) - self.time(chosen), _LEAST_TIME)
                 entry = ((self.noise(chosen | move) - self.noise(chosen)) / cost, index)
                 if queue and entry > queue[0]:  # its worth was out of date
@@ -87,9 +92,9 @@ class Planner:
                     chosen |= move
                     yield move
 
-    def describe(self, choice: Choice, moves: Iterable[Choice]) -> list[str]:
-        """A line for each move that is part of `choice`, in the graph's order."""
-        lines, whole = [], self.noise(frozenset()) or math.inf
+    def describe(self, moves: Sequence[Choice]) -> list[str]:
+        """A line for each move, in the graph's order."""
+        lines, choice, whole = [], frozenset().union(*moves), self.noise(frozenset()) or math.inf
         for move in sorted(moves, key=lambda move: min(lift.node.position for lift in move)):
             nodes = sorted((lift.node for lift in move), key=lambda node: node.position)
             layers = [node.layer_names[0] for node in nodes if node in self.noises.values or node in self.convs]

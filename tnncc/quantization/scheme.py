@@ -48,6 +48,7 @@ class Scheme:
     merge: str = "channel"
     exclude: frozenset[str] = frozenset()  # source layers that stay in float
     wide: frozenset[str] = frozenset()  # values that get 16 bits
+    may_lift: bool = True  # the noisiest layers may be added to those two
 
     @classmethod
     def choose(
@@ -57,17 +58,19 @@ class Scheme:
         weights: Choice = None,
         merge: Choice = None,
         exclude: Iterable[str] = (),
+        all_int8: bool = False,
     ) -> "Scheme":
         """Naming any of TNN's three options selects TNN's algorithm, with its defaults for the others."""
         excluded = frozenset([exclude] if isinstance(exclude, str) else exclude)
         if blobs is None and weights is None and merge is None:
-            return cls(destination, exclude=excluded)
+            return cls(destination, exclude=excluded, may_lift=not all_int8)
         return cls(
             TNN_FILES,
             _named("blob method", BLOB_METHODS, blobs),
             _named("weight method", WEIGHT_METHODS, weights),
             _named("merge type", MERGE_TYPES, merge),
             excluded,
+            may_lift=False,
         )
 
     @property

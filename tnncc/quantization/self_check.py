@@ -80,7 +80,7 @@ def _next_convs(value: Value) -> list[Value]:
 
 
 def _remedy(layers: Sequence[str]) -> str:
-    budget = "let --min-sqnr 20 choose the layers to keep in float, and check --mean and --scale"
+    budget = "let --min-sqnr 20 choose the layers that get more bits, and check --mean and --scale"
     if not layers:
         return f"To mend it, {budget}"
     flags = " ".join(f"--exclude {shlex.quote(layer)}" for layer in layers)

@@ -1,13 +1,15 @@
 """What calibration learns about each value. Samples stream through, so memory does not grow with their number."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from tnncc.errors import Error
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
+from tnncc.ir.interpreter import Sample
 from tnncc.ir.ops.conv import as_image
 from tnncc.ir.ops.window import pad_widths
 from tnncc.ir.sizes import typical
@@ -16,14 +18,19 @@ from tnncc.quantization.measures import output_variation
 from tnncc.quantization.scheme import Scheme
 from tnncc.quantization.selection import Selection
 
-# Given some values of the float graph, returns a function that runs all samples and yields those values by name.
-Observer = Callable[[list[Value]], Callable[[], Iterable[Mapping[str, Array]]]]
-
 KL_BINS = 2048
 _BINS = 96
 _WINDOWS_PER_SAMPLE = 256
 _WINDOWS_PER_UPDATE = 512
 _WIDEST_COVARIANCE = 1152  # a longer filter is treated as several independent ones
+
+
+class Observer(NamedTuple):
+    """The calibration samples."""
+
+    # Given some values of the float graph, returns a function that runs all samples and yields those values by name.
+    watch: Callable[[list[Value]], Callable[[], Iterable[Sample]]]
+    pick: Callable[[int], Sequence[Sample]]  # at most so many, from all over the set
 
 
 def by_channel(x: Array) -> Array:
@@ -165,7 +172,7 @@ def gather_statistics(selection: Selection, scheme: Scheme, observer: Observer) 
     if not nodes:
         return statistics
     outputs = [y for y in dict.fromkeys(nodes[0].graph.outputs.values()) if y.is_computed and y.type.dtype == "f32"]
-    run, variations = observer(list(dict.fromkeys(nodes + outputs))), np.zeros(len(outputs))
+    run, variations = observer.watch(list(dict.fromkeys(nodes + outputs))), np.zeros(len(outputs))
     convs = [] if scheme.is_tnn_method else selection.convs
     statistics.moments = {conv.name: Moments(conv.op, conv.operands[1].shape) for conv in convs}
     for values in run():

@@ -65,7 +65,8 @@ def _steps(bits: int) -> tuple[MultiplyStep, ...]:
 
 def _with_vnni(isa: ISA, name: str, feature: str, flag: str) -> ISA:
     """It has no vectors of shorts, which only serve a Winograd transform that bytes here do without."""
-    bits, vectors = 32 * isa.lanes, {dtype: vector for dtype, vector in isa.vectors.items() if dtype != "i16"}
+    bits, vectors = 32 * isa.lanes, dict(isa.vectors)
+    del vectors["i16"]
     steps = (isa.steps[0], _byte_step(bits, "vpdpbusd", 4), _short_step(bits, "vpdpwssd", "vpdpwssd"))
     return replace(
         isa, name=name, features=(*isa.features, feature), flags=(*isa.flags, flag), vectors=vectors, steps=steps

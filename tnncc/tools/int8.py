@@ -17,36 +17,38 @@ from tnncc.ir.interpreter import trace
 from tnncc.ir.op import Movement
 from tnncc.ir.ops.quantized import in_steps, quant_of
 from tnncc.ir.sizes import typical
-from tnncc.ir.types import Array, Quant
+from tnncc.ir.types import WIDE_LIMIT, Array, Quant
+from tnncc.quantization.grids import HEADROOM
 from tnncc.quantization.measures import decibels, output_sqnr
 from tnncc.quantization.sensitivity import WeightRounding, float_twins, output_noises, real, roundings
 
-HISTOGRAM_STEPS = np.arange(-256, 513)  # a byte's range, signed or not, with room on both sides for what is clipped
+HISTOGRAM_STEPS = np.arange(-512, 513)  # a byte's range, signed or not, with room on both sides for what is clipped
 
 _QUIET_CHANNEL = 0.01  # of the mean channel's energy; below that, a channel's own SQNR says little
 _LEAST_RANGE, _MOST_CLIPPED = 0.1, 0.25  # for an input that is preprocessed as its calibration samples were
 
 
 class Usage:
-    """How real values fall on a grid."""
+    """How real values fall on a grid. One of 16 bits is counted in the steps of the bytes that it replaces."""
 
     def __init__(self, grid: Quant) -> None:
-        self.grid = grid
+        self.grid, self._unit = grid, WIDE_LIMIT / HEADROOM / 127 if grid.is_wide else 1
+        self.bounds = round(grid.bounds[0] / self._unit), round(grid.bounds[1] / self._unit)
         self.histogram = np.zeros(len(HISTOGRAM_STEPS), np.int64)
 
     def add(self, x: Array) -> None:
-        steps = np.nan_to_num(np.rint(in_steps(x, self.grid, x.ndim)) + self.grid.zeros(x.ndim))
+        steps = np.nan_to_num(np.rint(in_steps(x, self.grid, x.ndim) / self._unit) + self.grid.zeros(x.ndim))
         bins = np.clip(steps - HISTOGRAM_STEPS[0], 0, len(HISTOGRAM_STEPS) - 1).astype(np.intp)
         self.histogram += np.bincount(bins.ravel(), minlength=len(self.histogram))
 
     @property
     def clipped(self) -> float:
-        inside = np.clip(HISTOGRAM_STEPS, *self.grid.bounds) == HISTOGRAM_STEPS
+        inside = np.clip(HISTOGRAM_STEPS, *self.bounds) == HISTOGRAM_STEPS
         return float(self.histogram[~inside].sum() / self.histogram.sum())
 
     @property
     def range_used(self) -> float:
-        return float(np.ptp(np.clip(HISTOGRAM_STEPS[self.histogram > 0], *self.grid.bounds)) / 255)
+        return min(float(np.ptp(np.clip(HISTOGRAM_STEPS[self.histogram > 0], *self.bounds)) / 255), 1.0)
 
 
 class Comparison:

@@ -58,8 +58,8 @@ def _by_layer(axes: Any, report: Mapping[str, Any]) -> None:
 
 def _histogram(axes: Any, row: Mapping[str, Any], usage: Usage) -> None:
     axes.stairs(np.log10(1 + usage.histogram), np.append(HISTOGRAM_STEPS, HISTOGRAM_STEPS[-1] + 1) - 0.5, fill=True)
-    for bound in usage.grid.bounds:
+    for bound in usage.bounds:
         axes.axvline(bound, color="tab:red", linestyle="--")
-    shown = [*usage.grid.bounds, *HISTOGRAM_STEPS[usage.histogram > 0]]
+    shown = [*usage.bounds, *HISTOGRAM_STEPS[usage.histogram > 0]]
     axes.set(xlim=(min(shown) - 16, max(shown) + 16), title=f"{_name(row)}: {usage.clipped:.3%} clipped")
     axes.set(xlabel="float value in steps, with the thresholds", ylabel="log10 of the count")

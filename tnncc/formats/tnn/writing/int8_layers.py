@@ -2,6 +2,7 @@
 
 Only those stay in int8 that TNN's reference, x86 and arm devices all compute correctly. Any other becomes its float
 op between `dequantize` and `quantize`. That changes no result, and neither conversion needs a line.
+TNN has no 16-bit values, so those are left in float.
 """
 
 import numpy as np
@@ -27,6 +28,10 @@ def signed(grid: Quant) -> Quant:
 
 def is_symmetric(grid: Quant) -> bool:
     return not any(signed(grid).zero)
+
+
+def _is_wide(x: Value) -> bool:
+    return x.type.dtype == "i16"
 
 
 def _real(rw: Rewriter, x: Value) -> Value:
@@ -71,13 +76,21 @@ def legal_conv(node: Node[ops.QConv], rw: Rewriter) -> None:
     is_dense, activation = isinstance(conv, ops.Dense), _activation(op)
     # The reference device skips an Add that follows a fused ReLU6.
     adds = _is_pointwise(node) and activation is not None and not (op.clip_first and activation == _RELU6)
-    if not op.to or (residual and not adds) or not geometry.common_dilation(weights.shape[2:], conv.dilation):
+    in_bytes = op.to and not any(map(_is_wide, (node, x, *residual)))
+    if not in_bytes or (residual and not adds) or not geometry.common_dilation(weights.shape[2:], conv.dilation):
         _replace_rounded(rw, node, _conv_in_float(node, rw))
     elif op.clip and (is_dense or activation is None):
         _replace_rounded(rw, node, rw(op.clip, _real(rw, rw(op.replace(clip=None), *node.operands))))
     elif not geometry.padding(node, conv.window(weights.shape)):
         x = rw(ops.Quantize(quant_of(x.type), "away"), padded(rw, _real(rw, x), conv.pads))
         rw.replace(node, rw(op.replace(conv=conv.replace(pads=NO_PADS)), x, weights, bias))
+
+
+@pattern(ops.Dequantize)
+def wide_in_float(node: Value, rw: Rewriter) -> None:
+    (x,) = node.operands
+    if _is_wide(x) and isinstance(x.op, ops.Quantize):
+        rw.replace(node, x.operands[0])
 
 
 @pattern(ops.Retag)
@@ -108,7 +121,7 @@ def retag_in_float(node: Value, rw: Rewriter) -> None:
 
 def _stays_int8(node: Value) -> bool:
     op = node.op
-    if node.type.rank != 4 or not node.type.is_quantized or any(x.is_constant for x in node.operands):
+    if node.type.rank != 4 or not node.type.is_quantized or _is_wide(node) or any(x.is_constant for x in node.operands):
         return False
     grid = signed(quant_of(node.type))
     if isinstance(op, ops.MaxPool):  # TNN's maximum starts from -127
@@ -127,7 +140,7 @@ def other_ops_in_float(node: Value, rw: Rewriter) -> None:
     _replace_rounded(rw, node, rw(ops.Relu() if isinstance(op, ops.QRelu) else op, *operands))
 
 
-PATTERNS = [legal_conv, needless_retag, retag_in_float, other_ops_in_float]
+PATTERNS = [legal_conv, wide_in_float, needless_retag, retag_in_float, other_ops_in_float]
 
 
 def _grid_buffers(grid: Quant, length: int) -> dict[str, Array]:

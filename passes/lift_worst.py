@@ -1,0 +1,69 @@
+"""Gives more bits to the few layers that cause most of an int8 model's noise, where that takes little time."""
+
+import logging
+from collections.abc import Iterator
+
+from tnncc.ir.graph import Graph
+from tnncc.passes.calibrate import calibrate
+from tnncc.passes.manager import Context, graph_pass
+from tnncc.passes.merge_blob_scales import merge_blob_scales
+from tnncc.quantization.noises import predict_noises
+from tnncc.quantization.planner import Choice, Planner
+from tnncc.quantization.selection import carries_bytes, select
+from tnncc.targets.timing import Timing
+
+_log = logging.getLogger(__name__)
+
+_GOOD, _POOR = 35, 22  # dB
+_LITTLE_TIME, _MOST_TIME = 0.04, 0.12  # as shares of the time in int8
+_BARGAIN = 35  # dB for all of that time
+
+
+@graph_pass("lift-worst")
+def lift_worst(graph: Graph, context: Context) -> None:
+    """Hold the noisiest values in 16 bits or, for TNN's files, keep the noisiest convolutions in float."""
+    if not (context.scheme.may_lift and context.statistics and context.statistics.samples):
+        return
+    planner = planner_for(graph, context)
+    moves = list(_worth_their_time(planner))
+    context.scheme = planner.applied(choice := frozenset().union(*moves))
+    if not moves:
+        return
+    gain = f"{planner.sqnr(choice) - planner.sqnr(frozenset()):.1f} dB in {planner.time(choice):.0%} more time"
+    _log.info(
+        "\n".join([f"these layers are lifted, for about {gain} (--all-int8 lifts none):", *planner.describe(moves)])
+    )
+    for node in graph:
+        if node.type.dtype == "f32" and not node.is_constant:
+            node.known_type = node.type.replace(quant=None)
+    for step in (calibrate, merge_blob_scales):
+        step.run(graph, context)
+
+
+def planner_for(graph: Graph, context: Context) -> Planner:
+    """Weighs the roundings with which `graph` is annotated."""
+    scheme, statistics = context.scheme, context.statistics
+    assert statistics and context.observer
+    grids = {node: grid for node in graph if (grid := node.type.quant) and not node.is_constant}
+    inherited = {
+        node: node.operands if carries_bytes(node, scheme) and grids.keys() >= set(node.operands) else ()
+        for node in grids
+        if node.type.dtype == "f32"
+    }
+    rounded = [node for node, sources in inherited.items() if not sources and node.name in statistics.values]
+    convs = [conv for conv in select(graph, scheme).convs if conv.operands[0] in grids]
+    noises = predict_noises(graph, grids, rounded, convs, statistics, context.observer.pick)
+    return Planner(graph, scheme, inherited, noises, Timing(graph, convs, set(rounded)))
+
+
+def _worth_their_time(planner: Planner) -> Iterator[Choice]:
+    """A little time is spent on any model that is not good yet. More is for a poor one, or for a bargain."""
+    chosen: Choice = frozenset()
+    for move in planner.best_first(planner.widenings() or planner.floatings(), _MOST_TIME):
+        before, after = chosen, chosen | move
+        gain, cost = (measure(after) - measure(before) for measure in (planner.sqnr, planner.time))
+        is_dear = planner.time(after) > _LITTLE_TIME and planner.sqnr(before) > _POOR and gain < _BARGAIN * cost
+        if planner.sqnr(before) >= _GOOD or is_dear or not gain > 0:
+            return
+        chosen = after
+        yield move
