@@ -78,6 +78,7 @@ def _round(
     if outputs_too:
         graph.replace_outputs(x, rounded)
     if x.is_computed and x.only_user:
+        x.layers = x.layer_names
         graph.rename(x, f"{name}.real")
         graph.rename(quantized, name)
     graph.erase_if_dead(rounded)

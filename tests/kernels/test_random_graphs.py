@@ -1,5 +1,7 @@
 """On random graphs, in float and in int8, compiling changes no result. A wrong output's name starts with its seed."""
 
+import random
+
 import pytest
 from random_graphs import RandomNet
 
@@ -35,7 +37,10 @@ def float_case(seed):
 def int8_case(seed):
     graph, inputs = RandomInt8Net(seed).grow(STEPS)
     observer = driver.interpreted_observer([random_inputs(graph, sample) for sample in (1, 2)])
-    return driver.quantized(driver.simplified(graph), Scheme(TNN_FILES if seed % 2 else OUR_KERNELS), observer), inputs
+    graph = driver.simplified(graph)
+    wide = frozenset(node.name for node in graph if random.Random(f"{seed} {node.name}").random() < 0.6)
+    schemes = Scheme(OUR_KERNELS), Scheme(TNN_FILES), Scheme(OUR_KERNELS, wide=wide, may_lift=False)
+    return driver.quantized(graph, schemes[seed % 3], observer), inputs
 
 
 every_kind = pytest.mark.parametrize("case", [float_case, int8_case], ids=["float", "int8"])

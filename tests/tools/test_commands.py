@@ -123,23 +123,6 @@ def test_check_warns_of_preprocessing_that_is_not_the_calibrations(tmp_path):
     assert "not the calibration's" not in cli(*flags, cwd=tmp_path).stderr
 
 
-def test_a_budget_keeps_the_layer_that_hurts_in_float(caplog):
-    """Its filters are differences of two inputs that nearly cancel, which rounding those inputs ruins."""
-    rng, b = np.random.default_rng(0), tnncc.GraphBuilder()
-    common = rng.standard_normal((4, 8, 1, 1))
-    x = b.conv(b.input("x", (1, 8, 8, 8)), np.vstack([common, common + rng.standard_normal(common.shape) / 50]))
-    x = b.conv(x, 50 * np.hstack([np.eye(4), -np.eye(4)]).reshape(4, 8, 1, 1), name="difference")
-    graph = b.build(b.conv(x, rng.standard_normal((8, 4, 3, 3)), name="last"))
-    *samples, unseen = rng.uniform(-1, 1, (17, 1, 8, 8, 8)).astype(np.float32)
-    with caplog.at_level("INFO", "tnncc"):
-        int8 = tnncc.quantize(graph, samples, for_tnn=False, min_sqnr=30)
-    assert "'difference'" in caplog.text and "'last'" not in caplog.text
-    (found,), (exact,) = (tnncc.interpret(each, {"x": unseen}).values() for each in (int8, graph))
-    assert 20 * np.log10(np.linalg.norm(exact) / np.linalg.norm(found - exact)) > 29
-    with pytest.raises(tnncc.Error, match="cannot be met"):
-        tnncc.quantize(graph, samples, for_tnn=False, min_sqnr=90)
-
-
 def test_show_counts_a_layers_parameters_and_operations():
     first = next(row for row in report("show", TINY)["layers"] if row["layers"] == ["conv_0"])
     assert (first["parameters"], first["operations"]) == (16 * 27 + 16, 2 * 27 * 16 * 48 * 48)

@@ -26,7 +26,7 @@ from tnncc.quantization.weights import error_variances
 
 _OPERATIONS = 1e11  # the work to spend, which sets how many samples are used
 _OPERATIONS_PER_ELEMENT = 400  # that numpy could have done while it passes over a value's elements
-_FEWEST_SAMPLES, _MOST_SAMPLES = 4, 16
+_FEWEST_SAMPLES, _MOST_SAMPLES = 2, 16
 _LEFT_WHEN_WIDE = 0.005  # of a value's noise
 
 

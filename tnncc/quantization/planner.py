@@ -20,6 +20,8 @@ from tnncc.quantization.scheme import Scheme
 from tnncc.quantization.selection import Selection, select
 
 _LEAST_TIME = 1e-3  # that a move is taken to cost, as the estimates know nothing finer
+_MOST_LINES = 8
+_WORDS: dict[DType, str] = {"i16": "16 bits", "f32": "float"}
 
 
 class Timing(Protocol):
@@ -93,14 +95,16 @@ class Planner:
                     yield move
 
     def describe(self, moves: Sequence[Choice]) -> list[str]:
-        """A line for each move, in the graph's order."""
-        lines, choice, whole = [], frozenset().union(*moves), self.noise(frozenset()) or math.inf
-        for move in sorted(moves, key=lambda move: min(lift.node.position for lift in move)):
+        """A line for each of the moves that remove the most noise, and one for all the others."""
+        choice, whole = frozenset().union(*moves), self.noise(frozenset()) or math.inf
+        ranked, lines = sorted(moves, key=lambda move: -self.noise(choice - move)), []
+        rest = [frozenset().union(*ranked[_MOST_LINES:])] if ranked[_MOST_LINES:] else []
+        for move in ranked[:_MOST_LINES] + rest:
             nodes = sorted((lift.node for lift in move), key=lambda node: node.position)
-            layers = [node.layer_names[0] for node in nodes if node in self.noises.values or node in self.convs]
+            layers = {n.layer_names[0]: None for n in nodes if n in self.noises.values or n in self.convs}
             share, time = (measure(choice - move) - measure(choice) for measure in (self.noise, self.time))
-            kind = "16 bits" if lifted(move, "i16") else "float"
-            names = ", ".join(map(repr, dict.fromkeys(layers)))
+            kind = " or ".join(word for dtype, word in _WORDS.items() if lifted(move, dtype))
+            names = f"{len(layers)} more" if move in rest else ", ".join(map(repr, layers))
             lines.append(f"  {names} in {kind}: {share / whole:.0%} of the noise for {-time:.1%} of the time")
         return lines
 
