@@ -29,6 +29,9 @@ def _depthwise(node: Node[ops.Conv], core: Core) -> Schedule | None:
     if x.type.dtype not in QUANTIZED:
         step = core.isa.steps_for(bias.type.dtype)[0]  # bfloat16 is multiplied as float32
         return Depthwise(step.name, lanes=step.n, weights=step.weights)
+    for step in core.isa.steps:
+        if step.stack and step.inputs == x.type.dtype and not any(op.weight_zero):
+            return Depthwise(step.name, lanes=step.n, weights=step.weights, depth=step.k)
     if (channels := core.isa.channel_step) and x.type.dtype in BYTES and not any(op.weight_zero):
         together = len(channels.products)
         rows = np.pad(weights.data, [(0, 0)] * (weights.type.rank - 1) + [(0, -weights.shape[-1] % together)])

@@ -73,6 +73,8 @@ layer("depthwise_above_its_tiles", (2, (2, 1), 3, 17), DEPTHWISE, 3, TO_UNSIGNED
 layer("depthwise_strided", ((1, 3), 8, 15), DEPTHWISE, 3, TO_SIGNED, "away", stride=2, pads=(0, 0, 1, 1))
 layer("depthwise_zero_points", (6, 5, 6), DEPTHWISE, 5, TO_SIGNED, "even", per_channel=True, pads=2, weight_zero=99)
 layer("depthwise_uneven", (6, 9, 12), DEPTHWISE, (2, 3), SIGNED, "even", stride=(1, 3), dilation=(3, 2), pads=1)
+layer("depthwise_five_rows", ((1, 8), 7, 16), DEPTHWISE, 5, TO_UNSIGNED, "even", core=True, pads=2)
+layer("depthwise_one_row", ((2, 0), 3, 9), DEPTHWISE, (1, 3), UNSIGNED, "even", pads=(0, 1, 0, 1))
 layer("depthwise_sums_beyond_float32", (3, 33, 34), DEPTHWISE, 33, TO_SIGNED, "even")
 
 layer("dense_one_row", (1, 70), (6, 3), 1, SIGNED, "away")

@@ -1,5 +1,7 @@
 """Depthwise convolution, with the channels across the lanes."""
 
+import itertools
+
 from tnncc.codegen.code import Loop
 from tnncc.codegen.epilogue import Epilogue, window_origins
 from tnncc.codegen.kernel import Kernel, generates
@@ -8,6 +10,7 @@ from tnncc.codegen.vectors import Vectors, spell
 from tnncc.ir.ops.conv import PackedConv
 from tnncc.ir.schedule import Depthwise
 from tnncc.ir.types import FLOATS
+from tnncc.targets.isa import MultiplyStep
 
 Cells = list[list[int]]  # for each pixel of a tile, and each weight in a row of the kernel: the offset of its input
 
@@ -20,24 +23,29 @@ def depthwise(
     schedule, window, x = op.schedule, op.conv.window(op.weights), x.as_image()
     assert isinstance(schedule, Depthwise)
     in_floats = weights.dtype in FLOATS
-    v, multiply = Vectors(code, weights.dtype if in_floats else bias.dtype), _floats if in_floats else _bytes
+    v = Vectors(code, weights.dtype if in_floats else bias.dtype)
     epilogue = Epilogue(code, op.conv.epilogue, y, extras)
     origins = window_origins(window, x, epilogue.tensors[0].shape)
-    batch, channels, height, width = origins.shape
+    (batch, channels, height, width), rows_left = origins.shape, window.kernel[0] % schedule.depth
 
     inner = [Loop("column", width, schedule.pixels), Loop("channel", channels, schedule.lanes)]
     for image, row, column, channel in code.shared([Loop("image", batch), Loop("row", height)], inner):
         run = code.pointer("run", origins.at(image, channel, row, column))
         w = code.pointer("w", weights.pointer + channel.start * (weights.strides[0] // schedule.lanes))
+        rows = [run + k * x.strides[2] * window.dilation[0] for k in range(schedule.depth)]
         starts = [v.load(bias.at(channel) + start, count) for start, count in v.chunks(channel.size)]
         starts = [v.constant(0)] if schedule.split_bias else starts
         sums = [list(pixel) for pixel in zip(*(v.start(f"acc{j}_", column.size, x) for j, x in enumerate(starts)))]
         taps = range(0, window.span[1], window.dilation[1])
         cells = [[(i * window.stride[1] + tap) * x.strides[3] for tap in taps] for i in range(column.size)]
-        with code.loop("ky", window.kernel[0]):
-            multiply(v, sums, run, cells, w, channel.size)
-            code.advance(run, x.strides[2] * window.dilation[0])
-            code.advance(w, weights.strides[1])
+        for turns, depth in filter(all, [(window.kernel[0] // schedule.depth, schedule.depth), (1, rows_left)]):
+            with code.loop("ky", turns):
+                if schedule.depth > 1:
+                    _stacked(v, sums, rows[:depth], cells, w, code.library.core.isa.step(schedule.step))
+                else:
+                    (_floats if in_floats else _bytes)(v, sums, run, cells, w, channel.size)
+                code.advance(run, x.strides[2] * window.dilation[0] * depth)
+                code.advance(w, weights.strides[1])
         held = Vectors(code, bias.dtype) if schedule.split_bias else v
         if schedule.split_bias:
             sums = [
@@ -66,6 +74,21 @@ def _floats(v: Vectors, sums: list[list[str]], x: Pointer, cells: Cells, w: Poin
         products.sort()
     for cell, i, j in products:
         v.let(sums[i][0], v("fma", loaded(cell), weights[j], sums[i][0]))
+
+
+def _stacked(
+    v: Vectors, sums: list[list[str]], rows: list[Pointer], cells: Cells, w: Pointer, step: MultiplyStep
+) -> None:
+    """Several rows at once: each lane gets a column of one channel, which a dot product takes in one step."""
+    loads = (spell(step.load_weights, w + j * step.n * step.k) for j in range(len(cells[0])))
+    weights = [v.let(f"w{j}", load) for j, load in enumerate(loads)]
+    products = sorted((cell, i, j) for i, pixel in enumerate(cells) for j, cell in enumerate(pixel))
+    for cell, uses in itertools.groupby(products, lambda product: product[0]):
+        column = v.constant(0)
+        for k, row in enumerate(rows):
+            column = v.let("stacked", spell(step.stack, column, row + cell, k))
+        for _, i, j in uses:
+            v.let(sums[i][0], spell(step.accumulate, sums[i][0], column, weights[j]))
 
 
 def _bytes(v: Vectors, sums: list[list[str]], x: Pointer, cells: Cells, w: Pointer, channels: int) -> None:

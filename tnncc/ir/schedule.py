@@ -14,7 +14,7 @@ from tnncc.ir.index import ceil_div, most, round_up
 from tnncc.ir.needs import CHANNELS_LAST, Need
 from tnncc.ir.record import Record
 from tnncc.ir.sizes import require
-from tnncc.ir.types import ALIGNMENT, BYTES, Array, DType, Pair, Shape
+from tnncc.ir.types import ALIGNMENT, QUANTIZED, Array, DType, Pair, Shape
 
 LARGEST_PAIR = 128  # of two weights' sum: 255 times this fits in 16 bits
 EXACT_IN_FLOAT32 = 1 << 24  # every integer up to this is
@@ -161,13 +161,15 @@ class Gemm(Schedule, name="gemm"):
 class Depthwise(Schedule, name="depthwise"):
     """A tile of `pixels` results for `lanes` channels, which loads each input once for each kernel row.
 
-    Packed as [channel blocks, height, width, lanes], as `weights`. Sums of integers are exact in float32.
+    Packed as [channel blocks, height / depth, width, lanes * depth], as `weights`.
+    Integers may be multiplied as float32, while their sums are exact in it.
     """
 
     pixels: int = 1
     lanes: int = 1
     weights: DType = "f32"
     split_bias: bool = False  # an int32 bias is too large to start a float32 sum exactly, so it is added last
+    depth: int = 1  # rows of the kernel that one step multiplies
 
     @property
     def works_by_rows(self) -> bool:
@@ -177,17 +179,22 @@ class Depthwise(Schedule, name="depthwise"):
         return self.weights
 
     def input_need(self, weights: Shape, itemsize: int) -> Need:
-        return Need(1, overread=-weights[0] % self.lanes if self.weights in BYTES else 0)
+        return Need(1, overread=-weights[0] % self.lanes * itemsize if self.weights in QUANTIZED else 0)
 
     def packed_shape(self, weights: Shape, groups: int) -> Shape:
-        return (ceil_div(weights[0], self.lanes), *weights[2:], self.lanes)
+        channels, _, height, width = weights
+        return (ceil_div(channels, self.lanes), ceil_div(height, self.depth), width, self.lanes * self.depth)
 
     def pack(self, weights: Array, groups: int) -> Array:
-        blocks = _padded(weights, 0, self.lanes).reshape(-1, self.lanes, *weights.shape[2:])
-        return np.ascontiguousarray(blocks.transpose(0, 2, 3, 1))
+        blocks, steps, width, _ = shape = self.packed_shape(weights.shape, groups)
+        padded = _padded(_padded(weights, 0, self.lanes), 2, self.depth)
+        ordered = padded.reshape(blocks, self.lanes, steps, self.depth, width).transpose(0, 2, 4, 1, 3)
+        return np.ascontiguousarray(ordered).reshape(shape)
 
     def unpack(self, packed: Array, weights: Shape, groups: int) -> Array:
-        return packed.transpose(0, 3, 1, 2).reshape(-1, *weights[1:])[: weights[0]]
+        blocks, steps, width, _ = packed.shape
+        ordered = packed.reshape(blocks, steps, width, self.lanes, self.depth).transpose(0, 3, 1, 4, 2)
+        return ordered.reshape(-1, 1, steps * self.depth, width)[: weights[0], :, : weights[2]]
 
 
 class WinogradScratch(NamedTuple):

@@ -100,7 +100,8 @@ class _Run:
         """
         value = self.values[y]
         own = output_variation(value)
-        energy = (own * self.statistics.variations.get(y.name, own)) ** 0.5
+        usual = self.statistics.variations.get(y.name, own)
+        energy = ((own or usual) * usual) ** 0.5  # a single number varies only from one sample to the next
         signs = self.rng.integers(0, 2, value.shape, np.int8) * np.float32(2) - 1
         return signs * np.float32(energy**-0.5 if energy > 1e-30 else 0)
 

@@ -14,7 +14,6 @@ from tnncc.ir.ops.conv import as_image
 from tnncc.ir.ops.window import pad_widths
 from tnncc.ir.sizes import typical
 from tnncc.ir.types import Array, Shape
-from tnncc.quantization.measures import output_variation
 from tnncc.quantization.scheme import Scheme
 from tnncc.quantization.selection import Selection
 
@@ -154,7 +153,7 @@ class Moments:
 class Statistics:
     values: dict[str, Distribution] = field(default_factory=dict)
     moments: dict[str, Moments] = field(default_factory=dict)  # by convolution
-    variations: dict[str, float] = field(default_factory=dict)  # of each float output, in a mean sample
+    variations: dict[str, float] = field(default_factory=dict)  # of each float output about its mean, for each sample
     samples: int = 0
 
     def covers(self, selection: Selection) -> bool:
@@ -172,7 +171,7 @@ def gather_statistics(selection: Selection, scheme: Scheme, observer: Observer) 
     if not nodes:
         return statistics
     outputs = [y for y in dict.fromkeys(nodes[0].graph.outputs.values()) if y.is_computed and y.type.dtype == "f32"]
-    run, variations = observer.watch(list(dict.fromkeys(nodes + outputs))), np.zeros(len(outputs))
+    run, sums = observer.watch(list(dict.fromkeys(nodes + outputs))), {y.name: np.zeros(3) for y in outputs}
     convs = [] if scheme.is_tnn_method else selection.convs
     statistics.moments = {conv.name: Moments(conv.op, conv.operands[1].shape) for conv in convs}
     for values in run():
@@ -183,9 +182,12 @@ def gather_statistics(selection: Selection, scheme: Scheme, observer: Observer) 
                 raise Error(f"{node.label} is not finite on sample {statistics.samples + 1}: check --mean and --scale")
         for conv in convs:
             statistics.moments[conv.name].add(values[conv.operands[0].name])
-        variations += [output_variation(values[y.name]) for y in outputs]
+        for name, total in sums.items():
+            finite = values[name][np.isfinite(values[name])].astype(np.float64)
+            total += [finite.size, finite.sum(), finite @ finite]
         statistics.samples += 1
-    statistics.variations = {y.name: total / max(statistics.samples, 1) for y, total in zip(outputs, variations)}
+    for name, (count, total, squares) in sums.items():
+        statistics.variations[name] = max(squares - total**2 / max(count, 1), 0) / max(statistics.samples, 1)
     if scheme.blobs in (None, "kl"):
         for index, values in enumerate(run()):
             for node in selection.rounded:

@@ -274,7 +274,9 @@ def _winograd(core: Core, problem: Problem, step: MultiplyStep, schedule: Winogr
 def _depthwise_pixels(core: Core, problem: Problem, schedule: Depthwise) -> int:
     width, kernel = problem.result[3], problem.weights[3]
     inputs = min(problem.stride[1] * (kernel if problem.dilation[1] > 1 else 1), kernel)  # more for each further pixel
-    if schedule.weights in BYTES:  # each pixel has two registers of sums and one of products
+    if schedule.depth > 1:
+        room = core.isa.registers - kernel - 4
+    elif schedule.weights in BYTES:  # each pixel has two registers of sums and one of products
         room = (core.isa.registers - 2 * kernel) // (3 + inputs)
     elif core.in_order:  # all of a row's inputs are loaded first
         room = (core.isa.registers - 2 * kernel) // (1 + inputs)

@@ -51,6 +51,7 @@ class MultiplyStep:
     halves: tuple[str, ...] = ()  # of products, inputs and weights: an instruction for each half of the `k`
     product_ctype: str = ""
     regroup: tuple[str, ...] = ()  # of two registers: turns `m` by `n` blocks of sums into rows, and back
+    stack: str = ""  # of inputs so far, a pointer and a place among the `k`: puts one of `n` channels in each lane
 
     @property
     def lanes(self) -> int:

@@ -1,9 +1,8 @@
 """How long the layers of a quantized graph take in each number type, for choosing those types.
 
-A quantized model is the same on every CPU, so this is a mean over several kinds of core.
+A quantized model is the same on every CPU, so one core stands for all. It has a dot product of bytes, beside which
+wider types are dearest.
 """
-
-import statistics
 
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
@@ -12,9 +11,8 @@ from tnncc.ir.sizes import typical
 from tnncc.ir.types import DTYPES, DType
 from tnncc.targets import cost
 from tnncc.targets.catalog import TYPICAL
-from tnncc.targets.isa import Core
 
-_CORES = [TYPICAL[name] for name in ("avx512", "avx2")]
+_CORE = TYPICAL["avx512"]
 _OF_PEAK = 0.5  # that a layer reaches if the cost model has no tiles for it
 _CYCLES_PER_VECTOR = 2  # of results, for an element-wise op or for what ends a convolution
 _CYCLES_TO_ROUND = {"i8": 3, "i16": 4, "f32": 0}  # a vector, and to make floats of it again
@@ -26,34 +24,30 @@ class Timing:
 
     def __init__(self, graph: Graph, convs: list[Value], rounded: set[Value]) -> None:
         layers, int8 = [node for node in graph.computed() if not isinstance(node.op, View)], set(convs)
-        self._totals = [
-            sum(_computing(core, node, "i8" if node in int8 else "f32") for node in layers)
-            + sum(_storing(core, node, "i8") for node in rounded)
-            + 1
-            for core in _CORES
-        ]
+        computing = sum(_computing(node, "i8" if node in int8 else "f32") for node in layers)
+        self._total = max(computing + sum(_storing(node, "i8") for node in rounded), 1)
 
     def computing(self, conv: Value, dtype: DType) -> float:
-        return statistics.fmean(_computing(core, conv, dtype) / total for core, total in zip(_CORES, self._totals))
+        return _computing(conv, dtype) / self._total
 
     def storing(self, value: Value, dtype: DType) -> float:
-        return statistics.fmean(_storing(core, value, dtype) / total for core, total in zip(_CORES, self._totals))
+        return _storing(value, dtype) / self._total
 
 
-def _storing(core: Core, value: Value, dtype: DType) -> float:
-    each = DTYPES[dtype].itemsize / _BYTES_PER_CYCLE + _CYCLES_TO_ROUND[dtype] / core.isa.lanes
+def _storing(value: Value, dtype: DType) -> float:
+    each = DTYPES[dtype].itemsize / _BYTES_PER_CYCLE + _CYCLES_TO_ROUND[dtype] / _CORE.isa.lanes
     return typical(value.type.size) * each
 
 
-def _computing(core: Core, node: Value, dtype: DType) -> float:
+def _computing(node: Value, dtype: DType) -> float:
     """In cycles."""
-    op, types, lanes = node.op, node.operand_types, core.isa.lanes
-    finishing = typical(node.type.size) / lanes * _CYCLES_PER_VECTOR
+    op, types, isa = node.op, node.operand_types, _CORE.isa
+    finishing = typical(node.type.size) / isa.lanes * _CYCLES_PER_VECTOR
     if isinstance(op, ops.Relu | ops.Clip):  # it comes free with a rounding
         return 0
     if not isinstance(op, ops.Conv) or op.is_depthwise(types[1].shape):
-        return finishing + typical(op.operations(types, node.type)) / (2 * lanes * core.per_cycle["fma"] * _OF_PEAK)
-    inputs = core.isa.byte_type if dtype == "i8" else dtype
+        per_cycle = 2 * isa.lanes * _CORE.per_cycle["fma"] * _OF_PEAK
+        return finishing + typical(op.operations(types, node.type)) / per_cycle
+    inputs = isa.byte_type if dtype == "i8" else dtype
     problem = cost.Problem.of(op, [types[0].bare.replace(dtype=inputs), *types[1:]], node.type)
-    steps = core.isa.steps_for(inputs) + (core.isa.steps_for("i16") * ("i16" in core.isa.vectors and dtype == "i8"))
-    return finishing + cost.least_cycles(core, problem, steps)
+    return finishing + cost.least_cycles(_CORE, problem, isa.steps_for(inputs))

@@ -67,7 +67,11 @@ def _with_vnni(isa: ISA, name: str, feature: str, flag: str) -> ISA:
     """It has no vectors of shorts, which only serve a Winograd transform that bytes here do without."""
     bits, vectors = 32 * isa.lanes, dict(isa.vectors)
     del vectors["i16"]
-    steps = (isa.steps[0], _byte_step(bits, "vpdpbusd", 4), _short_step(bits, "vpdpwssd", "vpdpwssd"))
+    steps = (
+        isa.steps[0],
+        replace(_byte_step(bits, "vpdpbusd", 4), stack="stack_bytes({*})"),
+        replace(_short_step(bits, "vpdpwssd", "vpdpwssd"), stack="stack_shorts({*})"),
+    )
     return replace(
         isa, name=name, features=(*isa.features, feature), flags=(*isa.flags, flag), vectors=vectors, steps=steps
     )

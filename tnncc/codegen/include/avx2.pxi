@@ -35,6 +35,11 @@ cdef extern from "immintrin.h" nogil:
     #define store_i16(p, a, n) ({ __m256i a_ = a; \\
         __m128i s_ = _mm256_castsi256_si128(two_to_shorts(a_, a_)); memcpy(p, &s_, 2 * (n)); })
 
+    /* Each lane's element `k` becomes one of 8 from memory. */
+    #define stacked(v, lanes, bits) _mm256_or_si256(v, _mm256_slli_epi32(lanes, bits))
+    #define stack_bytes(v, p, k) stacked(v, load_u8(p, 8), 8 * (k))
+    #define stack_shorts(v, p, k) stacked(v, _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)(p))), 16 * (k))
+
     /* Packing saturates, and works within each 128 bits: one permutation puts the channels back in order. */
     #define narrow(pack, ab, cd) _mm256_permutevar8x32_epi32(pack(ab, cd), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
     #define store_some(pack, p, a, b, n) ({ __m256i ab_ = _mm256_packs_epi32(a, b); \\

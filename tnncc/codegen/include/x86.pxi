@@ -62,3 +62,6 @@ cdef extern from * nogil:
     void store_shorts(int16_t*, ints)
     ints splat_two_shorts(const int16_t*)
     ints load_short_pairs(const int16_t*)
+
+    ints stack_bytes(ints, const uint8_t*, int)
+    ints stack_shorts(ints, const int16_t*, int)
