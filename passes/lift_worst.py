@@ -14,9 +14,13 @@ from tnncc.targets.timing import Timing
 
 _log = logging.getLogger(__name__)
 
-_GOOD, _POOR = 35, 22  # dB
-_LITTLE_TIME, _MOST_TIME = 0.04, 0.12  # as shares of the time in int8
-_BARGAIN = 35  # dB for all of that time
+# Until the outputs have so many decibels, lifts may add this share to the time, if they gain so many for all of it.
+_ROUNDS = (
+    (18, 0.40, 0),  # a model that is of no use is worth slowing
+    (22, 0.11, 0),
+    (35, 0.11, 40),  # a bargain
+    (35, 0.035, 0),
+)
 
 
 @graph_pass("lift-worst")
@@ -57,13 +61,11 @@ def planner_for(graph: Graph, context: Context) -> Planner:
 
 
 def _worth_their_time(planner: Planner) -> Iterator[Choice]:
-    """A little time is spent on any model that is not good yet. More is for a poor one, or for a bargain."""
     chosen: Choice = frozenset()
-    for move in planner.best_first(planner.widenings() or planner.floatings(), _MOST_TIME):
-        before, after = chosen, chosen | move
-        gain, cost = (measure(after) - measure(before) for measure in (planner.sqnr, planner.time))
-        is_dear = planner.time(after) > _LITTLE_TIME and planner.sqnr(before) > _POOR and gain < _BARGAIN * cost
-        if planner.sqnr(before) >= _GOOD or is_dear or not gain > 0:
-            return
-        chosen = after
-        yield move
+    for goal, most_time, least_gain in _ROUNDS:
+        for move in planner.best_first(planner.widenings() or planner.floatings(), most_time, chosen):
+            gain, cost = (measure(chosen | move) - measure(chosen) for measure in (planner.sqnr, planner.time))
+            if planner.sqnr(chosen) >= goal or not gain > max(least_gain * cost, 0):
+                break
+            chosen |= move
+            yield move

@@ -115,3 +115,14 @@ def test_check_reports_on_16_bit_values(tmp_path):
     assert row["dtype"] == "i16" and row["clipped"] == 0 and 0.5 < row["range_used"] <= 1
     assert plain["ranking"][0]["layers"] == ["twins"] and plain["ranking"][0]["share"] > 0.9
     assert min(lifted["outputs"].values()) > 25 > 20 > min(plain["outputs"].values())
+
+
+def test_a_value_that_a_lift_leaves_to_be_rounded_by_itself():
+    """The pooled value shares the grid of its source, until the layers before it go to float."""
+    net = Net(0)
+    first = net.conv(net.tensor(1, 8, 8, 8), 8)
+    graph, _ = net.finish(net.conv(net.conv(net.pool(ops.MaxPool, first, 2, 2), 8), 8))
+    observer, manager = driver.interpreted_observer([random_inputs(graph, seed) for seed in range(2)]), PassManager()
+    for exclude, count in ((), 3), ((first.name,), 2):
+        scheme = Scheme.choose(OUR_KERNELS, exclude=exclude, all_int8=True)
+        assert list(input_types(driver.quantized(graph, scheme, observer, manager)).values()).count("u8") == count

@@ -75,12 +75,13 @@ class Planner:
             groups += [{conv}, readers, readers.union(_makers(conv.operands[0], convs))]
         return list(dict.fromkeys(frozenset(Lift(conv, "f32") for conv in group) for group in groups))
 
-    def best_first(self, moves: Sequence[Choice], most_time: float = math.inf) -> Iterator[Choice]:
-        """Greedily, by the noise removed for the time.
+    def best_first(
+        self, moves: Sequence[Choice], most_time: float = math.inf, chosen: Choice = frozenset()
+    ) -> Iterator[Choice]:
+        """The moves to add to `chosen`: greedily, by the noise removed for the time.
 
         A move is skipped if it would take the total over `most_time`, or leave no convolution in integers.
         """
-        chosen: Choice = frozenset()
         queue = [(-math.inf, index) for index in range(len(moves))]
         while queue:
             index = heapq.heappop(queue)[1]

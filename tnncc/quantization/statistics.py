@@ -190,7 +190,7 @@ def gather_statistics(selection: Selection, scheme: Scheme, observer: Observer) 
         statistics.variations[name] = max(squares - total**2 / max(count, 1), 0) / max(statistics.samples, 1)
     if scheme.blobs in (None, "kl"):
         for index, values in enumerate(run()):
-            for node in selection.rounded:
+            for node in nodes:  # one that shares a grid now may need its own once a layer is lifted
                 distribution, x = statistics.values[node.name], by_channel(values[node.name])
                 if scheme.blobs:
                     distribution.add_magnitudes(x, is_per_channel(node, scheme))

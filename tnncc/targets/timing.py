@@ -13,7 +13,7 @@ from tnncc.targets import cost
 from tnncc.targets.catalog import TYPICAL
 
 _CORE = TYPICAL["avx512"]
-_OF_PEAK = 0.5  # that a layer reaches if the cost model has no tiles for it
+_OF_PEAK = {"i8": 0.9, "i16": 0.6, "f32": 0.6}  # float32's, for a layer that the cost model has no tiles for
 _CYCLES_PER_VECTOR = 2  # of results, for an element-wise op or for what ends a convolution
 _CYCLES_TO_ROUND = {"i8": 3, "i16": 4, "f32": 0}  # a vector, and to make floats of it again
 _BYTES_PER_CYCLE = 12  # that are written by one layer and read by the next
@@ -46,7 +46,7 @@ def _computing(node: Value, dtype: DType) -> float:
     if isinstance(op, ops.Relu | ops.Clip):  # it comes free with a rounding
         return 0
     if not isinstance(op, ops.Conv) or op.is_depthwise(types[1].shape):
-        per_cycle = 2 * isa.lanes * _CORE.per_cycle["fma"] * _OF_PEAK
+        per_cycle = 2 * isa.lanes * _CORE.per_cycle["fma"] * _OF_PEAK[dtype]
         return finishing + typical(op.operations(types, node.type)) / per_cycle
     inputs = isa.byte_type if dtype == "i8" else dtype
     problem = cost.Problem.of(op, [types[0].bare.replace(dtype=inputs), *types[1:]], node.type)
