@@ -5,6 +5,7 @@ import itertools
 import shlex
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -126,11 +127,21 @@ def compiled_observer(samples: Samples) -> Observer:
     """Calibration runs on our own kernels: the float graph, compiled with the observed values as its outputs."""
 
     def watch(nodes: list[Value]) -> Callable[[], Iterable[Sample]]:
-        # One thread, as numpy does most of the work and its own threads would fight ours.
+        # One thread, which runs a sample ahead of numpy's work on the results.
         model = native_model(tapped(nodes[0].graph, [node.name for node in nodes]), threads=1)
-        return lambda: map(model.run, progress.track(samples, "Calibrating", len(samples)))
 
-    return Observer(watch, samples.evenly)
+        def run() -> Iterator[Sample]:
+            with ThreadPoolExecutor(1) as worker:
+                started: list[Future[Sample]] = []
+                for sample in progress.track(samples, "Calibrating", len(samples)):
+                    started.append(worker.submit(model.run, sample))
+                    if len(started) > 1:
+                        yield started.pop(0).result()
+                yield from (last.result() for last in started)
+
+        return run
+
+    return Observer(watch, samples.evenly, len(samples))
 
 
 def interpreted_observer(samples: Sequence[Sample]) -> Observer:
@@ -143,4 +154,4 @@ def interpreted_observer(samples: Sequence[Sample]) -> Observer:
 
         return run
 
-    return Observer(watch, functools.partial(evenly, samples))
+    return Observer(watch, functools.partial(evenly, samples), len(samples))

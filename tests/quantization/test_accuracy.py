@@ -106,7 +106,7 @@ def test_later_weights_make_up_for_the_rounding_of_earlier_ones():
     """On inputs whose channels go together, as a real network's do, that beats rounding each weight alone."""
     rng = np.random.default_rng(0)
     x = np.rint(np.einsum("cs,nshw->nchw", rng.normal(size=(64, 6)), rng.normal(size=(40, 6, 16, 16))) * 10)
-    weights, moments = noise(32, 64, 1, 1), Moments(ops.Conv(), (32, 64, 1, 1))
+    weights, moments = noise(32, 64, 1, 1), Moments(ops.Conv(), (32, 64, 1, 1), 32)
     for sample in x[:32]:
         moments.add(sample[None].astype(np.float32))
     integers, grid, _ = quantize_weights(ops.Conv(), weights, np.zeros(32), Quant((1.0,)), moments, Scheme())

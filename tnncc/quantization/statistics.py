@@ -19,7 +19,8 @@ from tnncc.quantization.selection import Selection
 
 KL_BINS = 2048
 _BINS = 96
-_WINDOWS_PER_SAMPLE = 256
+_WINDOWS = 8192  # for each covariance
+_FEWEST_WINDOWS, _MOST_WINDOWS = 16, 256  # from one sample
 _WINDOWS_PER_UPDATE = 512
 _WIDEST_COVARIANCE = 1152  # a longer filter is treated as several independent ones
 
@@ -30,6 +31,7 @@ class Observer(NamedTuple):
     # Given some values of the float graph, returns a function that runs all samples and yields those values by name.
     watch: Callable[[list[Value]], Callable[[], Iterable[Sample]]]
     pick: Callable[[int], Sequence[Sample]]  # at most so many, from all over the set
+    length: int
 
 
 def by_channel(x: Array) -> Array:
@@ -79,9 +81,10 @@ class Distribution:
         if not self.histograms.size:
             self.histograms = np.zeros((2, len(x), _BINS), np.float32)
         per_unit = ((_BINS - 0.01) / np.maximum(self.high - self.low, 1e-30)).astype(np.float32)
-        self.histograms[fold] += _count((x - self.low[:, None]) * per_unit[:, None], _BINS)
+        positions = x - self.low[:, None]
+        self.histograms[fold] += _count(np.multiply(positions, per_unit[:, None], out=positions), _BINS)
         zero_bin = (-self.low * per_unit).astype(np.intp)
-        self.histograms[fold, np.arange(len(x)), zero_bin] -= x.shape[1] - np.count_nonzero(x, axis=1)
+        self.histograms[fold, np.arange(len(x)), zero_bin] -= (x == 0).sum(1, np.int32)
 
     def add_magnitudes(self, x: Array, per_channel: bool) -> None:
         """[channel or 1, bin] of |x| from 0 to the peak, without zeros, as TNN's KL search takes it."""
@@ -89,11 +92,11 @@ class Distribution:
         if not self.histograms.size:
             self.histograms = np.zeros((len(x), KL_BINS), np.float32)
         self.histograms += _count(np.abs(x) * (np.float32(KL_BINS) / np.maximum(peak, 1e-30))[:, None], KL_BINS)
-        self.histograms[:, 0] -= x.shape[1] - np.count_nonzero(x, axis=1)
+        self.histograms[:, 0] -= (x == 0).sum(1, np.int32)
 
 
 def _count(positions: Array, bins: int) -> Array:
-    indices = np.minimum(positions.astype(np.int32), bins - 1)
+    indices = np.minimum(positions, bins - 1, out=positions).astype(np.int32)
     indices += (np.arange(len(indices), dtype=np.int32) * bins)[:, None]
     return np.bincount(indices.ravel(), minlength=len(indices) * bins).reshape(-1, bins)
 
@@ -101,11 +104,9 @@ def _count(positions: Array, bins: int) -> Array:
 class Moments:
     """The mean and covariance of the windows that a convolution's filters meet, from a sample of them."""
 
-    def __init__(self, conv: ops.Conv, weights: Shape) -> None:
-        self.conv, self.window = (
-            conv,
-            typical(conv).window(weights),
-        )  # a sample of windows need not have the exact padding
+    def __init__(self, conv: ops.Conv, weights: Shape, samples: int) -> None:
+        self.window = typical(conv).window(weights)  # a sample of windows need not have the exact padding
+        self._share = int(np.clip(_WINDOWS // max(samples, 1), _FEWEST_WINDOWS, _MOST_WINDOWS))
         length = int(np.prod(weights[1:]))
         self.blocks = [slice(i, min(i + _WIDEST_COVARIANCE, length)) for i in range(0, length, _WIDEST_COVARIANCE)]
         self.count = 0
@@ -123,7 +124,7 @@ class Moments:
         windows = np.lib.stride_tricks.sliding_window_view(padded, self.window.span, (2, 3))
         windows = windows[:, :, ::down, ::across, ::gap_down, ::gap_across].transpose(0, 2, 3, 1, 4, 5)
         total = int(np.prod(windows.shape[:3]))
-        picks = np.sort(self._rng.choice(total, min(total, _WINDOWS_PER_SAMPLE), replace=False))
+        picks = np.sort(self._rng.choice(total, min(total, self._share), replace=False))
         self._pending.append(windows[np.unravel_index(picks, windows.shape[:3])].reshape(len(picks), *self._sum.shape))
         if sum(map(len, self._pending)) >= _WINDOWS_PER_UPDATE:
             self._flush()
@@ -173,7 +174,7 @@ def gather_statistics(selection: Selection, scheme: Scheme, observer: Observer) 
     outputs = [y for y in dict.fromkeys(nodes[0].graph.outputs.values()) if y.is_computed and y.type.dtype == "f32"]
     run, sums = observer.watch(list(dict.fromkeys(nodes + outputs))), {y.name: np.zeros(3) for y in outputs}
     convs = [] if scheme.is_tnn_method else selection.convs
-    statistics.moments = {conv.name: Moments(conv.op, conv.operands[1].shape) for conv in convs}
+    statistics.moments = {conv.name: Moments(conv.op, conv.operands[1].shape, observer.length) for conv in convs}
     for values in run():
         for node in nodes:
             distribution = statistics.values[node.name]
