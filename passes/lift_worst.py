@@ -14,13 +14,8 @@ from tnncc.targets.timing import Timing
 
 _log = logging.getLogger(__name__)
 
-# Until the outputs have so many decibels, lifts may add this share to the time, if they gain so many for all of it.
-_ROUNDS = (
-    (18, 0.40, 0),  # a model that is of no use is worth slowing
-    (22, 0.11, 0),
-    (35, 0.11, 40),  # a bargain
-    (35, 0.035, 0),
-)
+# Until the outputs have so many decibels, lifts may add this share to the time: the worse a model, the more it is worth.
+_ROUNDS = ((18, 0.40), (24.5, 0.11), (35, 0.03))
 
 
 @graph_pass("lift-worst")
@@ -62,10 +57,9 @@ def planner_for(graph: Graph, context: Context) -> Planner:
 
 def _worth_their_time(planner: Planner) -> Iterator[Choice]:
     chosen: Choice = frozenset()
-    for goal, most_time, least_gain in _ROUNDS:
+    for goal, most_time in _ROUNDS:
         for move in planner.best_first(planner.widenings() or planner.floatings(), most_time, chosen):
-            gain, cost = (measure(chosen | move) - measure(chosen) for measure in (planner.sqnr, planner.time))
-            if planner.sqnr(chosen) >= goal or not gain > max(least_gain * cost, 0):
+            if not planner.sqnr(chosen) < min(goal, planner.sqnr(chosen | move)):
                 break
             chosen |= move
             yield move

@@ -14,6 +14,7 @@ from tnncc.quantization.weights import quantize_weights
 
 # Their formulas are exact already, and the rules that fuse convolutions must recognise them.
 _PLAIN = (ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Relu, ops.Clip, ops.PRelu, ops.Maximum, ops.Minimum, ops.Exact)
+_COARSE: dict[type, ops.Elementwise] = {ops.Silu: ops.CoarseSilu(), ops.Gelu: ops.CoarseGelu()}
 
 
 @graph_pass("lower-int8")
@@ -62,7 +63,7 @@ def _make_exact(node: Value, rw: Rewriter) -> Value:
     is_float = all(value.type.dtype == "f32" for value in (node, *node.operands))
     if not isinstance(node.op, ops.Elementwise) or isinstance(node.op, _PLAIN) or not is_float:
         return node
-    result = rw(ops.Exact(ops.CoarseSilu() if isinstance(node.op, ops.Silu) else node.op), *node.operands)
+    result = rw(ops.Exact(_COARSE.get(type(node.op), node.op)), *node.operands)
     rw.replace(node, result)
     return result
 

@@ -275,7 +275,7 @@ INT8_OTHER.add("add_broadcast", lambda net: add(net, (1, 17, 4, 16), (1, 17, 1, 
 @INT8_OTHER.case
 def activations_of_every_byte(net):
     x = net.real(net.given(np.arange(256, dtype=np.uint8)[None], net.grid("u8", 140, reach=8)))
-    kinds = (ops.CoarseSilu, ops.Silu, ops.HardSwish, ops.Sigmoid, ops.Tanh, ops.Gelu)
+    kinds = (ops.CoarseSilu, ops.CoarseGelu, ops.Silu, ops.HardSwish, ops.Sigmoid, ops.Tanh, ops.Gelu)
     return [net(ops.Quantize(net.grid("i8", -60, reach=3)), net(ops.Exact(kind()), x)) for kind in kinds]
 
 

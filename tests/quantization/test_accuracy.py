@@ -116,3 +116,11 @@ def test_later_weights_make_up_for_the_rounding_of_earlier_ones():
         return np.square(np.einsum("fcij,nchw->nfhw", rounded * step - weights, x[32:])).mean()
 
     assert error(integers) < error(np.rint(weights / step)) / 4
+
+
+@pytest.mark.parametrize(
+    ("coarse", "exact", "error"), [(ops.CoarseSilu(), ops.Silu(), 0.003), (ops.CoarseGelu(), ops.Gelu(), 0.0003)]
+)
+def test_a_coarse_activation_is_as_close_as_it_says(coarse, exact, error):
+    x = np.float32([*np.linspace(-12, 12, 4001), -80, 80])
+    assert np.abs(coarse.reference(x) - exact.reference(x)).max() <= error

@@ -2,6 +2,7 @@
 
 from tnncc.ir.ops.activation import (
     Clip,
+    CoarseGelu,
     CoarseSilu,
     Elu,
     Exact,

@@ -134,6 +134,23 @@ class CoarseSilu(Elementwise, name="coarse_silu"):
         return x.at_least(0.0) - a / (square * square + -0.24536)
 
 
+class CoarseGelu(Elementwise, name="coarse_gelu"):
+    """GELU to within 0.0003, in under half the instructions.
+
+    gelu(x) = relu(x) - a * tail(a) with a = |x|, and the normal distribution's tail is fitted by a cubic to the eighth.
+    """
+
+    def reference(self, x: Array) -> Array:
+        return Exact(self).reference(x)
+
+    def formula(self, x: Lanes) -> Lanes:
+        a = abs(x).at_most(4.5)
+        tail = ((a * 0.004841 + -0.038488) * a + -0.089091) * a + 0.917
+        for _ in range(3):
+            tail = tail * tail
+        return x.at_least(0.0) - a * tail
+
+
 class Exact(Elementwise, name="exact"):
     """`op`, defined by its formula with no fused multiply-add, so that every ISA and numpy give the same bits."""
 

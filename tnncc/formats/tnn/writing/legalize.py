@@ -289,6 +289,7 @@ _IDENTITIES: dict[Op, Callable[..., Value]] = {
     ops.Round(): _round,
     ops.Trunc(): lambda b, x: _times_sign(b, b(ops.Floor(), b(ops.Abs(), x)), x),
     ops.Gelu(tanh=True): _tanh_gelu,
+    ops.CoarseGelu(): lambda b, x: b(ops.Gelu(), x),
     ops.CoarseSilu(): lambda b, x: b(ops.Silu(), x),
     ops.Sinh(): lambda b, x: _half_exponentials(b, ops.Sub(), x),
     ops.Cosh(): lambda b, x: _half_exponentials(b, ops.Add(), x),
