@@ -37,8 +37,10 @@ def drop_identity(node: Value, rw: Rewriter) -> None:
 
 @pattern(ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Pow)
 def drop_neutral_operand(node: Value, rw: Rewriter) -> None:
-    if scalar(node) == (0 if isinstance(node.op, ops.Add | ops.Sub) else 1):
-        rw.replace(node, node.operands[0])
+    """Exporters leave whole arrays of these, such as a mask that hides nothing."""
+    (x, other), neutral = node.operands, 0 if isinstance(node.op, ops.Add | ops.Sub) else 1
+    if other.is_constant and x.type.bare == node.type.bare and (other.data == neutral).all():
+        rw.replace(node, x)
 
 
 @pattern(ops.Reshape, ops.Retag)
