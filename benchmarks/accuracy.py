@@ -22,7 +22,11 @@ PREPROCESSING = {"mean": (123.675, 116.28, 103.53), "scale": (0.017125, 0.017507
 def logits(graph: tnncc.Graph, photos: list[Path], folder: Path) -> np.ndarray:
     model = tnncc.load_package(tnncc.compile(graph, folder / "package", **PREPROCESSING)).Model(1)
     rows = [next(iter(model.run_image(Image.open(photo).convert("RGB")).values())).ravel() for photo in photos]
-    return rows - np.mean(rows, 1, keepdims=True, dtype=np.float64)
+    return np.array(rows, np.float64)
+
+
+def centred(rows: np.ndarray) -> np.ndarray:
+    return rows - rows.mean(1, keepdims=True)
 
 
 def main() -> None:
@@ -45,11 +49,11 @@ def main() -> None:
             if method != "compile":  # measured as it is read back from TNN's files
                 int8 = tnncc.load(tnncc.save(int8, folder / "int8.tnnproto")[0])
             found = logits(int8, photos, folder)
-            sqnr = 10 * np.log10(np.square(exact).sum() / np.square(found - exact).sum())
+            sqnr = 10 * np.log10(np.square(centred(exact)).sum() / np.square(centred(found - exact)).sum())
             agreement = (found.argmax(1) == exact.argmax(1)).mean()
-            print(
-                f"{method:9} {sqnr:5.1f} dB, top-1 agrees on {agreement:.1%}, quantized in {seconds:.0f} s", flush=True
-            )
+            cosines = (found * exact).sum(1) / np.linalg.norm(found, axis=1) / np.linalg.norm(exact, axis=1)
+            closeness = f"{sqnr:5.1f} dB, cosine {cosines.mean():.4f}, top-1 agrees on {agreement:.1%}"
+            print(f"{method:9} {closeness}, quantized in {seconds:.0f} s", flush=True)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ import engines
 import networks
 import numpy as np
 import onnx
-from peers import NCNN, ONNX_RUNTIME, OPENVINO, XNNPACK, Peer
+from peers import NCNN, NNCF, ONNX_RUNTIME, OPENVINO, ORT_DYNAMIC, XNNPACK, Peer
 from rich.console import Console
 from rich.table import Table
 from workload import TOLERANCE, Workload, network_file
@@ -75,11 +75,12 @@ def race(runners: dict[str, engines.Runner], x: np.ndarray, rounds: int, seconds
     return {name: 1000 * statistics.median(times) for name, times in turns.items()}
 
 
-def candidates(network: str, precision: str, isa: str | None) -> list[Peer]:
+def candidates(workload: Workload, precision: str, isa: str | None) -> list[Peer]:
     if isa or precision == "bf16":
         return [OPENVINO]  # the only one that can be held to an instruction set, and that has bfloat16 on x86
     peers = [OPENVINO] if precision == "fp16" else [ONNX_RUNTIME, OPENVINO]
-    return [*peers, NCNN, XNNPACK] if network in networks.MODELS else peers  # those two need our converters
+    peers += [ORT_DYNAMIC, NNCF] if precision == "int8" and workload.is_transformer else []
+    return [*peers, NCNN, XNNPACK] if workload.name in networks.MODELS else peers  # those two need our converters
 
 
 def first_output(peer: Peer, workload: Workload, precision: str) -> np.ndarray:
@@ -124,7 +125,7 @@ def measure(name: str, path: Path, given: tuple[int, ...], precision: str, optio
     source = onnx.load(path, load_external_data=False).graph
     names = [x.name for x in source.input if x.name not in {tensor.name for tensor in source.initializer}]
     graph = tnncc.load(path, input_shapes=dict.fromkeys(names, given) if given else None)
-    workload = Workload(name, path, graph)
+    workload = Workload(name, path, graph, options.work, options.photos)
     graphs = {"tnncc": graph.copy({size: size.typical for size in graph.input_sizes})}
     graphs |= {FREE: tnncc.load(path)} if options.free else {}
     types = {"int8": workload.calibration} if precision == "int8" else {"precision": precision}
@@ -132,7 +133,7 @@ def measure(name: str, path: Path, given: tuple[int, ...], precision: str, optio
         engine: tnncc.compile(each, options.work / f"{name}_{precision}_{index}", isa=options.isa or (), **types)
         for index, (engine, each) in enumerate(graphs.items())
     }
-    peers = [peer for peer in candidates(name, precision, options.isa) if qualifies(peer, workload, precision)]
+    peers = [peer for peer in candidates(workload, precision, options.isa) if qualifies(peer, workload, precision)]
 
     results = []
     for threads in options.threads:
@@ -197,6 +198,7 @@ def main() -> None:
     parser.add_argument("--precision", nargs="+", choices=list(TOLERANCE), default=list(TOLERANCE))
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--free", action="store_true")
+    parser.add_argument("--photos", type=Path, help="to calibrate on, in place of noise; a FILE needs them for int8")
     parser.add_argument("--isa", choices=["avx2"])
     parser.add_argument(
         "--rounds", type=int, default=21, help="turns for each engine; with few, one noisy spell decides"
@@ -218,7 +220,7 @@ def main() -> None:
         for model in options.models:
             file, _, shape = model.partition(":")
             path = network_file(model, options.work) if model in networks.MODELS else Path(file)
-            if model in networks.MODELS or precision != "int8":
+            if model in networks.MODELS or precision != "int8" or options.photos:
                 name = path.parent.name if path.stem == "model" else path.stem
                 results += measure(name, path, tuple(map(int, re.findall(r"\d+", shape))), precision, options)
         if done := [result for result in results if result.precision == precision]:

@@ -6,9 +6,12 @@ import engines
 import networks
 import numpy as np
 import onnx
+from accuracy import PREPROCESSING
+from PIL import Image
 
 import tnncc
 from tnncc import driver
+from tnncc.ir import ops
 from tnncc.ir.sizes import typical
 from tnncc.passes.integer_products import multiplies_bytes
 
@@ -22,6 +25,13 @@ def pictures(shape: tuple[int, ...], count: int) -> list[np.ndarray]:
     blocks = [np.arange(extent) // 16 if extent > 4 else np.arange(extent) for extent in shape]
     coarse = (rng.random([index[-1] + 1 for index in blocks])[np.ix_(*blocks)] for _ in range(count))
     return [(0.8 * colours + 0.2 * rng.random(shape)).astype(np.float32) for colours in coarse]
+
+
+def photographs(folder: Path, shape: tuple[int, ...], count: int) -> list[np.ndarray]:
+    """The first of a folder, preprocessed as for ImageNet."""
+    pixels = (Image.open(file).convert("RGB").resize(shape[:1:-1]) for file in sorted(folder.iterdir())[:count])
+    values = ((np.asarray(each) - PREPROCESSING["mean"]) * PREPROCESSING["scale"] for each in pixels)
+    return [np.ascontiguousarray(x.transpose(2, 0, 1)[None], np.float32) for x in values]
 
 
 def network_file(name: str, work: Path) -> Path:
@@ -40,10 +50,15 @@ def float_result(model: Path, graph: tnncc.Graph, x: np.ndarray) -> np.ndarray:
 
 
 class Workload:
-    def __init__(self, name: str, model: Path, graph: tnncc.Graph) -> None:
+    def __init__(
+        self, name: str, model: Path, graph: tnncc.Graph, work: Path | None = None, photos: Path | None = None
+    ) -> None:
         """`model` is an ONNX file in float, and `graph` is that file, loaded. Any input but the first gets ones."""
         self.name, self.model, self.shape = name, model, typical(graph.inputs[0].shape)
-        self.input, *self.calibration = pictures(self.shape, 9)
+        self.input_name = graph.inputs[0].name
+        self.stem = (work or model.parent) / f"{name}_{photos.name if photos else 'noise'}"  # of the peers' own files
+        self.input, *self.calibration = photographs(photos, self.shape, 33) if photos else pictures(self.shape, 9)
+        self.is_transformer = any(isinstance(node.op, ops.MatMul) for node in driver.simplified(graph))
         if graph.inputs[0].type.dtype == "i64":  # tokens
             self.input = np.random.default_rng(0).integers(1000, 2000, self.shape)
         self._order = np.sort if graph.measures else np.asarray  # boxes with equal scores come in any order

@@ -14,7 +14,7 @@ from tnncc.targets.timing import Timing
 
 _log = logging.getLogger(__name__)
 
-# Until the outputs have so many decibels, lifts may add this share to the time: the worse a model, the more it is worth.
+# Until the outputs have so many decibels, lifts may add this share to the time.
 _ROUNDS = ((18, 0.40), (24.5, 0.11), (35, 0.03))
 
 

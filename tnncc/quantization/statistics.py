@@ -185,10 +185,11 @@ def gather_statistics(selection: Selection, scheme: Scheme, observer: Observer) 
             statistics.moments[conv.name].add(values[conv.operands[0].name])
         for name, total in sums.items():
             finite = values[name][np.isfinite(values[name])].astype(np.float64)
-            total += [finite.size, finite.sum(), finite @ finite]
+            total += np.array([finite.size, finite.sum(), finite @ finite])
         statistics.samples += 1
-    for name, (count, total, squares) in sums.items():
-        statistics.variations[name] = max(squares - total**2 / max(count, 1), 0) / max(statistics.samples, 1)
+    for name, total in sums.items():
+        count, plain, squares = total.tolist()
+        statistics.variations[name] = max(squares - plain**2 / max(count, 1), 0) / max(statistics.samples, 1)
     if scheme.blobs in (None, "kl"):
         for index, values in enumerate(run()):
             for node in nodes:  # one that shares a grid now may need its own once a layer is lifted
