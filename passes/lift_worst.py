@@ -4,9 +4,11 @@ import logging
 from collections.abc import Iterator
 
 from tnncc.ir.graph import Graph
+from tnncc.ir.sizes import typical
 from tnncc.passes.calibrate import calibrate
 from tnncc.passes.manager import Context, graph_pass
 from tnncc.passes.merge_blob_scales import merge_blob_scales
+from tnncc.quantization.measures import are_class_scores
 from tnncc.quantization.noises import predict_noises
 from tnncc.quantization.planner import Choice, Planner
 from tnncc.quantization.selection import carries_bytes, select
@@ -14,8 +16,8 @@ from tnncc.targets.timing import Timing
 
 _log = logging.getLogger(__name__)
 
-# Until the outputs have so many decibels, lifts may add this share to the time.
-_ROUNDS = ((18, 0.40), (24.5, 0.11), (35, 0.03))
+# Decibels at the outputs. Class scores need fewer than boxes or masks, as it is mostly their order that counts.
+_USABLE, _GOOD_SCORES, _GOOD, _AMPLE = 18, 24.5, 29, 35
 
 
 @graph_pass("lift-worst")
@@ -56,8 +58,10 @@ def planner_for(graph: Graph, context: Context) -> Planner:
 
 
 def _worth_their_time(planner: Planner) -> Iterator[Choice]:
+    """The worse a model still is, the larger the share that lifts may add to its time."""
     chosen: Choice = frozenset()
-    for goal, most_time in _ROUNDS:
+    classifies = all(are_class_scores(typical(y.shape)) for y in planner.graph.outputs.values())
+    for goal, most_time in (_USABLE, 0.40), (_GOOD_SCORES if classifies else _GOOD, 0.11), (_AMPLE, 0.03):
         for move in planner.best_first(planner.widenings() or planner.floatings(), most_time, chosen):
             if not planner.sqnr(chosen) < min(goal, planner.sqnr(chosen | move)):
                 break

@@ -1,7 +1,7 @@
 """The two measures of how far one result is from another."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -44,10 +44,14 @@ def noise_and_signal(actual: Array, expected: Array) -> tuple[Array, Array]:
         return actual - expected, expected
 
 
+def are_class_scores(shape: Sequence[int]) -> bool:
+    return len(shape) > 1 and shape[1] >= _FEWEST_CLASSES and math.prod(shape[2:]) == 1
+
+
 def output_energy(y: Array) -> float:
     """The sum of squares. Class scores are centred first, as adding one number to them all changes nothing."""
     y = y.astype(np.float64)
-    if y.size and y.ndim > 1 and y.shape[1] >= _FEWEST_CLASSES and y.size == y.shape[0] * y.shape[1]:
+    if y.size and are_class_scores(y.shape):
         y -= y.mean(1, keepdims=True)
     return float(np.square(y).sum())
 

@@ -8,6 +8,7 @@ from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.index import is_free
 from tnncc.ir.sizes import typical
+from tnncc.quantization.measures import are_class_scores
 from tnncc.quantization.scheme import Scheme
 
 _LONGEST_SUM = 1 << 15  # products of bytes that leave half of int32 for the bias
@@ -76,7 +77,7 @@ def _gives_class_scores(conv: Value) -> bool:
     is_pooled = (
         reader is not None and isinstance(reader.op, ops.AveragePool) and typical(reader.type.size) == conv.shape[1]
     )
-    return is_pooled or (conv.type.size == conv.shape[0] * conv.shape[1] and conv.shape[1] >= 8)
+    return is_pooled or (not is_free(*conv.shape[2:]) and are_class_scores(conv.shape))
 
 
 def _is_tnn_add(node: Value, scheme: Scheme) -> bool:
