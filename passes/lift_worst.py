@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 
-from tnncc.ir.graph import Graph
+from tnncc.ir.graph import Graph, Value
 from tnncc.ir.sizes import typical
 from tnncc.passes.calibrate import calibrate
 from tnncc.passes.manager import Context, graph_pass
@@ -61,9 +61,18 @@ def _worth_their_time(planner: Planner) -> Iterator[Choice]:
     """The worse a model still is, the larger the share that lifts may add to its time."""
     chosen: Choice = frozenset()
     classifies = all(are_class_scores(typical(y.shape)) for y in planner.graph.outputs.values())
-    for goal, most_time in (_USABLE, 0.40), (_GOOD_SCORES if classifies else _GOOD, 0.11), (_AMPLE, 0.03):
-        for move in planner.best_first(planner.widenings() or planner.floatings(), most_time, chosen):
+    moves = planner.widenings() or planner.floatings()
+    # A vector shows one number for each channel in a sample, so others may pass its range by more than can be foreseen.
+    vectors = [move for move in planner.widenings() if all(_is_vector(lift.node) for lift in move)]
+    good = _GOOD_SCORES if classifies else _GOOD
+    rounds = (vectors, _AMPLE, 0.015), (moves, _USABLE, 0.40), (moves, good, 0.13), (moves, _AMPLE, 0.03)
+    for candidates, goal, most_time in rounds:
+        for move in planner.best_first(candidates, most_time, chosen):
             if not planner.sqnr(chosen) < min(goal, planner.sqnr(chosen | move)):
                 break
             chosen |= move
             yield move
+
+
+def _is_vector(value: Value) -> bool:
+    return typical(value.type.size) == typical(value.shape[1])
