@@ -7,6 +7,7 @@ from tnncc.ir.graph import Node, Value
 from tnncc.ir.op import Op
 from tnncc.ir.rewrite import Rewriter, pattern
 from tnncc.ir.sizes import require
+from tnncc.ir.types import DTYPES
 from tnncc.passes.manager import pattern_pass
 
 FEW_CHANNELS = 12  # fewer leave much of a vector idle
@@ -31,7 +32,8 @@ def start_over(node: Value, rw: Rewriter) -> None:
         for stage, operands in node.op.split(node.operands):
             y = rw(stage, y, *operands)
     else:
-        y = rw(node.op.conv.replace(schedule=None), y, *node.op.unpack(others[0].data, others[1].data), *others[2:])
+        unpacked = node.op.unpack(others[0].data, others[1].data, DTYPES[y.type.dtype])
+        y = rw(node.op.conv.replace(schedule=None), y, *unpacked, *others[2:])
     rw.replace(node, y)
 
 

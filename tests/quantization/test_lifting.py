@@ -56,7 +56,8 @@ def test_the_layer_that_hurts_is_lifted_and_named(for_tnn, caplog):
 
 @both_kinds
 def test_all_int8_lifts_nothing(for_tnn):
-    int8 = tnncc.quantize(touchy(), SAMPLES, for_tnn=for_tnn, all_int8=True)
+    with pytest.warns(tnncc.TnnccWarning, match="mostly noise"):
+        int8 = tnncc.quantize(touchy(), SAMPLES, for_tnn=for_tnn, all_int8=True)
     assert input_types(int8)["difference"] == ("i8" if for_tnn else "u8") and sqnr(int8) < 20
 
 

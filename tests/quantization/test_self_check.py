@@ -31,12 +31,12 @@ def reported(caplog):
 def test_a_good_result_is_reported_and_a_bad_one_warns_with_a_remedy_that_works(for_tnn, caplog):
     caplog.set_level(logging.INFO, "tnncc")
     with pytest.warns(tnncc.TnnccWarning, match="mostly noise. The worst layers are .*'difference'") as caught:
-        tnncc.quantize(network(0.003), SAMPLES, for_tnn=for_tnn)
+        tnncc.quantize(network(0.003), SAMPLES, for_tnn=for_tnn, all_int8=True)
     assert reported(caplog) < 10
     caplog.clear()
     named = re.findall(r"--exclude (\w+)", str(caught[0].message))
     with warnings.catch_warnings(action="error"):
-        tnncc.quantize(network(0.003), SAMPLES, for_tnn=for_tnn, exclude=named)
+        tnncc.quantize(network(0.003), SAMPLES, for_tnn=for_tnn, exclude=named, all_int8=True)
     assert reported(caplog) > 30
 
 

@@ -181,16 +181,16 @@ class PackedConv(Windowed, name="packed_conv"):
         require(packed.shape == expected, f"the schedule reads weights of {list(expected)}, not {packed}")
         return result
 
-    def unpack(self, packed: Array, bias: Array) -> tuple[Array, Array]:
-        """The weights and the bias as `conv.reference` takes them."""
+    def unpack(self, packed: Array, bias: Array, inputs: np.dtype) -> tuple[Array, Array]:
+        """The weights and the bias as `conv` takes them, beside such inputs."""
         weights = self.schedule.unpack(packed, as_image(self.weights), self.conv.groups)
         if bias.dtype.kind == "i":
             weights = weights + along(self.conv.weight_zero, 0, 4) if packed.dtype.kind == "f" else weights
-            weights, bias = weights.astype(np.int16), bias - self.conv.input_zero_term(weights)
+            weights, bias = weights.astype(f"i{inputs.itemsize}"), bias - self.conv.input_zero_term(weights)
         return weights.reshape(self.weights), bias
 
     def reference(self, x: Array, packed: Array, bias: Array, *extra: Array) -> Array:
-        return self.conv.reference(x, *self.unpack(packed, bias), *extra)
+        return self.conv.reference(x, *self.unpack(packed, bias, x.dtype), *extra)
 
     def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
         return self.conv.operations(self._unpacked(operands), result)
