@@ -9,6 +9,7 @@ A figure is the variance of an output over the power of its error, in decibels, 
 
 import argparse
 import json
+import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -44,9 +45,9 @@ def compiled(graph: tnncc.Graph) -> Runner:
 def by_onnx_runtime(path: Path, calibration: list[Sample]) -> Runner:
     import onnxruntime
 
+    onnxruntime.set_default_logger_severity(3)
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.x64quantprecision", "1")  # or its sums saturate on a CPU without VNNI
-    options.log_severity_level = 3
     with tempfile.TemporaryDirectory() as folder:
         write_qdq(path, Path(folder, "int8.onnx"), calibration)
         session = onnxruntime.InferenceSession(Path(folder, "int8.onnx"), options, ["CPUExecutionProvider"])
@@ -65,7 +66,8 @@ def figures(folder: Path, options: argparse.Namespace) -> Iterable[float]:
         else:
             try:
                 run = by_onnx_runtime(path, calibration)
-            except Exception:  # its tools have many of their own
+            except Exception as failure:  # its tools have many of their own
+                print(f"ONNX Runtime fails on {path}: {str(failure)[:160]}", file=sys.stderr)
                 yield np.nan
                 continue
         pairs = zip(exact, zip(*map(run, unseen)))

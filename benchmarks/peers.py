@@ -26,9 +26,8 @@ def write_qdq(model: Path, target: Path, samples: Iterable[dict[str, np.ndarray]
 
     kinds = {"activation_type": quantization.QuantType.QUInt8, "weight_type": quantization.QuantType.QInt8}
     with tempfile.TemporaryDirectory() as folder:
-        quantization.quant_pre_process(
-            _without_types(model), folded := Path(folder, "m.onnx"), skip_symbolic_shape=True
-        )
+        onnx.save(_without_types(model), source := Path(folder, "source.onnx"))
+        quantization.quant_pre_process(source, folded := Path(folder, "folded.onnx"), skip_symbolic_shape=True)
         quantization.quantize_static(folded, target, Reader(), per_channel=True, **kinds, **options)
 
 
