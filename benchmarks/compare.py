@@ -5,6 +5,7 @@
     python benchmarks/compare.py --isa avx2 --precision fp32      tnncc against OpenVINO, both held to AVX2
     python benchmarks/compare.py a.onnx b.onnx:1,3,320,320        any float models, with one input or with masks
     python benchmarks/compare.py --free b.onnx:1,3,320,320        also with the sizes free that its file leaves so
+    python benchmarks/compare.py --photos DIR a.onnx              in int8 too, calibrated on those photos
 
 It runs on x86-64 and arm64, after `scripts/setup bench`. A peer that is missing, fails or is far off is left out, with
 a line that says why. Engines take turns, so that a noisy machine slows them alike, and only after their outputs agree.
