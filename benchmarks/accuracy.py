@@ -29,6 +29,16 @@ def centred(rows: np.ndarray) -> np.ndarray:
     return rows - rows.mean(1, keepdims=True)
 
 
+def sqnr(found: np.ndarray, exact: np.ndarray) -> float:
+    return 10 * np.log10(np.square(centred(exact)).sum() / np.square(centred(found - exact)).sum())
+
+
+def report(name: str, found: list[np.ndarray], exact: list[np.ndarray]) -> None:
+    a, b = (np.reshape(rows, (len(rows), -1)).astype(np.float64) for rows in (found, exact[: len(found)]))
+    agreement = (a.argmax(1) == b.argmax(1)).mean()
+    print(f"{name:16} {len(a):4} photos  {sqnr(a, b):5.1f} dB, top-1 agrees on {agreement:.1%}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for name in ("model", "calibration", "evaluation"):
@@ -49,10 +59,9 @@ def main() -> None:
             if method != "compile":  # measured as it is read back from TNN's files
                 int8 = tnncc.load(tnncc.save(int8, folder / "int8.tnnproto")[0])
             found = logits(int8, photos, folder)
-            sqnr = 10 * np.log10(np.square(centred(exact)).sum() / np.square(centred(found - exact)).sum())
             agreement = (found.argmax(1) == exact.argmax(1)).mean()
             cosines = (found * exact).sum(1) / np.linalg.norm(found, axis=1) / np.linalg.norm(exact, axis=1)
-            closeness = f"{sqnr:5.1f} dB, cosine {cosines.mean():.4f}, top-1 agrees on {agreement:.1%}"
+            closeness = f"{sqnr(found, exact):5.1f} dB, cosine {cosines.mean():.4f}, top-1 agrees on {agreement:.1%}"
             print(f"{method:9} {closeness}, quantized in {seconds:.0f} s", flush=True)
 
 

@@ -13,9 +13,8 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import wheels
-from accuracy import PREPROCESSING
+from accuracy import PREPROCESSING, report
 from arm_cycles import set_up
 from arm_model.cores import A76
 from arm_model.emulator import WHEEL_OPTIONS
@@ -58,14 +57,6 @@ TWIN = replace(
     },
     steps=(*GENERIC.steps, _STEP),
 )
-
-
-def report(name: str, found: list[np.ndarray], exact: list[np.ndarray]) -> None:
-    """As accuracy.py measures: over the logits, each picture's centred first."""
-    a, b = (np.reshape(rows, (len(rows), -1)).astype(np.float64) for rows in (found, exact[: len(found)]))
-    a, b = a - a.mean(1, keepdims=True), b - b.mean(1, keepdims=True)
-    sqnr, agreement = 10 * np.log10(np.square(b).sum() / np.square(a - b).sum()), (a.argmax(1) == b.argmax(1)).mean()
-    print(f"{name:16} {len(a):4} photos  {sqnr:5.1f} dB, top-1 agrees on {agreement:.1%}", flush=True)
 
 
 def main() -> None:
