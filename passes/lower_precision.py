@@ -33,10 +33,10 @@ def _data(node: Value, dtype: DType) -> tuple[Value, ...]:
 
 
 def _suits(conv: Value, dtype: DType) -> bool:
-    """A depthwise kernel has no float32 totals to gather a long sum in, and bfloat16 is multiplied in whole pairs."""
+    """A depthwise kernel has no float32 totals to gather a long sum in, and bfloat16 only gains on pairs of channels."""
     _, channels, *kernel = shape = conv.operands[1].shape
     if dtype == "bf16":
-        return channels % 2 == 0 or conv.op.is_depthwise(shape)
+        return channels > 1 or conv.op.is_depthwise(shape)
     return channels != 1 or math.prod(kernel) <= LONGEST_HALF_SUM
 
 

@@ -26,13 +26,21 @@ TOLERANCE = 0.03
 REAL, _AVX2 = catalog.TYPICAL["avx512bf16"], catalog.TYPICAL["avx2"]
 TWIN = replace(_AVX2, isa=with_bf16(AVX2), per_cycle={**_AVX2.per_cycle, "vdpbf16ps": 2})
 
-EVEN = Family(TOLERANCE)  # most of the float cases have odd channels, and so stay in float32
-EVEN.add("below_a_vector", lambda net: net.conv(net.tensor(1, 2, 3, 2), net.lanes - 1, 3, pads=1))
-EVEN.add("whole_vectors", lambda net: net.conv(net.tensor(2, 2 * net.lanes, 4, 6), 4 * net.lanes))
-EVEN.add("above_its_tiles", lambda net: net.conv(net.tensor(1, 6, 9, 31), 6 * net.lanes + 1, 3, stride=2, pads=1))
-EVEN.add("dense", lambda net: net.conv(net.tensor(15, 70), 35))
-EVEN.add("depthwise", lambda net: net.depthwise(net.tensor(1, net.lanes + 1, 7, 15), 3, pads=1))
-EVEN.add("winograd", lambda net: net.conv(net.tensor(1, 130, 21, 19), 130, 3, pads=1))
+DIRECT = Family(TOLERANCE)  # nothing in these is rounded but the operands
+DIRECT.add("below_a_vector", lambda net: net.conv(net.tensor(1, 2, 3, 2), net.lanes - 1, 3, pads=1))
+DIRECT.add("whole_vectors", lambda net: net.conv(net.tensor(2, 2 * net.lanes, 4, 6), 4 * net.lanes))
+DIRECT.add("above_its_tiles", lambda net: net.conv(net.tensor(1, 6, 9, 31), 6 * net.lanes + 1, 3, stride=2, pads=1))
+DIRECT.add("dense", lambda net: net.conv(net.tensor(15, 70), 35))
+DIRECT.add("depthwise", lambda net: net.depthwise(net.tensor(1, net.lanes + 1, 7, 15), 3, pads=1))
+DIRECT.add("odd_stem", lambda net: net.conv(net.tensor(2, 3, 15, 18), net.lanes + 3, 7, stride=2, pads=3))
+DIRECT.add("odd_groups", lambda net: net.conv(net.tensor(1, 34, 5, 6), 10, 3, groups=2, dilation=2, pads=1))
+DIRECT.add("winograd_in_float32", lambda net: net.conv(net.tensor(1, 64, 55, 55), 64, 3, pads=1))
+
+
+def whole_numbers(net, shape, filters, **window):
+    """So small that bfloat16 holds Winograd's transforms of them exactly."""
+    x, weights = np.rint(net.noise(*shape) * 7), np.rint(net.noise(filters, shape[1], 3, 3) * 7)
+    return net(ops.Conv(**window), net.given(x.astype(np.float32)), weights, np.rint(net.noise(filters) * 7))
 
 
 @pytest.fixture(params=[TWIN, REAL], ids=["twin", "avx512bf16"])
@@ -50,10 +58,28 @@ def check(graph, inputs, core, tolerance=TOLERANCE):
 
 
 def test_convolutions_differ_from_their_references_only_as_float32_does(core):
-    graph, inputs = EVEN.build(EVEN.cases, core.isa.lanes)
+    graph, inputs = DIRECT.build(DIRECT.cases, core.isa.lanes)
     narrow = [x for x in lowered(graph, core) if x.produced_by(ops.PackedConv) and x.operands[0].type.dtype == "bf16"]
     assert {type(node.op.schedule) for node in narrow} >= {Gemm, Depthwise, Winograd}
     harness.assert_same_outputs(check(graph, inputs, core), interpret(lowered(graph, core), inputs), 1e-3)
+
+
+def test_winograds_algorithm_is_exact_on_whole_numbers(core):
+    net = Net(0)
+    shapes = {(1, 128, 8, 8): 128, (2, 131, 7, 5): 133, (1, 200, 2, 37): 8 * core.isa.lanes - 1}
+    graph, inputs = net.finish([whole_numbers(net, *each, pads=(1, 1, 1, 1)) for each in shapes.items()])
+    schedules = [node.op.schedule for node in lowered(graph, core) if node.produced_by(ops.PackedConv)]
+    assert [(type(each), each.step) for each in schedules] == [(Winograd, "vdpbf16ps")] * 3
+    check(graph, inputs, core, 0)
+
+
+def test_the_step_that_ends_an_odd_run_takes_nothing_from_the_next_pixel(core):
+    net = Net(0)
+    x = net.noise(1, 3, 4, 9)
+    x[0, 0, 2, 5] = np.nan
+    graph, inputs = net.finish([net.conv(net.given(x), 5, kernel) for kernel in (1, 3)])
+    assert {x.operands[0].type.dtype for x in lowered(graph, core) if x.produced_by(ops.PackedConv)} == {"bf16"}
+    assert [np.isnan(y).sum() for y in check(graph, inputs, core).values()] == [5, 5 * 2 * 3]
 
 
 def test_what_lies_between_convolutions(core):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tnncc.codegen.code import Function, Loop
 from tnncc.codegen.tensor import Pointer, Span
 from tnncc.codegen.vectors import Vectors, spell
-from tnncc.ir.index import Index, ceil_div, is_free, maximum, most
+from tnncc.ir.index import Index, ceil_div, is_free, maximum, most, round_up
 from tnncc.ir.schedule import LONGEST_HALF_SUM
 from tnncc.ir.types import ALIGNMENT
 from tnncc.targets.isa import MultiplyStep
@@ -55,11 +55,12 @@ class Tile:
         turn = step.k * (step.by_lane if stride == 1 and (overreads or length % step.by_lane == 0) else 1)
         splits = self._totals and most(length) > LONGEST_HALF_SUM
         for (block,) in self.code.tiles([Loop("k_block", length, _HALF_SUM)]) if splits else [[Span(0, length)]]:
-            padded = ceil_div(block.size, step.k) * step.k
-            for (k,) in self.code.tiles([Loop("k", padded, turn)]):
-                first = block.start + k.start
-                self._turn(x + first * stride, pitch, [weights(i) for i in range(0, k.size, step.k)])
-                yield k.size // step.k
+            extent = block.size if step.load_last else round_up(block.size, step.k)
+            for (k,) in self.code.tiles([Loop("k", extent, turn)]):
+                first, steps = block.start + k.start, [weights(i) for i in range(0, k.size, step.k)]
+                load = step.load_last if k.size < step.k else step.load_lanes if len(steps) > 1 else step.load_inputs
+                self._turn(x + first * stride, pitch, load, steps)
+                yield len(steps)
             if self._totals and splits:
                 self._totals.add()
         self._gathered = bool(splits)
@@ -83,11 +84,11 @@ class Tile:
         ]
         return self.v, rows[: self.rows]
 
-    def _turn(self, x: Pointer, pitch: int, steps: Sequence[Sequence[str]]) -> None:
+    def _turn(self, x: Pointer, pitch: int, load: str, steps: Sequence[Sequence[str]]) -> None:
         step = self.step
         # An odd last row is taken twice.
         rows = [[x + min(i + r, self.rows - 1) * pitch for r in range(step.m)] for i in range(0, self.rows, step.m)]
-        loads = [spell(step.load_lanes if len(steps) > 1 else step.load_inputs, *each) for each in rows]
+        loads = [spell(load, *each) for each in rows]
         if step.holds_inputs:
             self._by_columns(loads, steps)
         elif step.halves:

@@ -74,7 +74,8 @@ class _Stages:
 
     def _input_function(self, x: Tensor) -> Function:
         code = Function(self.code.library, "winograd_input")
-        code.summary, v = "Transforms one patch of the input.", Vectors(code, self.step.inputs)
+        code.summary = "Transforms one patch of the input."
+        v = Vectors(code, code.library.core.isa.held_as(self.step.inputs))
         code.takes_sizes(sizes_in(x.strides[1:]))
         x, inputs = x.moved_to(code.pointer_parameter("x", x.pointer)), code.pointer_parameter("inputs", self.inputs)
         (rows, height), (positions, width), stride = (

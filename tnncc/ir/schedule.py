@@ -216,7 +216,8 @@ class Winograd(Schedule, name="winograd"):
     by `cols` filters. Packed as [panels, filter rows, filter columns, channels / depth, panel * depth], transformed.
 
     Bytes take the `exact` form: both operands become 16-bit integers, and the 32-bit sums may wrap, since the result
-    is the direct sum times a known gain, modulo 2^32. bfloat16 is too coarse for the transforms, and becomes float32.
+    is the direct sum times a known gain, modulo 2^32. bfloat16 is transformed in float32. It is rounded
+    again for a step that has a `depth`, which only the smallest transforms can bear, and otherwise stays float32.
     """
 
     patch: Pair = (2, 2)
@@ -247,7 +248,7 @@ class Winograd(Schedule, name="winograd"):
         return np.kron(*(axis.filter for axis in self.transforms(weights)))
 
     def packed_type(self, weights: DType) -> DType:
-        return "i16" if self.exact else "f32" if weights == "bf16" else weights
+        return "i16" if self.exact else "f32" if weights == "bf16" and self.depth == 1 else weights
 
     def packed_shape(self, weights: Shape, groups: int) -> Shape:
         require(groups == 1, "Winograd's kernel has no groups")
@@ -275,7 +276,7 @@ class Winograd(Schedule, name="winograd"):
 
     def scratch_layout(self, weights: Shape, itemsize: int) -> WinogradScratch:
         """Positions lie an odd number of cache lines apart, so that they do not share one cache set."""
-        sizes = (2, 4) if self.exact else (itemsize, itemsize)
+        sizes = (2, 4) if self.exact or self.depth > 1 else (itemsize, itemsize)
         positions = math.prod(len(axis.input) for axis in self.transforms(weights))
         pitch = round_up(weights[1], ALIGNMENT // sizes[0])
         inputs, products = (

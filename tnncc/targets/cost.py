@@ -20,7 +20,7 @@ _MOST_ROWS = 14
 _MOST_VECTORS = 6
 _TILE_OVERHEAD = 20
 _CACHE_BYTES_PER_CYCLE = 32
-_MOST_POINTS = {"f32": winograd.MOST_POINTS, "f16": 5}  # of a Winograd transform, whose error grows with them
+_MOST_POINTS = {"f32": winograd.MOST_POINTS, "f16": 5, "bf16": 4}  # Winograd's error grows with them
 _SHARING_COST = 0.03, 0.2  # the least and the most that a layer may be slowed, for a package to hold its weights once,
 _CYCLES_PER_WEIGHT = 1.5  # and between those, what each is worth
 _PLANAR_CHANNELS = 4  # a kernel that loads inputs one by one reads this many planes as well as it reads pixels
@@ -109,7 +109,7 @@ def _algorithms(core: Core, problem: Problem, step: MultiplyStep) -> Iterator[Sc
         yield _direct(core, problem, step)
     if step.inputs in _MOST_POINTS:
         for patch in _patches(problem, _MOST_POINTS[step.inputs]):
-            yield Winograd(step.name, patch, stride=problem.stride)
+            yield Winograd(step.name, patch, stride=problem.stride, depth=step.k)
 
 
 def _direct(core: Core, problem: Problem, step: MultiplyStep) -> Gemm:
@@ -265,7 +265,7 @@ def _winograd(core: Core, problem: Problem, step: MultiplyStep, schedule: Winogr
             block = min(largest if problem.is_free else ceil_div(tiles, blocks), 4096 // rows)
             options.append((cycles, rows, width * step.lanes, rows * block))
     cycles, rows, cols, block = min(options, default=(math.inf, 1, 1, 1))
-    registers = ceil_div(channels, core.isa.vectors[step.inputs].lanes) + vectors
+    registers = ceil_div(channels, core.isa.vectors[core.isa.held_as(step.inputs)].lanes) + vectors
     transforms = patches * positions * registers * 8 / core.per_cycle[step.name]
     cycles = _with_weights(core, cycles, weight_bytes) + transforms
     return Estimate(cycles, schedule.replace(rows=rows, cols=cols, block=block))

@@ -52,6 +52,7 @@ class MultiplyStep:
     product_ctype: str = ""
     regroup: tuple[str, ...] = ()  # of two registers: turns `m` by `n` blocks of sums into rows, and back
     stack: str = ""  # of inputs so far, a pointer and a place among the `k`: puts one of `n` channels in each lane
+    load_last: str = ""  # the inputs that end a run in mid-step, and zeros: a weight of 0 would not cancel a NaN
 
     @property
     def lanes(self) -> int:
@@ -132,6 +133,10 @@ class ISA:
     def byte_type(self) -> DType:
         """The signedness in which its integer steps take their inputs."""
         return next(step.inputs for step in self.steps if step.inputs in BYTES)
+
+    def held_as(self, dtype: DType) -> DType:
+        """The type in which such numbers are added."""
+        return dtype if dtype in self.vectors else "f32"
 
     def multiplies(self, inputs: DType) -> bool:
         return any(step.inputs == inputs for step in self.steps)

@@ -12,6 +12,7 @@ cdef extern from * nogil:
     #define store_bf16(p, v, n) ({ narrow_bits h_ = to_bf16(v); memcpy(p, &h_, 2 * (n)); })
     #define splat_bf16(p) ((wide_floats)MM(set1_epi32)((uint32_t)*(p) << 16))
     #define splat_bf16_pair(p) ((wide_floats)splat_quad(p))
+    #define splat_bf16_alone(p) ((wide_floats)((wide_bits)splat_quad(p) & 0xFFFF))
     #define load_bf16_pairs(p) load_once((const float *)(p))
 
     #if defined(__AVX512BF16__)
@@ -36,5 +37,6 @@ cdef extern from * nogil:
     void store_bf16(uint16_t* p, floats v, int n)
     floats splat_bf16(const uint16_t* p)
     floats splat_bf16_pair(const uint16_t* p)
+    floats splat_bf16_alone(const uint16_t* p)
     floats load_bf16_pairs(const uint16_t* p)
     floats vdpbf16ps(floats sum, floats inputs, floats weights)
