@@ -63,6 +63,7 @@ layer("small_weights_groups", (10, 3, 4), 6, 2, UNSIGNED, "even", groups=2, weig
 layer("winograd_unpadded", (33, 14, 18), (4, 0), 3, SIGNED, "away", core=True)
 layer("winograd_one_channel_over", (65, 9, 23), (6, 1), 3, TO_UNSIGNED, "even", per_channel=True, pads=1)
 layer("winograd_several_blocks", (64, 45, 43), 80, 3, UNSIGNED, "even", pads=1)
+layer("winograd_wide", (129, 15, 19), 131, 3, TO_UNSIGNED, "even", per_channel=True, pads=(1, 0, 1, 2))
 layer("winograd_two_rows", (64, 2, 40), 64, 3, UNSIGNED, "even", pads=1)
 layer("multiplier_2", (5, 6, 7), 10, 3, TO_SIGNED, "even", per_channel=True, groups=5, pads=1)
 layer("multiplier_9", (3, 6, 7), 27, 3, SIGNED, "away", groups=3, stride=2)

@@ -67,13 +67,16 @@ def test_small_weights_take_the_step_that_could_saturate():
     assert depths("largest_pairs*") == [4, 2]
 
 
-@pytest.mark.parametrize("name", ["avx2", "neon"])
+@pytest.mark.parametrize("name", ["avx2", "avxvnni", "avx512", "neon"])
 def test_bytes_take_winograds_algorithm_where_it_is_exact(name):
     def algorithms(pattern):
         graph = driver.lowered(driver.simplified(INT8_CONV.build(INT8_CONV.matching(pattern), 8)[0]), TYPICAL[name])
         return [type(node.op.schedule) for node in graph if node.produced_by(ops.PackedConv)]
 
-    assert algorithms("winograd_*") == [Winograd] * 5 + [Gemm]
+    assert algorithms("winograd_at_its_limits") == [Winograd, Gemm]
+    assert algorithms("winograd_wide") == algorithms("winograd_several_blocks") == [Winograd]
+    if "vpdpbusd" not in TYPICAL[name].per_cycle:  # beside which small layers are faster direct
+        assert algorithms("winograd_*") == [Winograd] * 6 + [Gemm]
 
 
 def test_attention_is_one_kernel_and_dynamic_layers_multiply_bytes():

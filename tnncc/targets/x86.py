@@ -64,17 +64,13 @@ def _steps(bits: int) -> tuple[MultiplyStep, ...]:
 
 
 def _with_vnni(isa: ISA, name: str, feature: str, flag: str) -> ISA:
-    """It has no vectors of shorts, which only serve a Winograd transform that bytes here do without."""
-    bits, vectors = 32 * isa.lanes, dict(isa.vectors)
-    del vectors["i16"]
+    bits = 32 * isa.lanes
     steps = (
         isa.steps[0],
         replace(_byte_step(bits, "vpdpbusd", 4), stack="stack_bytes({*})"),
         replace(_short_step(bits, "vpdpwssd", "vpdpwssd"), stack="stack_shorts({*})"),
     )
-    return replace(
-        isa, name=name, features=(*isa.features, feature), flags=(*isa.flags, flag), vectors=vectors, steps=steps
-    )
+    return replace(isa, name=name, features=(*isa.features, feature), flags=(*isa.flags, flag), steps=steps)
 
 
 AVX2 = ISA(
@@ -126,6 +122,7 @@ def with_bf16(isa: ISA) -> ISA:
     step = MultiplyStep(
         "vdpbf16ps", 1, floats.lanes, 2, "bf16", "bf16", "f32", floats.ctype, floats.ctype, *loads, "vdpbf16ps({*})"
     )
+    step = replace(step, load_last="splat_bf16_alone({0})")
     floats = replace(floats, spellings={**floats.spellings, **helpers("load_bf16", "store_bf16", "splat_bf16")})
     return replace(
         isa, headers=(*isa.headers, "bfloat"), vectors={**isa.vectors, "f32": floats}, steps=(*isa.steps, step)
