@@ -4,7 +4,7 @@ Convolutions and the matrix products between them multiply halves, and what only
 Everything else computes in float32 between conversions, which later fuse into it. So reductions, normalisations and
 softmax keep their range, and so does all that follows the last convolution, such as a detector's decoding.
 
-bfloat16 is only for the inputs and weights of convolutions, and for what moves those.
+bfloat16 is only for what convolutions and attention multiply, and for what moves those.
 """
 
 import math
@@ -29,6 +29,8 @@ def _data(node: Value, dtype: DType) -> tuple[Value, ...]:
     """The operands that would be narrow, as against indices, tables, and a bias that starts a float32 sum."""
     if isinstance(node.op, ops.Conv) and dtype == "bf16":
         return node.operands[:2]
+    if isinstance(node.op, ops.Attention):
+        return node.operands[:3]
     return node.operands[:1] if isinstance(node.op, ops.Resample | ops.Gather | ops.Pool) else node.operands
 
 
@@ -52,6 +54,7 @@ def half_layers(graph: Graph, exclude: frozenset[str], dtype: DType) -> set[Valu
         return is_float and not is_excluded and all(np.abs(data).max() <= largest(dtype) for data in constants)
 
     chosen = {node for node in graph if may(node, ops.Conv) and _suits(node, dtype)}
+    chosen |= {node for node in graph if dtype == "bf16" and may(node, ops.Attention)}
     products, blends = ((ops.MatMul, ops.AveragePool), (ops.Resample,)) if dtype == "f16" else ((), ())
     after = graph.downstream(chosen)
     between = after & graph.upstream(chosen)
@@ -83,19 +86,16 @@ def lower_precision(graph: Graph, context: Context) -> None:
     # A value that is stored as halves anyway is not stored in float32 too.
     shared = {x for node in chosen for x in _data(node, dtype) if x in after}
     for node in graph.computed():
+        data = [half(x) for x in _data(node, dtype)] if node in chosen else []
+        others, keeps = node.operands[len(data) :], not exclude.isdisjoint((node.name, *node.layers))
+        narrow = {x: half(x) for x in others if (x.type.dtype == dtype and x in chosen) or (x in shared and not keeps)}
+        rw.focus(node)  # each reader has a conversion of its own, so that it can fuse
+        widened = {x: rw(ops.Convert("f32"), value) for x, value in narrow.items()}
+        graph.set_operands(node, [*data, *(widened.get(x, x) for x in others)])
         if node in chosen:
-            graph.set_operands(node, [half(x) if x in _data(node, dtype) else x for x in node.operands])
             node.known_type = node.op.result_type(node.operand_types).bare
             if node.type.dtype == dtype:
                 halves[node] = node
-            continue
-        keeps = not exclude.isdisjoint((node.name, *node.layers))
-        narrow = {
-            x: half(x) for x in node.operands if (x.type.dtype == dtype and x in chosen) or (x in shared and not keeps)
-        }
-        rw.focus(node)  # each reader has a conversion of its own, so that it can fuse
-        widened = {x: rw(ops.Convert("f32"), value) for x, value in narrow.items()}
-        graph.set_operands(node, [widened.get(x, x) for x in node.operands])
     for name, y in graph.outputs.items():
         if halves.get(y) is y:
             rw.focus(y)

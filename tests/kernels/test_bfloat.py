@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import test_half
-from attention_cases import ATTENTION
+from attention_cases import ATTENTION, attend
 from conv_cases import CONV
 from random_graphs import RandomNet
 from test_half import BETWEEN
@@ -82,6 +82,18 @@ def test_the_step_that_ends_an_odd_run_takes_nothing_from_the_next_pixel(core):
     assert [np.isnan(y).sum() for y in check(graph, inputs, core).values()] == [5, 5 * 2 * 3]
 
 
+def test_attention_multiplies_bfloat16_whatever_else_reads_its_operands(core):
+    net = Net(0)
+    x = net.conv(net.tensor(1, 2, 19, 19), 2)
+    tied = attend(net, x, net(ops.Transpose((0, 1, 3, 2)), x), x, lambda scores: net(ops.Add(), scores, x))
+    cases = {"tied": net.finish(tied), "all": ATTENTION.build(ATTENTION.cases, core.isa.lanes)}
+    graphs, inputs = (dict(zip(cases, parts)) for parts in zip(*cases.values()))
+    graph, inputs = harness.merged(graphs), harness.prefixed(inputs)
+    attentions = [node for node in lowered(graph, core) if node.produced_by(ops.Attention)]
+    assert [node.operands[1].type.dtype for node in attentions] == ["bf16"] * 6
+    harness.assert_same_outputs(check(graph, inputs, core), interpret(lowered(graph, core), inputs), 2**-8)
+
+
 def test_what_lies_between_convolutions(core):
     net = Net(0)
     ties = np.float32([1 + 2**-8, 1 + 3 * 2**-8, -1.005, 1e38]).reshape(2, 2, 1, 1)
@@ -91,10 +103,9 @@ def test_what_lies_between_convolutions(core):
 
 
 @pytest.mark.slow
-def test_all_convolutions_strips_attention_and_random_graphs(core):
+def test_all_convolutions_strips_and_random_graphs(core):
     check(*CONV.build(CONV.cases, core.isa.lanes), core)
-    cases = {"strips": chains(2), "attention": ATTENTION.build(ATTENTION.core, 8)}
-    cases |= {seed: RandomNet(seed).grow(7) for seed in range(20)}
+    cases = {"strips": chains(2)} | {seed: RandomNet(seed).grow(7) for seed in range(20)}
     graphs, inputs = (dict(zip(cases, parts)) for parts in zip(*cases.values()))
     check(harness.merged(graphs), harness.prefixed(inputs), replace(core, cache_bytes=32 << 10), 0.08)
 

@@ -16,7 +16,7 @@ from tnncc.codegen.kernel import Kernel, generates
 from tnncc.codegen.shuffles import transpose_function
 from tnncc.codegen.tensor import Pointer, Span, Tensor
 from tnncc.codegen.tile import Tile
-from tnncc.codegen.vectors import Spelled, Vectors
+from tnncc.codegen.vectors import Spelled, Vectors, spell
 from tnncc.ir import ops
 from tnncc.ir.index import Index, ceil_div, minimum, round_up
 from tnncc.ir.lanes import small_exp2
@@ -47,7 +47,7 @@ class _Block:
     ) -> None:
         self.code, self.op, self.first = code, op, first
         self.y, self.queries, self.keys, self.values, self.masks = y, q, k, v, masks
-        self.v, self.step = Vectors(code, "f32"), code.library.core.isa.steps_for("f32")[0]
+        self.v, self.step = Vectors(code, "f32"), code.library.core.isa.steps_for(q.dtype)[0]
         self.count = code.count("count", y.shape[0], first, QUERIES)
         self.lanes = round_up(self.count, self.v.lanes)  # those past the last query repeat it
         # The scratch memory is rows of `QUERIES` numbers.
@@ -59,8 +59,8 @@ class _Block:
     def emit(self) -> None:
         code, core, (depth, length) = self.code, self.code.library.core, self.keys.shape
         usual_keys, usual_queries = (min(typical(n), most) for n, most in ((length, KEYS), (self.y.shape[0], QUERIES)))
-        _, key_rows, cols = best_tile(core, self.step, usual_keys, usual_queries, depth)
-        _, value_rows, _ = best_tile(core, self.step, self.y.shape[1], cols, usual_keys, cols=cols)
+        _, key_rows, cols = best_tile(core, self.step, usual_keys, usual_queries, ceil_div(depth, self.step.k))
+        _, value_rows, _ = best_tile(core, self.step, self.y.shape[1], cols, ceil_div(usual_keys, self.step.k), cols=cols)
         self._start()
         with code.loop("key_block", length, step=KEYS) as start:
             keys = code.count("key_count", length, start, KEYS)
@@ -79,6 +79,12 @@ class _Block:
     def _store(self, row: Pointer, lane: Index, value: str) -> None:
         self.v.store(row + lane, [value], self.v.lanes)
 
+    def _hold(self, rows: Pointer, first: Index, lane: Index, values: Sequence[str]) -> None:
+        """Store the rows from `first` as the weights of one step, which take the room of one row."""
+        step = self.step
+        padded = [*values, *[self.v.constant(0)] * (step.k - len(values))]
+        self._store(rows + first // step.k * QUERIES, lane, spell(step.join or "{0}", *padded))
+
     def _squares(self, width: int) -> Iterator[tuple[Index, Span, str]]:
         """Each vector of queries by each vector of `width` units, and an array in which to transpose them."""
         square = self.code.array(self.v.ctype, "square", self.v.lanes)
@@ -93,8 +99,9 @@ class _Block:
                 query = self.queries.at(self.first + minimum(lane + row, self.count - 1), units)
                 code.line(f"{square}[{row}] = {v.load(query, units.size)}")
             code.line(code.call(transpose_function(v), square))
-            with code.loop("row", units.size) as row:
-                self._store(self.turned + (units.start + row) * QUERIES, lane, f"{square}[{row}]")
+            for (rows,) in code.tiles([Loop("row", units.size, self.step.k)]):
+                cells = [f"{square}[{rows.start + i}]" for i in range(rows.size)]
+                self._hold(self.turned, units.start + rows.start, lane, cells)
         with code.loop("lane", self.lanes, step=v.lanes) as lane:
             self._store(self.peaks, lane, v.constant(_LOWEST))
             self._store(self.totals, lane, v.constant(0))
@@ -105,10 +112,10 @@ class _Block:
         """The first rows of `x`, times `length` rows of scratch memory."""
         code = self.code
         tile = Tile(code, self.step, rows, [self.v.constant(0)] * len(lanes), length)
-        inputs, w = code.pointer("x_tile", x.pointer), code.pointer("w", held + lanes[0])
+        inputs, w = code.pointer("x_tile", x.pointer), code.pointer("w", (held + lanes[0]).cast(self.step.weights))
         weights = functools.partial(self._row_of, tile, w, len(lanes))
         for steps in tile.run(inputs, x.strides[1], x.strides[0], length, weights, overreads=False):
-            code.advance(w, steps * QUERIES)
+            code.advance(w, steps * self.step.k * QUERIES)
         return tile.results()[1]
 
     def _row_of(self, tile: Tile, w: Pointer, vectors: int, row: int) -> list[str]:
@@ -131,12 +138,13 @@ class _Block:
             for peak, lane in zip(peaks, lanes):
                 code.line(f"{peak} = {v('number_at_least', self._load(self.weights + key * QUERIES, lane), peak)}")
         totals = v.start("total", len(lanes), v.constant(0))
-        with code.loop("key", keys) as key:
+        for (few,) in code.tiles([Loop("key", keys, self.step.k)]):
+            rows = [self.weights + (few.start + i) * QUERIES for i in range(few.size)]
             for peak, total, lane in zip(peaks, totals, lanes):
-                row = self.weights + key * QUERIES
-                weight = self._power(self._load(row, lane), peak)
-                v.update(total, "add", weight)
-                self._store(row, lane, self._number(weight))
+                weights = [self._power(self._load(row, lane), peak) for row in rows]
+                for weight in weights:
+                    v.update(total, "add", weight)
+                self._hold(self.weights, few.start, lane, list(map(self._number, weights)))
         decays = []
         for j, (peak, total, lane) in enumerate(zip(peaks, totals, lanes)):
             decays.append(v.let(f"decay{j}", self._number(self._power(self._load(self.peaks, lane), peak))))

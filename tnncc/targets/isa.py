@@ -53,6 +53,7 @@ class MultiplyStep:
     regroup: tuple[str, ...] = ()  # of two registers: turns `m` by `n` blocks of sums into rows, and back
     stack: str = ""  # of inputs so far, a pointer and a place among the `k`: puts one of `n` channels in each lane
     load_last: str = ""  # the inputs that end a run in mid-step, and zeros: a weight of 0 would not cancel a NaN
+    join: str = ""  # of `k` vectors of floats: makes them one register of weights
 
     @property
     def lanes(self) -> int:

@@ -122,7 +122,7 @@ def with_bf16(isa: ISA) -> ISA:
     step = MultiplyStep(
         "vdpbf16ps", 1, floats.lanes, 2, "bf16", "bf16", "f32", floats.ctype, floats.ctype, *loads, "vdpbf16ps({*})"
     )
-    step = replace(step, load_last="splat_bf16_alone({0})")
+    step = replace(step, load_last="splat_bf16_alone({0})", join="bf16_pairs({*})")
     floats = replace(floats, spellings={**floats.spellings, **helpers("load_bf16", "store_bf16", "splat_bf16")})
     return replace(
         isa, headers=(*isa.headers, "bfloat"), vectors={**isa.vectors, "f32": floats}, steps=(*isa.steps, step)

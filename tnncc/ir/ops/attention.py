@@ -8,7 +8,7 @@ import numpy as np
 from tnncc.ir.expression import Expression
 from tnncc.ir.index import is_free
 from tnncc.ir.needs import Need, Needs
-from tnncc.ir.op import Op, require_float
+from tnncc.ir.op import Op
 from tnncc.ir.ops.conv import MatMul
 from tnncc.ir.ops.norm import Softmax
 from tnncc.ir.sizes import require, require_same
@@ -21,14 +21,16 @@ class Attention(Op, name="attention"):
     """attention(queries, keys, values, *extras) is softmax(score(queries @ keys, *extras)) @ values.
 
     The softmax is along the last axis. With `zeroes_nan`, weights that it makes NaN, as for a query whose keys are all
-    masked, are zeros.
+    masked, are zeros. On bfloat16 its result is float32, and a kernel rounds the weights too.
     """
 
     score: Expression | None = None
     zeroes_nan: bool = False
 
     def infer(self, queries: TensorType, keys: TensorType, values: TensorType, *extras: TensorType) -> TensorType:
-        require_float(queries, keys, values)
+        is_alike = queries.dtype == keys.dtype == values.dtype in ("f32", "bf16")
+        require(is_alike, f"attention cannot take {queries}, {keys} and {values}")
+        queries, keys, values = (TensorType(x.shape) for x in (queries, keys, values))
         products = MatMul().infer(queries, keys)
         require(self.score or not extras, "masks need a score")
         scores = self.score.infer([products, *extras]) if self.score else products
@@ -37,6 +39,7 @@ class Attention(Op, name="attention"):
         return MatMul().infer(Softmax(scores.rank - 1).infer(scores), values)
 
     def reference(self, queries: Array, keys: Array, values: Array, *extras: Array) -> Array:
+        queries, keys, values = (x.astype(np.float32, copy=False) for x in (queries, keys, values))
         scores = self.score.evaluate([queries @ keys, *extras]) if self.score else queries @ keys
         weights = Softmax(-1).reference(scores).astype(np.float32)
         return (np.fmax(weights, 0) if self.zeroes_nan else weights) @ values
@@ -45,10 +48,11 @@ class Attention(Op, name="attention"):
         return 2 * math.prod(result.shape[:-1]) * operands[1].shape[-1] * (operands[0].shape[-1] + result.shape[-1])
 
     def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
-        """Each lane has one query. Keys and values are read an element at a time, so they may have any strides."""
-        queries, _, _, *extras = operands
+        """Each lane has one query. Keys and values are read one by one, at any strides, or in pairs of bfloat16."""
+        queries, keys, values, *extras = operands
         masks = [Need(x.rank - 2, overread=ALIGNMENT) if x.shape[-2:-1] not in ((), (1,)) else Need() for x in extras]
         order = (0, 2, 1, 3) if result.rank == 4 else None  # what follows joins each query's heads
         rows = queries.shape[-1] + result.shape[-1] + KEYS + 2
-        own = [Need(queries.rank - 1), Need(), Need()]
+        read = [Need(x.rank - 2, overread=x.itemsize) if x.dtype == "bf16" else Need() for x in (keys, values)]
+        own = [Need(queries.rank - 1), *read]
         return Needs([*own, *masks], Need(result.rank - 1, order=order), rows * QUERIES * result.itemsize)
