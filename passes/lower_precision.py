@@ -35,7 +35,7 @@ def _data(node: Value, dtype: DType) -> tuple[Value, ...]:
 
 
 def _suits(conv: Value, dtype: DType) -> bool:
-    """A depthwise kernel has no float32 totals to gather a long sum in, and bfloat16 only gains on pairs of channels."""
+    """A depthwise kernel has no float32 totals to gather a long sum in, and bfloat16 gains only on channel pairs."""
     _, channels, *kernel = shape = conv.operands[1].shape
     if dtype == "bf16":
         return channels > 1 or conv.op.is_depthwise(shape)

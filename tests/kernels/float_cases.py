@@ -113,6 +113,11 @@ FLOAT.add("instance_norm", lambda net: net(ops.Standardize((2, 3)), net.tensor(2
 FLOAT.add("reduce_apart_axes", lambda net: net(ops.Reduce("min", (0, 2)), net.tensor(3, 4, net.lanes + 3)))
 FLOAT.add("matmul_below_a_vector", lambda net: net(ops.MatMul(), net.tensor(1, 3), net.tensor(3, 2)))
 FLOAT.add("matmul_above_its_tiles", lambda net: net(ops.MatMul(), net.tensor(2, 1, 15, 9), net.tensor(3, 9, 67)))
+FLOAT.add(
+    "matmul_in_panels",
+    lambda net: net(ops.MatMul(), net.tensor(2, 43, 35), net.tensor(2, 35, 13 * net.lanes + 3)),
+    True,
+)
 FLOAT.add("resize", lambda net: net(ops.Resize((1, 3, 7, 5), "linear", "half_pixel"), net.tensor(1, 3, 4, 9)))
 
 

@@ -60,7 +60,9 @@ class _Block:
         code, core, (depth, length) = self.code, self.code.library.core, self.keys.shape
         usual_keys, usual_queries = (min(typical(n), most) for n, most in ((length, KEYS), (self.y.shape[0], QUERIES)))
         _, key_rows, cols = best_tile(core, self.step, usual_keys, usual_queries, ceil_div(depth, self.step.k))
-        _, value_rows, _ = best_tile(core, self.step, self.y.shape[1], cols, ceil_div(usual_keys, self.step.k), cols=cols)
+        _, value_rows, _ = best_tile(
+            core, self.step, self.y.shape[1], cols, ceil_div(usual_keys, self.step.k), cols=cols
+        )
         self._start()
         with code.loop("key_block", length, step=KEYS) as start:
             keys = code.count("key_count", length, start, KEYS)

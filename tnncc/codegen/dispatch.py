@@ -7,6 +7,7 @@ from tnncc.codegen import (  # noqa: F401
     counted,
     depthwise,
     gemm,
+    matmul,
     nest,
     pool,
     recurrent,

@@ -1,6 +1,5 @@
-"""Convolution as an implicit im2col matrix product, and the plain matrix product of two activations."""
+"""Convolution as an implicit im2col matrix product."""
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -13,10 +12,10 @@ from tnncc.codegen.tensor import Pointer, Span, Tensor, merge_axes
 from tnncc.codegen.tile import Lookahead, Tile
 from tnncc.codegen.vectors import Vectors
 from tnncc.ir.index import Index, variable
-from tnncc.ir.ops.conv import MatMul, PackedConv, as_image
+from tnncc.ir.ops.conv import PackedConv, as_image
 from tnncc.ir.schedule import LONGEST_HALF_SUM, Gemm
 from tnncc.ir.sizes import typical
-from tnncc.targets.cost import best_tile, leaves_cache
+from tnncc.targets.cost import leaves_cache
 
 _PIXEL_AXES = (0, 2, 3)
 
@@ -114,27 +113,3 @@ class _GemmConv:
                 if channels * width > LONGEST_HALF_SUM:
                     tile.gather()
             tile.gather()
-
-
-@generates(MatMul)
-def matmul(code: Kernel, op: MatMul, y: Tensor, left: Tensor, right: Tensor) -> None:
-    (*batch, height, width), depth, core = y.shape, left.shape[-1], code.library.core
-    left, right = left.broadcast((*batch, height, depth)), right.broadcast((*batch, depth, width))
-    step = core.isa.steps_for(left.dtype)[0]
-    v, (_, rows, cols) = Vectors(code, step.sums), best_tile(core, step, height, width, depth)
-    loops = [Loop(f"batch{i}", extent) for i, extent in enumerate(batch)]
-    for *outer, column, row in code.shared([*loops, Loop("column", width, cols), Loop("row", height, rows)]):
-        chunks = list(v.chunks(column.size))
-        tile = Tile(code, step, row.size, [v.constant(0)] * len(chunks), depth)
-        x, w = code.pointer("x_tile", left.at(*outer, row)), code.pointer("w", right.at(*outer, 0, column))
-        weights = functools.partial(_row_of, v, w, right.strides[-2], chunks)
-        for steps in tile.run(x, left.strides[-1], left.strides[-2], depth, weights, overreads=False):
-            code.advance(w, steps * right.strides[-2])
-        tile.gather()
-        (held, rows_of_sums), target = tile.results(), code.pointer("y_tile", y.at(*outer, row, column))
-        for i, sums in enumerate(rows_of_sums):
-            held.store(target + i * y.strides[-2], sums, column.size)
-
-
-def _row_of(v: Vectors, w: Pointer, pitch: int, chunks: list[tuple[int, int]], row: int) -> list[str]:
-    return [v.load(w + row * pitch + start, count) for start, count in chunks]

@@ -16,6 +16,7 @@ from tnncc.ir.record import Record
 from tnncc.ir.sizes import require
 from tnncc.ir.types import ALIGNMENT, QUANTIZED, Array, DType, Pair, Shape
 
+MOST_VECTORS = 6  # across a register tile
 LARGEST_PAIR = 128  # of two weights' sum: 255 times this fits in 16 bits
 EXACT_IN_FLOAT32 = 1 << 24  # every integer up to this is
 LONGEST_HALF_SUM = 384  # products; a longer sum is done in float32, or gathered there in parts

@@ -10,14 +10,13 @@ from typing import NamedTuple
 from tnncc.ir import winograd
 from tnncc.ir.index import Index, ceil_div, is_free, round_up
 from tnncc.ir.ops.conv import Conv, as_image
-from tnncc.ir.schedule import Depthwise, Gemm, Schedule, Winograd, reads_whole_rows
+from tnncc.ir.schedule import MOST_VECTORS, Depthwise, Gemm, Schedule, Winograd, reads_whole_rows
 from tnncc.ir.sizes import likely, remainders, typical
 from tnncc.ir.types import BYTES, DTYPES, DType, Pair, Shape, TensorType
 from tnncc.targets.isa import Core, MultiplyStep
 
 _LATENCY = 4  # of a multiply-add: a step can go no faster, however few accumulators it has
 _MOST_ROWS = 14
-_MOST_VECTORS = 6
 _TILE_OVERHEAD = 20
 _CACHE_BYTES_PER_CYCLE = 32
 _MOST_POINTS = {"f32": winograd.MOST_POINTS, "f16": 5, "bf16": 4}  # Winograd's error grows with them
@@ -147,7 +146,7 @@ def tiled(core: Core, problem: Problem, schedule: Schedule, line: int, shared: C
     best = _estimate(core, problem, schedule, line)
     lanes, others = core.isa.step(schedule.step).lanes, []
     for panel in (panel for panel in sorted(shared) if panel % lanes == 0):
-        for cols in [panel] if problem.weight_zeros else range(panel, _MOST_VECTORS * lanes + 1, panel):
+        for cols in [panel] if problem.weight_zeros else range(panel, MOST_VECTORS * lanes + 1, panel):
             cycles, wide = _estimate(core, problem, schedule, line, cols)
             others.append(Estimate(cycles, wide.replace(part=panel if cols > panel else None)))
     other = min(others, key=lambda each: each.cycles, default=best)
@@ -185,7 +184,7 @@ def _step_cycles(core: Core, step: MultiplyStep, rows: int, vectors: int) -> flo
 
 def register_tiles(core: Core, step: MultiplyStep, extra_vectors: int = 0, cols: int | None = None) -> Iterator[Pair]:
     """The rows and vectors of each tile that fits in the registers, and that is `cols` wide if that is given."""
-    for vectors in range(1, _MOST_VECTORS + 1):
+    for vectors in range(1, MOST_VECTORS + 1):
         for rows in range(1, _MOST_ROWS + 1):
             if step.registers(rows, vectors + extra_vectors) <= core.isa.registers and cols in (
                 None,

@@ -18,9 +18,9 @@ from tnncc.ir.ops.elementwise import Add, broadcast_shape
 from tnncc.ir.ops.fused import WithEpilogue
 from tnncc.ir.ops.window import Window, Windowed, pad_widths
 from tnncc.ir.record import Record
-from tnncc.ir.schedule import Schedule
+from tnncc.ir.schedule import MOST_VECTORS, Schedule
 from tnncc.ir.sizes import require
-from tnncc.ir.types import BYTES, DTYPES, NO_PADS, Array, Pads, Pair, Shape, TensorType, along
+from tnncc.ir.types import ALIGNMENT, BYTES, DTYPES, NO_PADS, Array, Pads, Pair, Shape, TensorType, along
 
 _OPERANDS = {
     *[("f32", "f32", "f32"), ("f16", "f16", "f16"), ("bf16", "bf16", "f32")],
@@ -293,8 +293,13 @@ class MatMul(Op, name="matmul"):
         return 2 * result.size * operands[0].shape[-1]
 
     def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
-        """Vectors run along the rows of the right operand. The left one is read an element at a time."""
-        return Needs([Need(), Need(operands[1].rank - 1)], Need(result.rank - 1))
+        """Vectors run along the rows of the right operand. The left one is read an element at a time.
+
+        The scratch memory has a panel of the right operand, after a line that says which.
+        """
+        row = min(most(result.shape[-1]) * result.itemsize, MOST_VECTORS * ALIGNMENT)
+        scratch = ALIGNMENT + operands[0].shape[-1] * row
+        return Needs([Need(), Need(operands[1].rank - 1)], Need(result.rank - 1), scratch)
 
 
 def matmul(b: Builder, left: Value, right: Value) -> Value:
