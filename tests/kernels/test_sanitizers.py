@@ -3,15 +3,18 @@
 import json
 import subprocess
 from dataclasses import replace
+from functools import partial
 
 import free_sizes
 import pytest
+import test_bfloat
+import test_half
+from attention_cases import ATTENTION
 from test_kernels import FAMILIES
 from test_strips import chains
 
 import harness
 from nets import Net
-from tnncc import driver
 from tnncc.codegen import plan
 from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret
@@ -31,8 +34,8 @@ def run_sanitized(tmp_path, monkeypatch):
         pytest.skip("gcc's libasan is not installed")
     monkeypatch.setenv("CC", "gcc -fsanitize=address,undefined -fno-sanitize-recover=all")
 
-    def run(graph, target, inputs, shortened_by=0):
-        lowered, guards, end = driver.lowered(driver.simplified(graph), target), [], 0
+    def run(graph, target, inputs, shortened_by=0, precision="f32"):
+        lowered, guards, end = test_half.lowered(graph, target, precision), [], 0
         for buffer, size in buffer_sizes(lowered).items():
             guards.append((max(end - shortened_by, 0), end + GUARD_BYTES))
             lowered.addresses[buffer], end = end + GUARD_BYTES, end + GUARD_BYTES + typical(size)
@@ -78,6 +81,16 @@ def test_sizes_that_depend_on_the_data(run_sanitized):
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 def test_the_core_cases(family, run_sanitized):
     family.check(sorted(family.core), NATIVE, run_sanitized)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("core", [test_bfloat.TWIN, test_bfloat.REAL], ids=["twin", "avx512bf16"])
+def test_bfloat16_at_random_sizes(core, run_sanitized):
+    harness.skip_unless_runnable(core)
+    cases = free_sizes.cases_of(test_bfloat.DIRECT, ["odd_stem", "odd_groups", "dense"], core.isa.lanes)
+    cases |= free_sizes.cases_of(ATTENTION, ["above_its_blocks_with_masks"], core.isa.lanes)
+    assert sum(bool(graph.input_sizes) for graph, _ in cases.values()) == 4
+    free_sizes.check(cases, core, test_bfloat.TOLERANCE, partial(run_sanitized, precision="bf16"))
 
 
 @pytest.mark.slow
