@@ -51,7 +51,7 @@ def half_layers(graph: Graph, exclude: frozenset[str], dtype: DType) -> set[Valu
         constants = (x.data for x in _data(node, dtype) if x.is_constant)
         is_float = all(x.type.dtype == "f32" for x in _data(node, dtype))
         is_excluded = not exclude.isdisjoint((node.name, *node.layers))
-        return is_float and not is_excluded and all(np.abs(data).max() <= largest(dtype) for data in constants)
+        return is_float and not is_excluded and all(np.abs(x).max(initial=0) <= largest(dtype) for x in constants)
 
     chosen = {node for node in graph if may(node, ops.Conv) and _suits(node, dtype)}
     chosen |= {node for node in graph if dtype == "bf16" and may(node, ops.Attention)}
@@ -61,8 +61,8 @@ def half_layers(graph: Graph, exclude: frozenset[str], dtype: DType) -> set[Valu
     for node in reversed(graph.computed()):
         if node in between and may(node, *products):
             chosen.add(node)
-        feeds = node in after and not node.is_output and any(user in chosen for user in node.users)
-        if feeds and may(node, Movement, ops.MaxPool, *blends):
+        feeds = any(user in chosen and node in _data(user, dtype) for user in node.users)
+        if feeds and node in after and not node.is_output and may(node, Movement, ops.MaxPool, *blends):
             chosen.add(node)
     return chosen
 

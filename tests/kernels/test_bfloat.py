@@ -94,6 +94,16 @@ def test_attention_multiplies_bfloat16_whatever_else_reads_its_operands(core):
     harness.assert_same_outputs(check(graph, inputs, core), interpret(lowered(graph, core), inputs), 2**-8)
 
 
+def test_a_mask_stays_in_float32_and_a_cache_of_values_may_be_empty():
+    """The lowest float32 would round to -inf."""
+    net, lowest = Net(0), np.full((8, 8), np.finfo(np.float32).min)
+    mask = ops.reshape(net, net(ops.Add(), net.conv(net.tensor(8, 4), 8), lowest), (1, 8, 8))
+    values = net(ops.Concat(0), net.constant(net.noise(0, 3)), net.conv(net.tensor(8, 4), 3))
+    y = attend(net, net.tensor(2, 8, 4), net.tensor(2, 4, 8), values, lambda scores: net(ops.Add(), scores, mask))
+    graph, inputs = net.finish(y)
+    harness.assert_same_outputs(interpret(lowered(graph, REAL), inputs), interpret(graph, inputs), TOLERANCE)
+
+
 def test_what_lies_between_convolutions(core):
     net = Net(0)
     ties = np.float32([1 + 2**-8, 1 + 3 * 2**-8, -1.005, 1e38]).reshape(2, 2, 1, 1)

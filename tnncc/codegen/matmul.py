@@ -24,7 +24,8 @@ def matmul(code: Kernel, op: MatMul, y: Tensor, left: Tensor, right: Tensor) -> 
     v, (_, rows, cols) = Vectors(code, step.sums), best_tile(core, step, height, width, depth)
     loops = [Loop(f"batch{i}", extent) for i, extent in enumerate(batch)]
     loops += [Loop("column", width, cols), Loop("row", height, rows)]
-    packed = _Packed(code, v, depth, cols) if typical(height) > rows and typical(width) > cols else None
+    repays = typical(height) > rows and typical(width) > cols
+    packed = _Packed(code, v, depth, cols) if repays and op.scratch(depth) else None
     for *outer, column, row in code.shared(loops):
         chunks = list(v.chunks(column.size))
         panel, pitch = right.at(*outer, 0, column), right.strides[-2]

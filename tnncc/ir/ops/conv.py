@@ -10,7 +10,7 @@ from tnncc.errors import FreeSizeError
 from tnncc.ir.builder import Builder
 from tnncc.ir.expression import Expression
 from tnncc.ir.graph import Value
-from tnncc.ir.index import ceil_div, equal, is_free, most
+from tnncc.ir.index import Index, ceil_div, equal, is_free, most
 from tnncc.ir.needs import ROW_MAJOR, Need, Needs
 from tnncc.ir.op import Op, require_float
 from tnncc.ir.ops import shape as shapes
@@ -22,6 +22,7 @@ from tnncc.ir.schedule import MOST_VECTORS, Schedule
 from tnncc.ir.sizes import require
 from tnncc.ir.types import ALIGNMENT, BYTES, DTYPES, NO_PADS, Array, Pads, Pair, Shape, TensorType, along
 
+_DEEPEST_PANEL = 4096
 _OPERANDS = {
     *[("f32", "f32", "f32"), ("f16", "f16", "f16"), ("bf16", "bf16", "f32")],
     *[("u8", "i8", "i32"), ("i8", "i8", "i32"), ("i16", "i16", "i32")],
@@ -293,13 +294,12 @@ class MatMul(Op, name="matmul"):
         return 2 * result.size * operands[0].shape[-1]
 
     def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
-        """Vectors run along the rows of the right operand. The left one is read an element at a time.
+        """Vectors run along the rows of the right operand. The left one is read an element at a time."""
+        return Needs([Need(), Need(operands[1].rank - 1)], Need(result.rank - 1), self.scratch(operands[1].shape[-2]))
 
-        The scratch memory has a panel of the right operand, after a line that says which.
-        """
-        row = min(most(result.shape[-1]) * result.itemsize, MOST_VECTORS * ALIGNMENT)
-        scratch = ALIGNMENT + operands[0].shape[-1] * row
-        return Needs([Need(), Need(operands[1].rank - 1)], Need(result.rank - 1), scratch)
+    def scratch(self, depth: Index) -> Index:
+        """Room for a panel of the right operand, after a line that says which. One that no cache holds gets none."""
+        return ALIGNMENT * (1 + depth * MOST_VECTORS) if most(depth) <= _DEEPEST_PANEL else 0
 
 
 def matmul(b: Builder, left: Value, right: Value) -> Value:
