@@ -111,7 +111,10 @@ FLOAT.add("softmax_across_rows", lambda net: net(ops.Softmax(1, log=True), net.t
 FLOAT.add("softmax_below_a_vector", lambda net: net(ops.Softmax(1), net.given(net.noise(5, 2) - 200)))
 FLOAT.add("instance_norm", lambda net: net(ops.Standardize((2, 3)), net.tensor(2, 3, 17, 19)))
 FLOAT.add("reduce_apart_axes", lambda net: net(ops.Reduce("min", (0, 2)), net.tensor(3, 4, net.lanes + 3)))
-FLOAT.add("matmul_too_deep_to_pack", lambda net: net(ops.MatMul(), net.tensor(15, 4097), net.tensor(4097, 97)))
+FLOAT.add(  # in whole numbers, as so long a sum would round more than the others do
+    "matmul_too_deep_to_pack",
+    lambda net: net(ops.MatMul(), *(net.given(np.rint(net.noise(*shape) * 9)) for shape in ((15, 4097), (4097, 97)))),
+)
 FLOAT.add("matmul_below_a_vector", lambda net: net(ops.MatMul(), net.tensor(1, 3), net.tensor(3, 2)))
 FLOAT.add("matmul_above_its_tiles", lambda net: net(ops.MatMul(), net.tensor(2, 1, 15, 9), net.tensor(3, 9, 67)))
 FLOAT.add(
