@@ -297,9 +297,9 @@ class MatMul(Op, name="matmul"):
         """Vectors run along the rows of the right operand. The left one is read an element at a time."""
         return Needs([Need(), Need(operands[1].rank - 1)], Need(result.rank - 1), self.scratch(operands[1].shape[-2]))
 
-    def scratch(self, depth: Index) -> Index:
+    def scratch(self, depth: Index) -> int:
         """Room for a panel of the right operand, after a line that says which. One that no cache holds gets none."""
-        return ALIGNMENT * (1 + depth * MOST_VECTORS) if most(depth) <= _DEEPEST_PANEL else 0
+        return ALIGNMENT * (1 + most(depth) * MOST_VECTORS) if most(depth) <= _DEEPEST_PANEL else 0
 
 
 def matmul(b: Builder, left: Value, right: Value) -> Value:
