@@ -18,8 +18,7 @@ import tnncc
 SHAPE = (1, 3, 224, 224)
 
 
-def ours(model: Path, precision: str, folder: Path) -> engines.Runner:
-    graph = tnncc.load(model, input_shapes={tnncc.load(model).inputs[0].name: SHAPE})
+def ours(graph: tnncc.Graph, precision: str, folder: Path) -> engines.Runner:
     compiled = tnncc.load_package(tnncc.compile(graph, folder / precision, precision=precision)).Model()
     return lambda x: compiled(x) if len(compiled.outputs) == 1 else compiled(x)[0]
 
@@ -31,9 +30,10 @@ def main() -> None:
     parser.add_argument("--photos", type=int, default=500)
     arguments = parser.parse_args()
     photos = photographs(arguments.evaluation, SHAPE, arguments.photos)
+    graph = tnncc.load(arguments.model, input_shapes={tnncc.load(arguments.model).inputs[0].name: SHAPE})
     with tempfile.TemporaryDirectory() as scratch:
-        exact = list(map(ours(arguments.model, "fp32", Path(scratch)), photos))
-        report("tnncc", list(map(ours(arguments.model, "bf16", Path(scratch)), photos)), exact)
+        exact = list(map(ours(graph, "fp32", Path(scratch)), photos))
+        report("tnncc", list(map(ours(graph, "bf16", Path(scratch)), photos)), exact)
     report("OpenVINO", list(map(engines.openvino(arguments.model, SHAPE, "bf16", 2), photos)), exact)
 
 

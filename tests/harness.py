@@ -172,6 +172,12 @@ def run_compiled(graph, target, inputs, precision="f32"):
         return run_package(build_package(lowered, target, Path(scratch, "model")), inputs)
 
 
+def merged_cases(cases):
+    """One graph and its inputs, from a graph and its inputs for each name."""
+    graphs, inputs = (dict(zip(cases, parts)) for parts in zip(*cases.values()))
+    return merged(graphs), prefixed(inputs)
+
+
 def difference(actual, expected, tolerance):
     """How two arrays differ, or None. Floats may be off by `tolerance` times the largest finite one expected."""
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):

@@ -87,8 +87,7 @@ def test_attention_multiplies_bfloat16_whatever_else_reads_its_operands(core):
     x = net.conv(net.tensor(1, 2, 19, 19), 2)
     tied = attend(net, x, net(ops.Transpose((0, 1, 3, 2)), x), x, lambda scores: net(ops.Add(), scores, x))
     cases = {"tied": net.finish(tied), "all": ATTENTION.build(ATTENTION.cases, core.isa.lanes)}
-    graphs, inputs = (dict(zip(cases, parts)) for parts in zip(*cases.values()))
-    graph, inputs = harness.merged(graphs), harness.prefixed(inputs)
+    graph, inputs = harness.merged_cases(cases)
     attentions = [node for node in lowered(graph, core) if node.produced_by(ops.Attention)]
     assert [node.operands[1].type.dtype for node in attentions] == ["bf16"] * 6
     harness.assert_same_outputs(check(graph, inputs, core), interpret(lowered(graph, core), inputs), 2**-8)
@@ -116,8 +115,7 @@ def test_what_lies_between_convolutions(core):
 def test_all_convolutions_strips_and_random_graphs(core):
     check(*CONV.build(CONV.cases, core.isa.lanes), core)
     cases = {"strips": chains(2)} | {seed: RandomNet(seed).grow(7) for seed in range(20)}
-    graphs, inputs = (dict(zip(cases, parts)) for parts in zip(*cases.values()))
-    check(harness.merged(graphs), harness.prefixed(inputs), replace(core, cache_bytes=32 << 10), 0.08)
+    check(*harness.merged_cases(cases), replace(core, cache_bytes=32 << 10), 0.08)
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -108,8 +108,7 @@ def test_strips_int8_and_random_graphs(core):
     excluded = Scheme(exclude=frozenset([next(node.name for node in source if node.produced_by(ops.Conv))]))
     int8 = driver.quantized(driver.simplified(source), excluded, driver.interpreted_observer([random_inputs(source)]))
     cases = {"strips": chains(2), "int8": (int8, feed), **{seed: RandomNet(seed).grow(7) for seed in range(20)}}
-    graphs, inputs = (dict(zip(cases, parts)) for parts in zip(*cases.values()))
-    check(harness.merged(graphs), harness.prefixed(inputs), replace(core, cache_bytes=32 << 10), 0.03)
+    check(*harness.merged_cases(cases), replace(core, cache_bytes=32 << 10), 0.03)
 
 
 @pytest.mark.parametrize("seed", range(40))
