@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from tnncc.errors import Error, located
 from tnncc.ir.graph import Graph
+from tnncc.ir.index import assuming
 from tnncc.ir.rewrite import Pattern, Trace, apply_patterns
 from tnncc.ir.schedule import Schedule
 from tnncc.ir.types import Array, DType
@@ -65,7 +66,8 @@ class PassManager:
         """Transforms `graph` in place, and returns it."""
         for step in passes:
             start = time.perf_counter()
-            step.run(graph, self.context)
+            with assuming(graph.conditions):
+                step.run(graph, self.context)
             if watch := watcher.get():
                 watch(step.name, graph, time.perf_counter() - start)
             try:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 _CHANNEL_COUNTS = (1, 3, 4)
-_UNLIMITED = 1 << 20  # the most of a free size that was given no range
+_UNLIMITED = 1 << 19  # a free size that was given no range ends at 2^20, or a little under if a layer needs that
 _LONGEST_SIDE = 1280  # of a picture, for such a model
 
 
@@ -51,7 +51,7 @@ def input_shape(axes: Sequence[Axis], batch: int, height: int, width: int, resiz
     shape = [axis.typical for axis in axes]
     first = 2 if channel_axis(shape) == 1 else 1
     sides = list(zip((height, width), axes[first:]))
-    longest = [_LONGEST_SIDE if axis.most == _UNLIMITED else axis.most for _, axis in sides]
+    longest = [_LONGEST_SIDE if axis.most > _UNLIMITED else axis.most for _, axis in sides]
     scale = max(1, *(axis.least / side for side, axis in sides))
     scale = min(scale, *(most / side for most, (side, _) in zip(longest, sides)))
     shape[first : first + 2] = [a.nearest(side * scale) if resizes else _within(a, side) for side, a in sides]

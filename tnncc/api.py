@@ -11,13 +11,15 @@ import numpy.typing as npt
 from tnncc import driver, limits
 from tnncc.errors import Error, FormatError, FreeSizeError, TnnccWarning, located
 from tnncc.files import PathLike
+from tnncc.formats.fallback import or_with_a_batch_of_one
 from tnncc.formats.narrowing import narrowed
 from tnncc.formats.request import Request
 from tnncc.formats.samples import InputReader, Samples, Source
 from tnncc.formats.tnn import reader as tnn_reader
 from tnncc.formats.tnn.random_weights import normalise_weights
 from tnncc.formats.tnnir import read_tnnir, write_tnnir
-from tnncc.ir.fitting import Extent, settled
+from tnncc.ir.extents import Extent
+from tnncc.ir.fitting import settled
 from tnncc.ir.graph import Graph
 from tnncc.ir.index import Size
 from tnncc.ir.interpreter import random_inputs
@@ -295,19 +297,15 @@ def compile(
     widths = {core.isa.lanes for core in cores}
     common_panel = max(widths) if len(widths) > 1 else None
 
-    def build(graphs: Sequence[Graph]) -> Path:
+    def build(leaves_batch_free: bool) -> Path:
+        sources = graphs if leaves_batch_free else [x.copy(dict.fromkeys(_open_batches(x), 1)) for x in graphs]
         lowering = PassManager(Context(precision=chosen.precision, scheme=scheme, common_panel=common_panel))
-        variants = ((_taking_frames(driver.lowered(graph, each, lowering)), each) for each in cores for graph in graphs)
+        variants = ((_taking_frames(driver.lowered(x, core, lowering)), core) for core in cores for x in sources)
         return driver.build_package(variants, toolchain, folder, wheel, library)
 
-    try:
-        return build(graphs)
-    except FreeSizeError as error:
-        if not any(map(_open_batches, graphs)):
-            raise
-        cause = str(error)
-    built = build([graph.copy(dict.fromkeys(_open_batches(graph), 1)) for graph in graphs])
-    warnings.warn(f"the batch is fixed at 1, as the model cannot be built with it free: {cause}", TnnccWarning, 2)
+    built = or_with_a_batch_of_one(build, lambda: any(map(_open_batches, graphs)))
+    if isinstance(built, FreeSizeError):
+        raise built
     return built
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class Error(Exception):
@@ -17,7 +18,11 @@ class ShapeError(Error):
 
 
 class FreeSizeError(ShapeError):
-    """A layer needs to know a size that was left free."""
+    """A layer cannot work with a size that was left free. It may work once the sizes are fixed."""
+
+    def __init__(self, message: str, condition: Any = None) -> None:
+        super().__init__(message)
+        self.condition = condition  # what the fixed sizes must satisfy, if that is known: an `ir.index.Condition`
 
 
 class UnsupportedError(Error):

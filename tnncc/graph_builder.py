@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from tnncc.errors import Error, ShapeError, located
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
-from tnncc.ir.fitting import Extent, input_shape, settled
+from tnncc.ir.extents import Extent, input_shape
+from tnncc.ir.fitting import settled
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.op import Op
 from tnncc.ir.ops.quantized import quant_of

@@ -1,6 +1,5 @@
 """Assembles a graph's kernels and its forward pass into one Cython module."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import resources
@@ -16,7 +15,7 @@ from tnncc.codegen.units import split_into_units
 from tnncc.errors import located
 from tnncc.generated import Module
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.index import ceiling, is_free, maximum, round_up
+from tnncc.ir.index import assuming, ceiling, is_free, largest, round_up
 from tnncc.ir.memory import arena_bytes
 from tnncc.ir.op import Measure
 from tnncc.ir.pixels import PictureInput
@@ -44,7 +43,7 @@ def generate(graph: Graph, core: Core, store: Store, picture: PictureInput | Non
     dispatcher = Dispatcher(graph, library, store, table)
     steps: list[Step] = []
     for node in graph.computed():
-        with located(node.label):
+        with located(node.label), assuming(graph.conditions):
             with graph.noting(node.layer_names[0]):  # the conditions of ops that the passes made
                 node.op.result_type(node.operand_types)
             if preparation := dispatcher.preparation(node):
@@ -61,7 +60,7 @@ def generate(graph: Graph, core: Core, store: Store, picture: PictureInput | Non
         forward.line(forward.call(stage(library, table, steps[first : first + _STEPS_PER_STAGE], first), "thread"))
 
     arena = arena_bytes(graph)
-    scratch = round_up(functools.reduce(maximum, (ceiling(step.node.needs.scratch) for step in steps)), ALIGNMENT)
+    scratch = round_up(largest(ceiling(step.node.needs.scratch) for step in steps), ALIGNMENT)
     offset = Function(library, "scratch_offset", "size_t", inline=True)
     offset.parameter("Thread*", "thread")
     if table:

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 
 from tnncc.codegen.code import Definition, Function, Library
 from tnncc.generated import Plan
-from tnncc.ir.fitting import disagreement
+from tnncc.ir.fitting import disagreement, limiting_layers
 from tnncc.ir.graph import Graph
 from tnncc.ir.index import Index, Size, ceiling, most, products, renamed, variable
 from tnncc.ir.memory import external_buffers, slots
-from tnncc.ir.sizes import only_size, sizes_in, with_sizes
+from tnncc.ir.sizes import is_limit, only_size, sizes_in, with_sizes
 
 _SAFE_PRODUCT = 1 << 48  # sums of these cannot overflow
 
@@ -82,8 +82,11 @@ def _checks(code: Function, table: Table, scratch: Index) -> Iterator[tuple[str,
                 yield f"shapes[{place}] != {table.names[size]}", [first, index], cause
             else:
                 owners[size], name = (index, axis), code.let("int64_t", str(table.names[size]), f"shapes[{place}]")
-                cause = f"axis {axis} must be in {size.least}..{size.most}; --input-shape gives other ranges"
-                yield f"not {size.least} <= {name} <= {size.most}", [index], cause
+                outside = f"axis {axis} must be in {size.least}..{size.most}"
+                tests = (f"{name} < {size.least}", f"{name} > {size.most}")
+                for test, layer in zip(tests, limiting_layers(graph, size)):
+                    reason = f", as layer '{layer}' needs" if layer else "; --input-shape gives other ranges"
+                    yield test, [index], outside + reason
 
     def blamed(*sizes: Size) -> list[int]:
         return sorted({owners[size][0] for size in sizes})
@@ -93,7 +96,7 @@ def _checks(code: Function, table: Table, scratch: Index) -> Iterator[tuple[str,
     for factors in dict.fromkeys(tuple(each) for each in terms if most(math.prod(each)) > _SAFE_PRODUCT):
         product = " * ".join(f"<double>({table.spelled(factor)})" for factor in factors)
         yield f"{product} > {_SAFE_PRODUCT}.0", blamed(*sizes_in(*factors)), "no memory could hold what it needs then"
-    for condition in graph.conditions:
+    for condition in itertools.filterfalse(is_limit, graph.conditions):
         yield f"not {with_sizes(condition, table.names)}", blamed(*sizes_in(condition)), disagreement(graph, condition)
 
 

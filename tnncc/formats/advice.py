@@ -1,15 +1,9 @@
 """Refusals that say what to try."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from tnncc.errors import FreeSizeError, UnsupportedError
+from tnncc.errors import UnsupportedError
 from tnncc.formats.unsupported import flag
-from tnncc.ir.graph import Graph, Value
+from tnncc.ir.graph import Value
 from tnncc.ir.index import most
-from tnncc.ir.sizes import typical
-
-ADVICE = ". Give fixed sizes, with "
 
 _SMALL = 64  # an input of more elements is data, and not a setting that one would fix
 
@@ -31,15 +25,3 @@ def not_constant(what: str, value: Value) -> UnsupportedFormError:
     else:
         advice = "it depends on the data, so export the model without this step"
     return UnsupportedFormError(f"{what} must be a constant, but is only known at run time", advice)
-
-
-@contextmanager
-def advising_fixed_sizes(graph: Graph) -> Iterator[None]:
-    """Adds to the error of a layer that cannot take a free size."""
-    try:
-        yield
-    except FreeSizeError as error:
-        shapes = {x.name: ",".join(map(str, typical(x.shape))) for x in graph.inputs if x.type.is_free}
-        if flags := " ".join(flag("--input-shape", f"{name}:{shape}") for name, shape in shapes.items()):
-            error.args = (f"{error}{ADVICE}flags such as {flags}",)
-        raise

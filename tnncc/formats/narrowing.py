@@ -7,7 +7,8 @@ from tnncc.errors import Error
 from tnncc.formats.request import Request
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
-from tnncc.ir.fitting import Extent, input_shape, settled
+from tnncc.ir.extents import Extent, input_shape
+from tnncc.ir.fitting import limiting_layers, settled
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.index import Index, Size, least, most
 from tnncc.ir.op import Constant
@@ -56,7 +57,7 @@ def _resized(graph: Graph, shapes: Mapping[str, Sequence[Extent]]) -> Graph:
     inputs, sizes = {x.name: x.shape for x in graph.inputs}, dict[Size, Index]()
     for name, extents in shapes.items():
         wanted, own = input_shape(extents, ()), inputs.get(name, ())
-        within = (least(old) <= least(new) and most(new) <= most(old) for old, new in zip(own, wanted))
+        within = (_may_become(graph, old, new) for old, new in zip(own, wanted))
         if name not in inputs or len(own) != len(wanted) or not all(within):
             raise Error("the input shapes of a .tnnir are fixed, or can only be narrowed; edit its first lines")
         for size, new in zip(map(only_size, own), wanted):
@@ -65,3 +66,9 @@ def _resized(graph: Graph, shapes: Mapping[str, Sequence[Extent]]) -> Graph:
             if size and sizes.setdefault(size, new) != new:
                 raise Error(f"{size} is one size wherever an input has it, but it is given two ranges")
     return settled(graph.copy(sizes)) if sizes else graph
+
+
+def _may_become(graph: Graph, old: Index, new: Index) -> bool:
+    """A range may pass an end that a layer set, as that layer's condition then sets it again."""
+    sets_least, sets_most = limiting_layers(graph, size) if (size := only_size(old)) else (None, None)
+    return bool((sets_least or least(old) <= least(new)) and (sets_most or most(new) <= most(old)))

@@ -2,19 +2,16 @@
 
 import difflib
 import math
-import shlex
-import warnings
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import numpy.typing as npt
 
 from tnncc import limits
-from tnncc.errors import Error, FormatError, ShapeError, TnnccWarning, UnsupportedError, located
-from tnncc.formats.advice import ADVICE
-from tnncc.ir.fitting import Extent, input_shape, settled
-from tnncc.ir.graph import Graph
+from tnncc.errors import Error, ShapeError, located
+from tnncc.formats.unsupported import flag
+from tnncc.ir.extents import Extent, input_shape
 from tnncc.ir.sizes import sizes_in
 from tnncc.ir.types import Array, Shape
 
@@ -29,16 +26,6 @@ class Request:
     fixed: Mapping[str, npt.ArrayLike] = field(default_factory=dict)  # inputs that become constants
     stop_at: tuple[str, ...] = ()  # the outputs, in place of the file's own
     frees_batch: bool = True  # otherwise a dynamic first axis is 1, unless a shape is given
-
-    def read(self, reader: Callable[["Request"], Graph]) -> Graph:
-        """Many models declare a dynamic batch and work only on one item. Such a one is read again, for a batch of 1."""
-        try:
-            return settled(reader(self))
-        except (ShapeError, UnsupportedError, FormatError) as error:
-            cause = str(error).partition(ADVICE)[0]
-        graph = settled(reader(replace(self, frees_batch=False)))
-        warnings.warn(f"the batch is fixed at 1, as the model cannot be read with it free: {cause}", TnnccWarning, 2)
-        return graph
 
     def outputs(self, own: Sequence[str], tensors: Collection[str]) -> list[str]:
         """The names of the outputs, given the file's `own` and the names of all its `tensors`."""
@@ -89,8 +76,9 @@ def resolve_shapes(
         if name in given:
             extents = given[name]
         elif dims is None or not all(axis == 0 or may_be_free(name, axis) for axis in _dynamic_axes(dims)):
-            flag = f"--input-shape {shlex.quote(f'{name}:{_example(dims)}')}"
-            missing.append(f"input '{name}' has the dynamic shape {dims}: give it with a flag such as {flag}")
+            problem = "has no declared shape" if dims is None else f"has the dynamic shape {dims}"
+            pattern = flag("--input-shape", f"{name}:{_placeholders(dims)}")
+            missing.append(f"input '{name}' {problem}: give it as {pattern}")
             continue
         elif any(isinstance(dim, int) and dim < 1 for dim in dims):
             shapes[name] = tuple(1 if isinstance(dim, str) else dim for dim in dims)  # for the reader to refuse
@@ -116,15 +104,11 @@ def _dynamic_axes(dims: Sequence[int | str]) -> list[int]:
     return [axis for axis, dim in enumerate(dims) if isinstance(dim, str)]
 
 
-def _example(dims: Declared) -> str:
-    """A likely shape: a picture's if it has four axes, and otherwise a sequence's."""
+def _placeholders(dims: Declared) -> str:
+    """For the user to fill in. Any numbers of ours would be a guess, which the model might refuse."""
     if dims is None:
-        return "1,3,224,224"
-    if len(dims) == 4:
-        typical = [1, 224, 224, 3] if dims[3] in (1, 3, 4) else [1, 3, 224, 224]
-    else:
-        typical = [1] + [128] * (len(dims) - 1)
-    return ",".join(str(size if isinstance(dim, str) else dim) for dim, size in zip(dims, typical))
+        return "SIZE,SIZE,..."
+    return ",".join("SIZE" if isinstance(dim, str) else str(dim) for dim in dims)
 
 
 def _converted(value: npt.ArrayLike, dtype: np.dtype[np.generic]) -> Array:

@@ -31,11 +31,6 @@ class Builder:
             raise UnsupportedError(f"the result would be the empty tensor {result}")
         return self.add(op, nodes, result.bare)
 
-    def shared(self, op: Op, *operands: Value) -> Value:
-        """A node that is never folded. If there is such a one already, it is that."""
-        twins = (node for node in operands[0].users if (node.op, node.operands) == (op, operands))
-        return next(twins, None) or self.add(op, operands, op.result_type([x.type for x in operands]).bare)
-
     def add(self, op: Op, operands: Sequence[Value], result: TensorType) -> Value:
         return self.graph.add(op, operands, result, f"{self.stem}.{op.mnemonic}", self.layers, self.near)
 

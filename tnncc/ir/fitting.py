@@ -1,25 +1,18 @@
-"""Which input shapes a graph with free sizes takes."""
+"""Which input shapes a graph with free sizes takes: the bounds and the typical values that its conditions leave."""
 
-import itertools
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
-from tnncc import limits
 from tnncc.errors import FreeSizeError, ShapeError
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.index import Condition, Index, Size, round_up
-from tnncc.ir.parser import is_reserved
 from tnncc.ir.sizes import only_size, sizes_in, with_sizes
+from tnncc.ir.solver import feasible_end, is_ruled_out, nearest_solution
 from tnncc.ir.types import Shape
 
-Extent = int | range | tuple[int, int] | str | None  # a size, a range of them such as (1, 8) or "1..8", or any
-
-_SEARCHED = 256  # values in a row. If a size fits at none of them, it is taken to fit at none beyond
-_TYPICAL_SIDE, _TYPICAL_LENGTH = 512, 128
+_GRAINS = [1 << shift for shift in range(11)]
+_MULTIPLES_TRIED = 16  # of a grain
 
 
 class Axis(NamedTuple):
@@ -31,81 +24,105 @@ class Axis(NamedTuple):
     grain: int = 1
 
 
-def input_shape(extents: Sequence[Extent], taken: Iterable[Size], names: Sequence[object] = ()) -> Shape:
-    """With a new size for each extent that is no number. It is called after the axis, if that has one of `names`."""
-    sizes, shape = list(taken), []
-    for axis, extent in enumerate(extents):
-        least, most = _ends(extent)
-        if least == most:
-            shape.append(least)
-            continue
-        stem = _stem(names[axis] if axis < len(names) else extent, axis, len(extents))
-        spellings = (f"{stem}{count if count > 1 else ''}" for count in itertools.count(1))
-        name = next(name for name in spellings if name not in {size.name for size in sizes})
-        is_batch = axis == 0 < len(extents) - 1 or "batch" in stem
-        wanted = 1 if is_batch else _TYPICAL_SIDE if len(extents) == 4 else _TYPICAL_LENGTH
-        sizes.append(Size(name, least, most, min(max(wanted, least), most)))
-        shape.append(sizes[-1].index)
-    return tuple(shape)
-
-
-def _ends(extent: Extent) -> tuple[int, int]:
-    match extent:
-        case None:
-            return 1, limits.FREE_SIZE
-        case int() | np.integer():
-            ends = [extent, extent]
-        case range(step=1):
-            ends = [extent.start, extent.stop - 1]
-        case [int() | np.integer(), int() | np.integer()]:
-            ends = list(extent)
-        case str() if match := re.fullmatch(r"(\d{1,18})\.\.(\d{1,18})", extent):
-            ends = [int(match[1]), int(match[2])]
-        case _:
-            ends = [0, 0]
-    if not 0 < ends[0] <= ends[1]:
-        raise ShapeError(f"sizes must be positive whole numbers, or ranges of them from least to most, not {extent!r}")
-    if ends[0] < ends[1]:
-        limits.check("the end of a range of sizes", ends[1], limits.TENSOR_BYTES)
-    return int(ends[0]), int(ends[1])
-
-
-def _stem(name: object, axis: int, rank: int) -> str:
-    stem = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[:24] if isinstance(name, str) else ""
-    if stem[:1].isalpha() and not is_reserved(stem) and not stem.startswith("count"):  # which `measured` takes
-        return stem
-    return "batch" if axis == 0 < rank - 1 else {(4, 2): "height", (4, 3): "width"}.get((rank, axis), "length")
-
-
 def settled(graph: Graph) -> Graph:
-    """`graph`, or a copy with one size for those that must be equal, and with typical sizes that fit together."""
-    for node in graph.computed() if graph.input_sizes else ():
+    """`graph`, or a copy whose sizes have the bounds that its conditions leave, and typical values that fit together."""
+    if not graph.input_sizes:
+        return graph
+    graph = graph.copy()
+    for node in graph.computed():
         if all(x.known_type for x in node.operands):
             with graph.noting(node.layer_names[0]):
                 node.op.result_type(node.operand_types)
+    for sizes in narrowings(graph):
+        graph.substitute(sizes)
+    wanted = wanted_sizes(graph)
+    if (values := nearest_solution(graph.conditions, wanted)) is None:
+        broken = _broken(graph.conditions, wanted)[0]
+        raise FreeSizeError(f"{disagreement(graph, broken)}, and no sizes fit both that and the other layers")
+    if changed := {size: replace(size, typical=value).index for size, value in values.items() if value != size.typical}:
+        graph.substitute(changed)
+    return graph
+
+
+def narrowings(graph: Graph) -> Iterator[dict[Size, Index]]:
+    """Turns conditions into bounds, so that later proofs use them. The caller substitutes each result in the graph.
+
+    Two sizes that must be equal become one, and each range loses the ends that cannot fit.
+    """
     while same := list(filter(_joins_two_sizes, graph.conditions)):
         first, second = (size for size in graph.input_sizes if size in sizes_in(same[0]))
-        least, most = max(first.least, second.least), min(first.most, second.most)
-        both = Size(first.name, least, most, min(max(first.typical, least), most)).index if least < most else least
-        graph = graph.copy({first: both, second: both})
-    values = nearest_fit(graph, {size: size.typical for size in graph.input_sizes})
-    if broken := _broken(graph.conditions, values):
-        raise FreeSizeError(
-            f"layer '{graph.conditions[broken[0]]}' needs {broken[0]}, and no sizes were found that fit it"
-        )
-    changed = {size: replace(size, typical=value).index for size, value in values.items() if value != size.typical}
-    return graph.copy(changed) if changed else graph
+        both = _within(first, max(first.least, second.least), min(first.most, second.most))
+        yield {first: both, second: both}
+    narrower = {}
+    for size in graph.input_sizes:
+        least, most = bounds(graph, size)
+        if least > size.least:
+            graph.conditions[Condition(least, size.index)] = _layer_that_refuses(graph, size, least - 1)
+        if most < size.most:
+            graph.conditions[Condition(size.index, most)] = _layer_that_refuses(graph, size, most + 1)
+        if (least, most) != (size.least, size.most):
+            narrower[size] = _within(size, least, most)
+    if narrower:
+        yield narrower
+
+
+def _joins_two_sizes(condition: Condition) -> bool:
+    return condition.is_equality and all(map(only_size, (condition.left, condition.right)))
+
+
+def _within(size: Size, least: int, most: int) -> Index:
+    return Size(size.name, least, most, min(max(size.typical, least), most)).index if least < most else least
+
+
+def _conditions_on(graph: Graph, size: Size) -> list[Condition]:
+    return [condition for condition in graph.conditions if size in sizes_in(condition)]
+
+
+def _ranges(graph: Graph) -> dict[Size, tuple[int, int]]:
+    return {size: (size.least, size.most) for size in graph.input_sizes}
+
+
+def _layer_that_refuses(graph: Graph, size: Size, value: int) -> str:
+    own, ranges = _conditions_on(graph, size), _ranges(graph) | {size: (value, value)}
+    return graph.conditions[next((condition for condition in own if is_ruled_out(condition, ranges)), own[0])]
+
+
+def bounds(graph: Graph, size: Size) -> tuple[int, int]:
+    """Its range, less the ends that the conditions rule out."""
+    if not (own := _conditions_on(graph, size)):
+        return size.least, size.most
+    least, most = (feasible_end(own, size, _ranges(graph), greatest) for greatest in (False, True))
+    if least is None or most is None:
+        problem = f"and no {size} in {size.least}..{size.most} fits both that and the other layers"
+        raise FreeSizeError(f"{disagreement(graph, own[-1])}, {problem}")
+    return least, most
+
+
+def limiting_layers(graph: Graph, size: Size) -> list[str | None]:
+    """The layer that sets its least value, and the one that sets its greatest. None stands for the user's range."""
+    return [
+        graph.conditions.get(each) for each in (Condition(size.least, size.index), Condition(size.index, size.most))
+    ]
+
+
+def wanted_sizes(graph: Graph) -> dict[Size, int]:
+    """The typical sizes, but for those that a layer has pushed up to their least.
+
+    At its least input, a model's last maps have a single element, and kernels should not be tuned for that.
+    """
+    wanted = {size: size.typical for size in graph.input_sizes}
+    for x in graph.inputs:
+        free = sizes_in(x.shape[1:] if x.type.rank > 1 else x.shape)
+        growth = 64 if len(free) == 1 and x.type.rank < 4 else 2  # a signal's length, or a picture's sides
+        for size in free:
+            if size.typical == size.least and limiting_layers(graph, size)[0]:
+                wanted[size] = min(size.least * growth, size.most)
+    return wanted
 
 
 def nearest_fit(graph: Graph, wanted: Mapping[Size, int]) -> dict[Size, int]:
-    """Sizes near the `wanted` ones at which the graph's shapes agree, as far as any are found."""
-    values = dict(wanted)
-    for group in _groups(wanted):
-        conditions = [each for each in graph.conditions if not set(group).isdisjoint(sizes_in(each))]
-        near = (values[group[0]] + step * sign for step in range(_SEARCHED) for sign in (1, -1))
-        trials = (dict.fromkeys(group, value) for value in near if all(x.least <= value <= x.most for x in group))
-        values |= next((trial for trial in trials if not _broken(conditions, values | trial)), {})
-    return values
+    """The sizes nearest to the `wanted` ones at which the graph's shapes agree."""
+    return nearest_solution(graph.conditions, wanted) or {size: size.typical for size in wanted}
 
 
 def other_sizes(graph: Graph) -> dict[Size, int]:
@@ -113,50 +130,19 @@ def other_sizes(graph: Graph) -> dict[Size, int]:
     wanted = {
         size: 2 if size.typical == 1 else size.typical // (3 + i % 2) | 1 for i, size in enumerate(graph.input_sizes)
     }
-    values = nearest_fit(graph, {size: min(max(value, size.least), size.most) for size, value in wanted.items()})
-    return {size: size.typical for size in values} if _broken(graph.conditions, values) else values
-
-
-def _joins_two_sizes(condition: Condition) -> bool:
-    return condition.is_equality and all(map(only_size, (condition.left, condition.right)))
-
-
-def _groups(sizes: Iterable[Size]) -> list[list[Size]]:
-    """Each size alone, and then together with those like it, as a picture's height is with its width."""
-    alike = [list(group) for _, group in itertools.groupby(sizes, key=lambda size: size.typical)]
-    return [*([size] for group in alike for size in group), *(group for group in alike if len(group) > 1)]
+    return nearest_fit(graph, wanted)
 
 
 def _broken(conditions: Iterable[Condition], values: Mapping[Size, Index]) -> list[Condition]:
     return [condition for condition in conditions if not with_sizes(condition, values).simplified]
 
 
-def bounds(graph: Graph, size: Size) -> tuple[int, int]:
-    """Its range, less the ends that the conditions on it alone rule out."""
-    own = [condition for condition in graph.conditions if sizes_in(condition) == [size]]
-
-    def first_fit(values: range) -> int | None:
-        return next((value for value in values[:_SEARCHED] if not _broken(own, {size: value})), None)
-
-    def farthest(end: int) -> int:
-        good, inward = size.typical, 1 if end < size.typical else -1
-        while (found := first_fit(range(end, size.typical + inward, inward))) is None:
-            middle = (good + end) // 2
-            if first_fit(range(middle, size.typical + inward, inward)) is None:
-                end = middle
-            elif abs(end - (good := middle)) <= _SEARCHED:
-                end += inward * _SEARCHED
-        return found
-
-    return farthest(size.least), farthest(size.most)
-
-
 def grain(graph: Graph, size: Size) -> int:
-    """The least power of two whose multiples all fit, within its bounds. It is 0 if there is none."""
-    own, (least, most) = [each for each in graph.conditions if size in sizes_in(each)], bounds(graph, size)
+    """The least power of two whose multiples fit, within its bounds. It is 0 if there is none."""
+    own, (least, most) = _conditions_on(graph, size), bounds(graph, size)
     typicals = {each: each.typical for each in graph.input_sizes}
-    for unit in (1 << shift for shift in range(_SEARCHED.bit_length())):
-        multiples = range(round_up(least, unit), most + 1, unit)[:16]
+    for unit in _GRAINS:
+        multiples = range(round_up(least, unit), most + 1, unit)[:_MULTIPLES_TRIED]
         if multiples and not any(_broken(own, typicals | {size: value}) for value in multiples):
             return unit
     return 0
@@ -188,4 +174,4 @@ def bind_sizes(graph: Graph, shapes: Sequence[Shape]) -> dict[Size, Index]:
 
 
 def disagreement(graph: Graph, condition: Condition) -> str:
-    return f"layer '{graph.conditions[condition]}' needs {condition}"
+    return f"layer '{graph.conditions[condition]}' needs {condition!r}"

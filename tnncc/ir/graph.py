@@ -11,7 +11,7 @@ import networkx as nx
 
 from tnncc import limits
 from tnncc.errors import Error, ShapeError, located
-from tnncc.ir.index import Condition, Index, Size
+from tnncc.ir.index import Condition, Index, Size, assuming
 from tnncc.ir.needs import Needs
 from tnncc.ir.op import Constant, Input, Measure, Op
 from tnncc.ir.pixels import Preprocessing
@@ -24,7 +24,7 @@ from tnncc.ir.printer import (
     print_size,
     print_type,
 )
-from tnncc.ir.sizes import noting, require, sizes_in, with_sizes
+from tnncc.ir.sizes import is_limit, noting, require, sizes_in, with_sizes
 from tnncc.ir.types import Array, Shape, TensorType
 
 OpT = TypeVar("OpT", bound=Op, covariant=True)
@@ -197,11 +197,34 @@ class Graph:
 
     @contextmanager
     def noting(self, layer: str) -> Iterator[None]:
-        """Keeps the conditions that are required meanwhile, unless that ends in an error."""
-        with noting() as conditions:
+        """Assumes the conditions so far, and keeps those that are required meanwhile, unless that ends in an error."""
+        with assuming(self.conditions), noting() as conditions:
             yield
         for condition in conditions:
             self.conditions.setdefault(condition, layer)
+
+    def require(self, condition: Condition, layer: str) -> None:
+        """Keeps `condition` for that layer, unless the bounds of its sizes make it redundant."""
+        if is_limit(condition):
+            self.conditions.setdefault(condition, layer)
+            return
+        with self.noting(layer), located(f"layer '{layer}'"):
+            require(condition.simplified, f"it needs {condition!r}")
+
+    def substitute(self, sizes: Mapping[Size, Index]) -> None:
+        """Puts numbers or other sizes in place of these `sizes`, everywhere."""
+        conditions = dict(self.conditions)
+        self.conditions.clear()
+        for condition, layer in conditions.items():
+            self.require(with_sizes(condition, sizes), layer)
+        for node in self:
+            if not sizes_in(node.op, node.known_type):
+                continue
+            node.op, node.known_type = with_sizes((node.op, node.known_type), sizes)
+            # Other bounds may simplify a shape rule otherwise than its old result, and the verifier compares forms.
+            if node.is_computed and all(x.known_type for x in (node, *node.operands)) and node.type.is_free:
+                with located(node.label), self.noting(node.layer_names[0]):
+                    node.known_type = node.type.replace(shape=node.op.result_type(node.operand_types).shape)
 
     def find(self, name: str) -> Value | None:
         return self._named.get(name)
@@ -291,15 +314,15 @@ class Graph:
         Constant data is shared, as nothing writes to it.
         """
         twin = Graph(preprocessing=self.preprocessing, addresses=dict(self.addresses), metadata=dict(self.metadata))
-        for condition, layer in self.conditions.items():
-            with twin.noting(layer), located(f"layer '{layer}'"):
-                require(with_sizes(condition, sizes).simplified, f"it needs {condition}")
+        twin.conditions = dict(self.conditions)
         twins: dict[Value, Value] = {}
         for node in self:
-            (op, type), operands = with_sizes((node.op, node.known_type), sizes), [twins[x] for x in node.operands]
-            twins[node] = twin.add(op, operands, type, node.name, node.layers, data=node.known_data)
+            operands = [twins[x] for x in node.operands]
+            twins[node] = twin.add(node.op, operands, node.known_type, node.name, node.layers, data=node.known_data)
         twin.inputs = [twins[node] for node in self.inputs]
         twin.outputs = {name: twins[node] for name, node in self.outputs.items()}
+        if sizes:
+            twin.substitute(sizes)
         return twin
 
     def _free_name(self, stem: str) -> str:

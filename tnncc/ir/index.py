@@ -1,10 +1,12 @@
 """Whole-number expressions over named variables, for indices and sizes.
 
 They are written with Python's operators, and whatever is constant folds to a plain `int`. So code that works on an
-`Index` serves known and unknown sizes alike. `str` gives text that Python and Cython both read.
+`Index` serves known and unknown sizes alike. `str` gives text that Python and Cython both read. `repr` is for messages:
+it shortens a long expression to the form `f(height, width)`.
 
 `==` compares forms, so it may miss that two are equal. `<` and its kin give a `bool` where the variables' bounds decide
-it, and otherwise a `Condition`. Whatever needs the number itself, or a condition's truth, raises `FreeSizeError`.
+it, and otherwise a `Condition`. Whatever needs the number itself raises `FreeSizeError`, and so does asking for the
+truth of a condition that the facts in force (see `assuming`) do not settle.
 """
 
 import functools
@@ -12,6 +14,8 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
@@ -19,6 +23,9 @@ from tnncc import limits
 from tnncc.errors import FreeSizeError
 
 _PROOF_STEPS = 3  # atoms that a bound may look into, one after the other
+_LONGEST_IN_MESSAGES = 40  # characters of one expression
+
+_facts: ContextVar[Iterable["Condition"]] = ContextVar("facts", default=())
 
 
 @dataclass(frozen=True)
@@ -126,20 +133,29 @@ class Sum(_Number):  # type: ignore[misc, valid-type]
     def __hash__(self) -> int:
         return self._hash
 
+    def __str__(self) -> str:
+        return self._text
+
     def __repr__(self) -> str:
-        text = plus(self)
-        return text[3:] if text.startswith(" + ") else f"0{text}"
+        if len(self._text) <= _LONGEST_IN_MESSAGES:
+            return self._text
+        return f"f({', '.join(map(str, self.variables))})"
 
     def _is_unknown(self, *_: object) -> NoReturn:
-        raise FreeSizeError(f"it needs a fixed size, not {self}")
+        raise FreeSizeError(f"it needs a fixed size, not {self!r}")
 
-    __index__ = __float__ = __truediv__ = __rtruediv__ = _is_unknown
+    __index__ = __float__ = __truediv__ = __rtruediv__ = __pow__ = __rpow__ = _is_unknown
 
     def _whole(self, other: Any) -> int:
         try:
             return operator.index(other)
         except TypeError:
             self._is_unknown()
+
+    @functools.cached_property
+    def _text(self) -> str:
+        text = plus(self)
+        return text[3:] if text.startswith(" + ") else f"0{text}"
 
     @functools.cached_property
     def _hash(self) -> int:
@@ -173,14 +189,51 @@ class Condition:
     def simplified(self) -> "Truth":
         return equal(self.left, self.right) if self.is_equality else self.left <= self.right
 
+    @property
+    def slacks(self) -> list[Index]:
+        """The condition holds where none of these is negative."""
+        gap = self.right - self.left
+        return [gap, -gap] if self.is_equality else [gap]
+
+    @property
+    def is_proved(self) -> bool:
+        """Whether it follows from the facts in force."""
+        return all(map(_is_never_negative, self.slacks))
+
     def __bool__(self) -> bool:
-        raise FreeSizeError(f"it must know whether {self}")
+        if self.is_proved:
+            return True
+        if any(_is_never_negative(-slack - 1) for slack in self.slacks):
+            return False
+        raise FreeSizeError(f"it must know whether {self!r}")
+
+    def __repr__(self) -> str:
+        left, right = repr(self.left), repr(self.right)
+        if left.startswith("f(") and right.startswith("f("):
+            right = f"g{right[1:]}"
+        return f"{left} {'==' if self.is_equality else '<='} {right}"
 
     def __str__(self) -> str:
         return f"{self.left} {'==' if self.is_equality else '<='} {self.right}"
 
 
 Truth = bool | Condition
+
+
+@contextmanager
+def assuming(facts: Iterable[Condition]) -> Iterator[None]:
+    """Lets `facts` settle other conditions. They never change an expression's form, which depends on bounds alone."""
+    token = _facts.set(facts)
+    try:
+        yield
+    finally:
+        _facts.reset(token)
+
+
+def _is_never_negative(index: Index) -> bool:
+    """By its bounds, or because it is at least as large as the slack of one fact."""
+    slacks = (slack for fact in _facts.get() for slack in fact.slacks)
+    return least(index) >= 0 or any(least(index - slack) >= 0 for slack in slacks)
 
 
 def variable(name: str) -> Sum:
@@ -215,6 +268,15 @@ def minimum(a: Index, b: Index) -> Index:
 
 def maximum(a: Index, b: Index) -> Index:
     return a if surely(a >= b) else b if surely(b >= a) else _extreme("max", a, b)
+
+
+def largest(indices: Iterable[Index]) -> Index:
+    """The maximum of one or more. It is a balanced tree, so hundreds that cannot be compared still nest shallowly."""
+    distinct = list(dict.fromkeys(indices))
+    if len(distinct) == 1:
+        return distinct[0]
+    half = len(distinct) // 2
+    return maximum(largest(distinct[:half]), largest(distinct[half:]))
 
 
 def ceil_div(amount: int, unit: int) -> int:
@@ -252,6 +314,20 @@ def substituted(index: Index, values: Callable[[Size], Any]) -> Any:
         return values(atom) if isinstance(atom, Size) else variable(atom.name)
 
     return sum(factor * math.prod(map(value, product)) for product, factor in _parts(index))
+
+
+def interval(index: Index, ranges: Mapping[Size, tuple[int, int]]) -> tuple[int, int]:
+    """Bounds on its value while each size is within its range, by interval arithmetic. They are exact at a point."""
+    low = high = 0
+    for product, factor in _parts(index):
+        term = (factor, factor)
+        for atom in product:
+            if isinstance(atom, _Applied):
+                term = _times(term, _apply(atom.operator, interval(atom.left, ranges), interval(atom.right, ranges)))
+            else:
+                term = _times(term, ranges[atom])  # type: ignore[index]
+        low, high = low + term[0], high + term[1]
+    return low, high
 
 
 def ceiling(index: Index) -> Index:
@@ -348,16 +424,24 @@ def _atom_bounds(atom: _Atom) -> tuple[int, int]:
     if isinstance(atom, Size):
         return atom.least, atom.most
     assert isinstance(atom, _Applied)
-    (a, b), (c, d), apply = *((least(x), most(x)) for x in atom[1:]), _OPERATORS[atom.operator]
-    return (a // d, b // c) if atom.operator == "//" else (apply(a, c), apply(b, d))
+    return _apply(atom.operator, (least(atom.left), most(atom.left)), (least(atom.right), most(atom.right)))
 
 
 def _product_bounds(product: _Product) -> tuple[int, int]:
-    low = high = 1
-    for atom in product:
-        corners = [x * y for x in (low, high) for y in _atom_bounds(atom)]
-        low, high = min(corners), max(corners)
-    return low, high
+    return functools.reduce(_times, map(_atom_bounds, product), (1, 1))
+
+
+def _times(a: tuple[int, int], b: tuple[int, int]) -> tuple[int, int]:
+    corners = [x * y for x in a for y in b]
+    return min(corners), max(corners)
+
+
+def _apply(name: str, a: tuple[int, int], b: tuple[int, int]) -> tuple[int, int]:
+    """The bounds of an atom, from those of its operands."""
+    if name == "//":  # a dividend is never negative and a divisor is positive, whatever their loose bounds say
+        return max(a[0], 0) // b[1], a[1] // max(b[0], 1)
+    extreme = min if name == "min" else max
+    return extreme(a[0], b[0]), extreme(a[1], b[1])
 
 
 # Forms. Equal sizes should come out in the same one wherever that is cheap to arrange.
@@ -368,9 +452,7 @@ def _floor_divided(dividend: Index, divisor: Index) -> Index:
     if isinstance(divisor, Sum):
         if (quotient := exact_quotient(dividend, divisor)) is not None:
             return quotient
-        if is_size and min(least(dividend), least(divisor)) < 0:
-            raise FreeSizeError(f"it divides {dividend} by {divisor}, and one of them may be negative")
-        return _applied("//", dividend, maximum(divisor, 1) if is_size else divisor)
+        return _quotient_of_sizes(dividend, maximum(divisor, 1)) if is_size else _applied("//", dividend, divisor)
     assert isinstance(dividend, Sum)
     if divisor < 0:
         return -dividend // -divisor
@@ -381,6 +463,17 @@ def _floor_divided(dividend: Index, divisor: Index) -> Index:
         return -ceil_div(-dividend, divisor)
     whole = _collected((product, factor // divisor) for product, factor in _parts(dividend))
     return whole + (_fraction(dividend - whole * divisor, divisor) if uneven else 0)
+
+
+def _quotient_of_sizes(dividend: Index, divisor: Index) -> Index:
+    """A free divisor is an extent, so it counts as 1 where it is less: nothing is computed along an empty axis."""
+    if dividend == 0 or not is_free(divisor):
+        return dividend // divisor
+    if least(dividend) >= 0:
+        return _applied("//", dividend, divisor)
+    # C rounds a negative quotient the other way, so the two signs are divided apart.
+    above, below = maximum(dividend, 0), maximum(-dividend, 0)
+    return _applied("//", above, divisor) - _applied("//", below + divisor - 1, divisor)
 
 
 def _fraction(dividend: Any, divisor: int) -> Index:

@@ -10,7 +10,7 @@ from tnncc.ir.fitting import bind_sizes
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.index import Index, Size
 from tnncc.ir.op import Measure, evaluate
-from tnncc.ir.sizes import typical, with_sizes
+from tnncc.ir.sizes import depends_on_data, typical, with_sizes
 from tnncc.ir.types import DTYPES, QUANTIZED, Array, bounds_of
 
 Sample = dict[str, Array]  # a graph's inputs or outputs, by name
@@ -39,7 +39,7 @@ def retrace(graph: Graph, values: Mapping[Value, Array], start: Value, value: Ar
     """What changes among the `values` of a trace, if `start` has another."""
     changed, sizes = {start: value}, bind_sizes(graph, [values[x].shape for x in graph.inputs])
     for node in graph.computed():
-        is_counted = isinstance(node.op, Measure) or any(size.bound is not None for size in node.sizes)
+        is_counted = isinstance(node.op, Measure) or depends_on_data(node.op, node.type)
         if node is not start and (is_counted or any(x in changed for x in node.operands)):
             changed[node] = _compute(node, [changed.get(x, values[x]) for x in node.operands], sizes)
     return changed

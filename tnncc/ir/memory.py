@@ -1,11 +1,10 @@
 """The buffers that a graph's layouts refer to."""
 
-import functools
 from collections import defaultdict
 from typing import NamedTuple
 
 from tnncc.ir.graph import Graph
-from tnncc.ir.index import Index, ceiling, maximum, round_up
+from tnncc.ir.index import Index, ceiling, largest, maximum, round_up
 from tnncc.ir.needs import Need
 from tnncc.ir.op import View
 from tnncc.ir.sizes import typical
@@ -28,16 +27,15 @@ def external_buffers(graph: Graph) -> list[str]:
 
 def buffer_sizes(graph: Graph) -> dict[str, Index]:
     """The bytes that each buffer in the arena needs, whatever the data."""
-    sizes: dict[str, Index] = {}
+    extents: dict[str, list[Index]] = defaultdict(lambda: [1])
     external = set(external_buffers(graph))
     for node in graph.computed():
         written = [] if isinstance(node.op, View) else [(node, Need())]
         overread = [(x, need) for x, need in zip(node.operands, node.needs.operands) if need.overread]
         for value, need in (*written, *overread):
             if (layout := value.type.layout) and layout.buffer not in external:
-                size = ceiling(_extent(value.type)) + need.overread
-                sizes[layout.buffer] = maximum(sizes.get(layout.buffer, 1), size)
-    return {buffer: round_up(size, ALIGNMENT) for buffer, size in sizes.items()}
+                extents[layout.buffer].append(ceiling(_extent(value.type)) + need.overread)
+    return {buffer: round_up(largest(ends), ALIGNMENT) for buffer, ends in extents.items()}
 
 
 def arena_bytes(graph: Graph) -> int:
@@ -70,7 +68,7 @@ def slots(graph: Graph) -> list[Slot]:
     return [
         Slot(
             group,
-            functools.reduce(maximum, (sizes[buffer] for buffer in group)),
+            largest(sizes[buffer] for buffer in group),
             [other for other, (start, end) in enumerate(spans[:index]) if start <= last and first <= end],
         )
         for index, (group, (first, last)) in enumerate(zip(groups, spans))

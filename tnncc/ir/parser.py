@@ -11,7 +11,7 @@ import numpy as np
 
 import tnncc.ir.ops  # noqa: F401  (registers every op's name)
 from tnncc import limits
-from tnncc.errors import FormatError, located
+from tnncc.errors import Error, FormatError, located
 from tnncc.ir.expression import Apply, Argument, Expression, Number
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.index import Condition, Index, Size, maximum, minimum
@@ -19,7 +19,7 @@ from tnncc.ir.op import Constant, Input, Op
 from tnncc.ir.pixels import Preprocessing
 from tnncc.ir.printer import PLAIN_NAME
 from tnncc.ir.record import RECORDS, Record
-from tnncc.ir.sizes import found_size, require
+from tnncc.ir.sizes import found_size
 from tnncc.ir.types import DTYPES, FLOATS, Array, Layout, Quant, TensorType
 from tnncc.ir.verifier import verify
 
@@ -52,9 +52,9 @@ def parse_graph(text: str, weights: Weights | None = None) -> Graph:
     parser = _Parser(text, weights)
     try:
         graph = parser.parse()
-    except FormatError:
+    except FormatError:  # it has its line already
         raise
-    except Exception:
+    except Error:
         with located(f"line {parser.line}"):
             raise
     verify(graph)
@@ -162,8 +162,7 @@ class _Parser:
         is_equality = self.accept("==") or not self.take(text="<=")
         right = self.index()
         self.take(text="from")
-        with self.graph.noting(self.string()):
-            require(Condition(left, right, is_equality).simplified, "this can never hold")
+        self.graph.require(Condition(left, right, is_equality), self.string())
 
     def index(self, first: Index | None = None) -> Index:
         """An expression over sizes, of which the `first` factor may have been taken."""

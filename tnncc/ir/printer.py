@@ -43,7 +43,8 @@ def print_fields(record: Record) -> str:
 
 def print_type(type: TensorType) -> str:
     details = ", ".join(print_attribute(detail) for detail in (type.quant, type.layout) if detail)
-    return f"{_print_sizes(type)}<{details}>" if details else _print_sizes(type)
+    plain = f"{type.dtype}[{','.join(map(_print_sizes, type.shape))}]"
+    return f"{plain}<{details}>" if details else plain
 
 
 def print_size(size: Size) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from tnncc.errors import located
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Graph, Value
+from tnncc.ir.index import assuming
 from tnncc.ir.op import Op
 from tnncc.ir.sizes import noting, sizes_in
 
@@ -90,13 +91,14 @@ def apply_patterns(graph: Graph, patterns: Sequence[Pattern], trace: Trace | Non
             if not isinstance(node.op, rule.roots) or node not in graph:
                 continue
             rewriter.focus(node)
-            with located(node.label), noting() as conditions:
+            with located(node.label), assuming(graph.conditions), noting() as conditions:
                 rule.rewrite(node, rewriter)
             rewriter.finish()
             if trace and (rewriter.touched or rewriter.reason):
                 trace(f"{rule.name} at %{rewriter.stem}: {'fired' if rewriter.touched else rewriter.reason}")
             if rewriter.touched:
-                graph.conditions = dict.fromkeys(conditions, node.layer_names[0]) | graph.conditions
+                for condition in conditions:
+                    graph.conditions.setdefault(condition, node.layer_names[0])
                 budget -= 1
                 assert budget > 0, f"rewriting does not settle: {rule.name} keeps firing at {node.label}"
                 for changed in rewriter.touched:

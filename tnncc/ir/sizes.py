@@ -124,13 +124,26 @@ def require(condition: Truth | object, message: str) -> None:
         if not condition:
             raise ShapeError(message)
         return
-    sides = (condition.left, condition.right)
-    if any(size.bound is not None for size in sizes_in(*sides)):
-        raise FreeSizeError(f"it needs {condition}, which depends on the data")
-    if condition.is_equality and not all(map(is_free, sides)):
-        raise FreeSizeError(f"it needs {condition}")
-    if (noted := _noted.get()) is not None:
+    if depends_on_data(condition):
+        if not condition.is_proved:
+            raise FreeSizeError(f"it needs {condition!r}, which depends on the data")
+    elif condition.is_equality and not (is_free(condition.left) and is_free(condition.right)):
+        raise FreeSizeError(f"it needs {condition!r}", condition)
+    elif (noted := _noted.get()) is not None:
         noted.append(condition)
+
+
+def depends_on_data(*values: Any) -> bool:
+    return any(size.bound is not None for size in sizes_in(*values))
+
+
+def is_limit(condition: Condition) -> bool:
+    """Whether it states one end of a size's range. A graph keeps such a one to know which layer set that end."""
+    if condition.is_equality:
+        return False
+    if size := only_size(condition.right):
+        return condition.left == size.least
+    return bool((size := only_size(condition.left)) and condition.right == size.most)
 
 
 @contextmanager

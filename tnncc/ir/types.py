@@ -210,4 +210,4 @@ class TensorType:
         return TensorType(tuple(shape), self.dtype, quant)
 
     def __str__(self) -> str:
-        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+        return f"{self.dtype}[{','.join(map(repr, self.shape))}]"

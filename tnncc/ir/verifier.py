@@ -4,7 +4,7 @@ import networkx as nx
 
 from tnncc.errors import ShapeError, located
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.index import Index, is_free
+from tnncc.ir.index import Index, assuming, is_free
 from tnncc.ir.op import Measure
 from tnncc.ir.sizes import only_size, require, sizes_in
 from tnncc.ir.types import TensorType
@@ -25,7 +25,7 @@ def verify(graph: Graph) -> None:
         if node.known_type:
             require(node.type.size, f"output '{name}' is the empty tensor {node.type}")
     for node in nodes:
-        with located(node.label):
+        with located(node.label), assuming(graph.conditions):
             _verify_node(graph, node)
     _verify_sizes(graph)
 

@@ -8,16 +8,16 @@ from tnncc.errors import UnsupportedError
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
-from tnncc.ir.sizes import require, require_same, sizes_in
+from tnncc.ir.sizes import depends_on_data, require, require_same
 from tnncc.ir.strides import dense_strides
 from tnncc.ir.types import Shape, TensorType, along
 
 
 def check_indices(indices: Value, extent: int) -> None:
     """Those that are known now must lie within an axis."""
-    if indices.is_constant and indices.type.size and not any(size.bound is not None for size in sizes_in(extent)):
+    if indices.is_constant and indices.type.size and not depends_on_data(extent):
         for needed in (-int(indices.data.min()), int(indices.data.max()) + 1):
-            require(needed <= extent, f"an index lies outside an axis of length {extent}")
+            require(needed <= extent, f"an index lies outside an axis of length {extent!r}")
 
 
 def _from_start(b: Builder, indices: Value, extent: int) -> Value:
@@ -121,9 +121,8 @@ def non_zero(b: Builder, x: Value) -> Value:
     if x.is_constant:
         TensorType((x.type.rank, int(np.count_nonzero(x.data))), "i64")  # within the limits
         return b.constant(np.argwhere(x.data).T.astype(np.int64))
-    truths = x if x.type.dtype == "bool" else b.shared(ops.Cast("bool"), x)
-    truths = truths if x.type.rank == 1 else b.shared(ops.Reshape((x.type.size,)), truths)
-    places, rows = ops.counted(b, ops.TruePlaces(), truths), []
+    truths = x if x.type.dtype == "bool" else b(ops.Cast("bool"), x)
+    places, rows = ops.counted(b, ops.TruePlaces(), ops.reshape(b, truths, [x.type.size])), []
     for extent in reversed(x.shape[1:]):
         rows.append(b(ops.Mod(), places, ops.size_tensor(b, extent)))
         places = b(ops.Div(), places, ops.size_tensor(b, extent))

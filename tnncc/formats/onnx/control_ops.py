@@ -6,27 +6,28 @@ from collections.abc import Sequence
 import numpy as np
 
 from tnncc import limits
-from tnncc.errors import FormatError, ShapeError, UnsupportedError
-from tnncc.formats.advice import not_constant
+from tnncc.errors import FormatError, FreeSizeError, ShapeError, UnsupportedError
 from tnncc.formats.onnx.node import OnnxNode, translates
 from tnncc.formats.onnx.refusals import LostValueError
+from tnncc.formats.shape_arithmetic import ShapeBuilder
 from tnncc.ir import ops
-from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
 from tnncc.ir.index import maximum
 from tnncc.ir.sizes import require
 
 
-def _chosen(b: Builder, condition: Value, firsts: Sequence[Value], seconds: Sequence[Value]) -> list[Value]:
+def _chosen(b: ShapeBuilder, condition: Value, firsts: Sequence[Value], seconds: Sequence[Value]) -> list[Value]:
     require(len(firsts) == len(seconds), "its two choices differ in their number of results")
     return [x if x is y else _either(b, ops.reshape(b, condition, ()), x, y) for x, y in zip(firsts, seconds)]
 
 
-def _either(b: Builder, condition: Value, x: Value, y: Value) -> Value:
+def _either(b: ShapeBuilder, condition: Value, x: Value, y: Value) -> Value:
     """If they differ in one size, that of the result depends on the data."""
     differing = [axis for axis, (first, second) in enumerate(zip(x.shape, y.shape)) if first != second]
     if (x.type.rank, x.type.dtype) != (y.type.rank, y.type.dtype) or len(differing) > 1:
-        raise not_constant("a condition that decides a type, a rank or several sizes", condition)
+        if x.type.is_free or y.type.is_free:  # they may be alike at fixed sizes
+            raise FreeSizeError(f"its choices are {x.type} and {y.type}, and only one size may depend on the data")
+        raise b.not_fixed(condition, "a condition that decides a type, a rank or several sizes")
     if not differing:
         return b(ops.Where(), condition, x, y)
     (axis,) = differing
@@ -48,8 +49,10 @@ def _if(n: OnnxNode) -> list[Value]:
         return branches[not np.all(n[0].data)]()
     try:
         results = [branch() for branch in branches]
-    except (LostValueError, ShapeError):  # the branch that fails may be one that this user never takes
-        raise not_constant("the condition of a branch that cannot be compiled", n[0]) from None
+    except (LostValueError, ShapeError) as error:  # the branch that fails may be one that this user never takes
+        if isinstance(error, FreeSizeError):
+            raise
+        raise n.b.not_fixed(n[0], "the condition of a branch that cannot be compiled") from None
     return _chosen(n.b, n[0], *results)
 
 
@@ -92,7 +95,7 @@ def _loop(n: OnnxNode) -> list[Value]:
         if going.is_constant:
             states = results[: len(states)]
         elif most is None or most > limits.LAYERS or rows[-1]:
-            raise not_constant("a condition that decides the number of trips", going)
+            raise b.not_fixed(going, "a condition that decides the number of trips")
         else:
             states, again = _chosen(b, going, results, states), b(ops.And(), going, again)
         going = again

@@ -10,13 +10,14 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from tnncc import limits
-from tnncc.errors import Error, FormatError, ShapeError, TnnccWarning, UnsupportedError, located
+from tnncc.errors import Error, FormatError, FreeSizeError, ShapeError, TnnccWarning, UnsupportedError, located
 from tnncc.files import read_bytes
-from tnncc.formats.advice import advising_fixed_sizes
+from tnncc.formats import fallback
 from tnncc.formats.onnx.tensors import boundary_dtype, inner_dtype, own_dtype
 from tnncc.formats.onnx.translator import LOST, Scope, Translator
 from tnncc.formats.onnx.walk import check_size, computed_from, live_nodes, opset_of, qualified, reads, text
 from tnncc.formats.request import Declared, Request
+from tnncc.formats.shape_arithmetic import ShapeBuilder
 from tnncc.formats.unsupported import Refusal, Step, last_good_tensors, refuse_layers
 from tnncc.ir.graph import Graph
 from tnncc.ir.types import TensorType
@@ -30,14 +31,14 @@ def read_onnx(path: Path, request: Request) -> Graph:
             model = onnx.load_model_from_string(read_bytes(path))
         except (DecodeError, UnicodeDecodeError):
             raise FormatError("this is not an ONNX model, or it is cut short") from None
-        graph = request.read(lambda each: _Importer(model, each, path).run())
+        graph = fallback.read(lambda each, b: _Importer(b, model, each, path).run(), request)
     graph.metadata = {text(entry.key): text(entry.value) for entry in model.metadata_props}
     return graph
 
 
 def import_onnx(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> Graph:
     """A model that is in memory, and so has no external data."""
-    return Request(shapes).read(lambda each: _Importer(model, each, None).run())
+    return fallback.read(lambda each, b: _Importer(b, model, each, None).run(), Request(shapes))
 
 
 def _warn(message: str) -> None:
@@ -79,14 +80,14 @@ def _distinct(names: Sequence[str], taken: Container[str]) -> list[str]:
 
 
 class _Importer:
-    def __init__(self, model: onnx.ModelProto, request: Request, path: Path | None) -> None:
+    def __init__(self, b: ShapeBuilder, model: onnx.ModelProto, request: Request, path: Path | None) -> None:
         if not model.graph.output or not model.opset_import:
             raise FormatError("this is not an ONNX model, or it is cut short: it has no outputs or no opset")
         limits.check("the number of layers", len(model.graph.node), limits.LAYERS)
         self.source, self.request = model.graph, request
         functions = {(qualified(f.domain, f.name), f.overload): f for f in model.functions}
-        self.translator = Translator(functions, path)
-        self.b = self.translator.b
+        self.translator = Translator(b, functions, path)
+        self.b = b
         self.scope = Scope(_checked_opset(model), ChainMap({text(x.name): x for x in self.source.initializer}))
 
         inputs = [value for value in self.source.input if text(value.name) not in self.scope.values]
@@ -100,21 +101,20 @@ class _Importer:
         self.nodes = live_nodes(self.source.node, self.outputs)
         check_size(self.nodes, functions)
 
-    def run(self) -> Graph:
+    def run(self) -> None:
         try:
             self._add_inputs()
-            with advising_fixed_sizes(self.b.graph):
-                self._add_nodes()
+            self._add_nodes()
             self._add_outputs()
         except Error as error:
-            self._refuse(f"{error}\nand there are unsupported ops")
+            if not isinstance(error, FreeSizeError):  # the model is read again after that one
+                self._refuse(f"{error}\nand there are unsupported ops")
             raise
         if self.translator.refusals:
             self._refuse("unsupported ops")
         for warning in self.translator.own_types.warnings():
             _warn(warning)
         self.b.graph.erase_dead()
-        return self.b.graph
 
     def _add_inputs(self) -> None:
         needed = {*self.outputs, *(name for node in self.nodes for name in reads(node))}
@@ -152,10 +152,11 @@ class _Importer:
             for x in self.b.graph.inputs:
                 dims = _declared(self.inputs[x.name]) or ()
                 if any(isinstance(dim, int) and dim != size for dim, size in zip(dims, x.shape)):
-                    raise type(error)(
+                    error.args = (
                         f"{error}; input '{x.name}' was exported with the fixed shape {dims}, which is likely built"
-                        f" into the model: export it with dynamic sizes, or at {list(x.shape)}"
-                    ) from None
+                        f" into the model: export it with dynamic sizes, or at {list(x.shape)}",
+                    )
+                    break
             raise
 
     def _add_outputs(self) -> None:

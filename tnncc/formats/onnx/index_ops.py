@@ -8,8 +8,8 @@ from tnncc.formats.composites.sampling import Sampling, grid_sample
 from tnncc.formats.onnx.node import OnnxNode, translates
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
-from tnncc.ir.index import minimum
-from tnncc.ir.sizes import require
+from tnncc.ir.index import is_free, minimum, possibly
+from tnncc.ir.sizes import depends_on_data, require
 from tnncc.ir.types import DTYPES
 
 
@@ -61,7 +61,12 @@ def _non_zero(n: OnnxNode) -> Value:
 def _compress(n: OnnxNode) -> Value:
     x, axis = (n[0], n.axis(0)) if "axis" in n.attributes else (ops.reshape(n.b, n[0], [-1]), 0)
     require(n[1].type.rank == 1, f"the condition {n[1].type} is no vector")
-    wanted = ops.take(n.b, n[1], {0: ops.Steps(0, minimum(n[1].shape[0], x.shape[axis]))})
+    (length,), extent = n[1].shape, x.shape[axis]
+    if is_free(length) and not depends_on_data(length, extent) and possibly(length <= extent):
+        # ONNX allows no longer condition. Not cutting it gives every tensor that it masks the same count.
+        require(length <= extent, "")
+        extent = length
+    wanted = ops.take(n.b, n[1], {0: ops.Steps(0, minimum(length, extent))})
     return n.b(ops.Gather(axis), x, ops.pick(n.b, indexing.non_zero(n.b, wanted), 0))
 
 

@@ -8,14 +8,15 @@ import numpy as np
 
 from tnncc import limits
 from tnncc.errors import FreeSizeError, UnsupportedError
+from tnncc.formats.advice import UnsupportedFormError
 from tnncc.formats.onnx.node import OnnxNode, defined_by_function, translates
 from tnncc.formats.onnx.tensors import as_inner, inner_dtype
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
-from tnncc.ir.index import ceil_div, is_free, maximum, minimum
+from tnncc.ir.index import ceil_div, equal, is_free, maximum, minimum, possibly
 from tnncc.ir.ops.elementwise import broadcast_shape
 from tnncc.ir.ops.resize import scaled_size
-from tnncc.ir.sizes import require
+from tnncc.ir.sizes import depends_on_data, require
 from tnncc.ir.types import TensorType
 
 defined_by_function("AffineGrid", "CenterCropPad")
@@ -88,8 +89,12 @@ def _flatten(n: OnnxNode) -> Value:
 def _squeeze(n: OnnxNode) -> Value:
     ones = [axis for axis, extent in enumerate(n[0].shape) if extent == 1]
     if (axes := n.numbers("axes", 1, None)) is None:
-        for extent in filter(is_free, n[0].shape):  # the rank must not depend on it
-            require(extent > 1, "")
+        for axis, extent in enumerate(n[0].shape):
+            if depends_on_data(extent) and possibly(equal(extent, 1)):
+                problem = f"with no axes, its rank depends on whether the data makes axis {axis} of {n[0].type} 1"
+                raise UnsupportedFormError(problem, "export it with the axes to squeeze, as in x.squeeze(1)")
+            if is_free(extent) and not depends_on_data(extent):
+                require(extent > 1, f"with no axes, its rank depends on whether axis {axis} of {n[0].type} is 1")
     return ops.squeeze(n.b, n[0], ones if axes is None else axes)
 
 

@@ -72,9 +72,9 @@ def _bound(attributes: Iterable[onnx.AttributeProto], scope: Scope) -> dict[str,
 class Translator:
     """It goes on past a node that is unsupported, and gathers all the causes in `refusals`."""
 
-    def __init__(self, functions: Functions, path: Path | None) -> None:
+    def __init__(self, b: ShapeBuilder, functions: Functions, path: Path | None) -> None:
         self.functions, self.path = functions, path
-        self.b = ShapeBuilder()
+        self.b = b
         self.own_types = OwnTypes(self.b)
         self.refusals: list[Refusal] = []
         self._unrolled = 0  # layers of the branches and bodies so far
@@ -117,8 +117,7 @@ class Translator:
     def _try(self, node: onnx.NodeProto, needed: Container[str], scope: Scope) -> bool:
         b, name = self.b, scope.prefix + name_of(node)
         b.stem, b.layers = name, (name,)
-        with located(f"node '{name_of(node)}' ({kind_of(node)})"), b.graph.noting(name):
-            inputs: list[Value | None] = []
+        with located(f"node '{name_of(node)}' ({kind_of(node)})"), b.layer(name):
             try:
                 # A name that is bound to None is an input that the caller of a function left out.
                 names = [x if x and scope.values.get(x, x) is not None else None for x in map(text, node.input)]
@@ -133,15 +132,11 @@ class Translator:
                 self.refusals.append(refused_form(node, name, error))
                 return False
             except FreeSizeError as error:
-                if not any(size.bound is not None for x in inputs if x for size in x.sizes):
+                if b.graph.input_sizes:
                     raise
-                self.refusals.append(refused_form(node, name, UnsupportedError(error)))  # no flag could fix that size
+                # Only sizes that depend on the data are free, and no flag could fix those.
+                self.refusals.append(refused_form(node, name, UnsupportedError(error)))
                 return False
-            except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RuntimeError) as error:
-                if free := [x.type for x in inputs if x and x.type.is_free]:
-                    raise FreeSizeError(f"it cannot take the free sizes of {free[0]}") from error
-                # Attributes arrive untyped, so a malformed one shows as whatever Python makes of it.
-                raise FormatError(f"its attributes or inputs are malformed: {error!r}") from error
         for output, value in zip(map(text, node.output), results):
             if output in scope.values.maps[0]:
                 raise FormatError(f"node '{name}' writes '{output}', which has a value already")

@@ -42,9 +42,13 @@ def _with_branches(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 
 def reads(node: onnx.NodeProto) -> Iterator[str]:
-    for inner in _with_branches([node]):
-        yield from map(text, inner.input)
-        yield from (text(output.name) for attribute in inner.attribute for output in attribute.g.output)
+    """Its inputs, and the names that its graphs take from outside. Each graph is a scope of its own."""
+    yield from map(text, node.input)
+    for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        own = {text(value.name) for value in (*graph.input, *graph.initializer)}
+        own.update(text(name) for inner in graph.node for name in inner.output)
+        used = [*(name for inner in graph.node for name in reads(inner)), *(text(y.name) for y in graph.output)]
+        yield from (name for name in used if name not in own)
 
 
 def live_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:

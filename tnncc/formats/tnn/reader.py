@@ -9,7 +9,8 @@ import numpy as np
 from tnncc import limits
 from tnncc.errors import FormatError, UnsupportedError, located
 from tnncc.files import read_bytes, read_text
-from tnncc.formats.advice import UnsupportedFormError, advising_fixed_sizes
+from tnncc.formats import fallback
+from tnncc.formats.advice import UnsupportedFormError
 from tnncc.formats.request import Request
 from tnncc.formats.shape_arithmetic import ShapeBuilder
 from tnncc.formats.tnn import (  # noqa: F401  (they fill the table)
@@ -64,31 +65,29 @@ def read_tnn(path: Path, weights_path: Path, request: Request) -> Graph:
 
 def build_graph(proto: Proto, weights: Weights | None, request: Request) -> Graph:
     """Without `weights`, they are invented and every layer is read as a float one."""
-    return request.read(lambda each: _Reader(proto, weights).run(each))
+    return fallback.read(lambda each, b: _Reader(b, proto, weights).run(each), request)
 
 
 class _Reader:
-    def __init__(self, proto: Proto, weights: Weights | None) -> None:
+    def __init__(self, b: ShapeBuilder, proto: Proto, weights: Weights | None) -> None:
         self.proto, self.weights = proto, weights or Weights()
         self.invent = None if weights else np.random.default_rng(0)
-        self.b = ShapeBuilder()
+        self.b = b
         self.blobs: dict[str, Value] = {}
         self.produced = {blob for layer in proto.layers for blob in layer.outputs}
 
-    def run(self, request: Request) -> Graph:
+    def run(self, request: Request) -> None:
         b, proto, outputs = self.b, self.proto, self.proto.outputs
         # Fusing comes first, so that a tensor to stop at has the bytes that it has in the whole model.
         layers = needed_layers(without_shape_arithmetic(proto) if self.invent else fuse_as_tnn_does(proto), outputs)
         self._add_inputs(request, {*outputs, *(blob for layer in layers for blob in layer.inputs)})
-        with advising_fixed_sizes(b.graph):
-            self._add_layers(layers, outputs)
+        self._add_layers(layers, outputs)
         for name in outputs:
             if name not in self.blobs and name not in self.weights.constants:
                 raise FormatError(f"no layer produces the output '{name}': is the file cut short?")
             b.stem, result = name, self._blob(name)
             b.output(name, b(ops.Dequantize(), result) if result.type.is_quantized else result)
         b.graph.erase_dead()
-        return b.graph
 
     def _add_inputs(self, request: Request, needed: set[str]) -> None:
         b, inputs = self.b, self.proto.inputs
@@ -120,7 +119,7 @@ class _Reader:
         refuse_layers(refusals, stop_at=last_good_tensors(steps, outputs, computed))
 
     def _try_to_read(self, layer: Layer) -> Refusal | None:
-        with located(layer.label), self.b.graph.noting(layer.name):
+        with located(layer.label), self.b.layer(layer.name):
             try:
                 self._read(layer)
             except UnsupportedError as error:

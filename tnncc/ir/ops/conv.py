@@ -10,7 +10,7 @@ from tnncc.errors import FreeSizeError
 from tnncc.ir.builder import Builder
 from tnncc.ir.expression import Expression
 from tnncc.ir.graph import Value
-from tnncc.ir.index import Index, ceil_div, equal, is_free, most
+from tnncc.ir.index import Condition, Index, ceil_div, equal, is_free, most
 from tnncc.ir.needs import ROW_MAJOR, Need, Needs
 from tnncc.ir.op import Op, require_float
 from tnncc.ir.ops import shape as shapes
@@ -78,7 +78,9 @@ class Conv(WithEpilogue, Windowed, name="conv"):
         dtypes = (x.dtype, weights.dtype, bias.dtype)
         require(dtypes in _OPERANDS, f"{self.mnemonic} cannot take {x}, {weights} and {bias}")
         if weights.is_free or is_free(x.shape[1]):
-            raise FreeSizeError(f"it needs fixed channels and weights, not {x} and {weights}")
+            channels = Condition(x.shape[1], weights.shape[1] * self.groups, is_equality=True)
+            problem = f"it needs fixed channels and weights, not {x} and {weights}"
+            raise FreeSizeError(problem, None if weights.is_free else channels)
         filters, depth = weights.shape[:2]
         grouping = f" in {self.groups} groups" * (self.groups != 1)
         fits = self.groups > 0 and filters % self.groups == 0 and depth * self.groups == x.shape[1] and weights.size

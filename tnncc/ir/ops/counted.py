@@ -13,7 +13,7 @@ from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
 from tnncc.ir.index import Index, is_free, minimum
 from tnncc.ir.needs import ROW_MAJOR, Need, Needs
-from tnncc.ir.op import Measure, Op, require_float
+from tnncc.ir.op import Input, Measure, Op, require_float
 from tnncc.ir.ops.elementwise import Cast
 from tnncc.ir.ops.shape import Slice, Steps, reshape, take
 from tnncc.ir.sizes import found_size, require, require_same
@@ -76,10 +76,28 @@ def measured(b: Builder, x: Value, bound: Index) -> Index:
 
 def counted(b: Builder, op: Op, *operands: Value) -> Value:
     """The rows that `op` finds. Exporters repeat such a node, and then both must have the same size."""
-    rows = b.shared(op, *operands)
+    rows = b.add(op, operands, op.result_type([x.type for x in operands]))
+    rows = next(node for node in b.graph if node.op == op and _are_equal(node, rows))
     rank = rows.type.rank
-    count = b.shared(Slice((0,) * rank, (1,) * rank, (1,) * rank), rows)
+    first = Slice((0,) * rank, (1,) * rank, (1,) * rank)
+    count = next((user for user in rows.users if user.op == first), None) or b(first, rows)
     return take(b, rows, {0: Steps(1, measured(b, count, rows.shape[0] - 1))})
+
+
+def _are_equal(a: Value, b: Value) -> bool:
+    """Whether two values are computed alike from the same inputs."""
+    pending, seen = [(a, b)], set()
+    while pending:
+        x, y = pair = pending.pop()
+        if x is y or pair in seen:
+            continue
+        seen.add(pair)
+        if (x.op, x.type, len(x.operands)) != (y.op, y.type, len(y.operands)) or isinstance(x.op, Input):
+            return False
+        if x.is_constant and not np.array_equal(x.data, y.data):
+            return False
+        pending += zip(x.operands, y.operands)
+    return True
 
 
 class TruePlaces(Op, name="true_places"):

@@ -1,5 +1,6 @@
 """Ops that move data, and helpers that spell the usual moves with them."""
 
+import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -97,7 +98,10 @@ class Slice(View, name="slice"):
     def infer(self, x: TensorType) -> TensorType:
         require(len(self.start) == len(self.size) == len(self.step) == x.rank, f"the slice does not fit {x}")
         for start, size, step, extent in zip(self.start, self.size, self.step, x.shape):
-            problem, last = f"{size} elements from {start} in steps of {step} do not fit {x}", start + (size - 1) * step
+            problem, last = (
+                f"{size!r} elements from {start!r} in steps of {step} do not fit {x}",
+                start + (size - 1) * step,
+            )
             require(step and not is_free(step) and size >= 0, problem)
             if size != 0:
                 require((start if step > 0 else last) >= 0, problem)
@@ -211,7 +215,9 @@ class Interleave(Assembly, name="interleave"):
         for (i, j), x in zip(np.ndindex(self.stride), operands):
             shape = (*first.shape[:2], ceil_div(height - i, rows), ceil_div(width - j, columns))
             is_plain = x.dtype == first.dtype and not x.is_quantized
-            require_same(x.shape if is_plain else (), shape, f"{x} is not phase {i}, {j} of a {height}x{width} image")
+            require_same(
+                x.shape if is_plain else (), shape, f"{x} is not phase {i}, {j} of a {height!r}x{width!r} image"
+            )
         return TensorType((*first.shape[:2], height, width), first.dtype)
 
     def reference(self, *operands: Array) -> Array:
@@ -316,12 +322,16 @@ def between(start: Index, stop: Index, step: int = 1) -> Steps:
 
 def sliced(extent: Index, start: Index, stop: Index, step: int) -> Steps:
     """What a slice takes of an axis. Negative places count from its end, and those outside it are clamped."""
-    lowest, highest = (0, extent) if step > 0 else (-1, extent - 1)
-
-    def place(index: Index, least: int) -> Index:
-        return minimum(maximum(index + extent if index < 0 else index, least), highest)
-
-    return between(place(start, 0), place(stop, lowest), step)
+    start, stop = (place + extent if place < 0 else place for place in (start, stop))
+    # The span is the least of the distances from a lower limit to an upper one. Where the places are constants, bounds
+    # decide among them, so that `extent` appears once, and a slice of a slice does not double in length.
+    if step > 0:
+        first = minimum(maximum(start, 0), extent)
+        spans = [stop - start, stop, extent - start, extent]
+    else:
+        first = minimum(maximum(start, 0), extent - 1)
+        spans = [maximum(start, 0) - stop, maximum(start, 0) + 1, extent - 1 - stop, extent]
+    return Steps(first, maximum(ceil_div(functools.reduce(minimum, spans), abs(step)), 0), step)
 
 
 def _with(shape: Sequence[int], axis: int, extent: int) -> Shape:
