@@ -97,7 +97,7 @@ def qualifies(peer: Peer, workload: Workload, precision: str) -> bool:
     except BrokenProcessPool:
         print(f"{peer.name} crashes on {what}, and is left out")
         return False
-    except Exception as failure:  # each engine has exceptions of its own
+    except Exception as failure:  # noqa: BLE001  (each peer has exceptions of its own)
         cause = str(failure).strip().rpartition("\n")[2]
         print(f"{peer.name} cannot run {what}, and is left out: {cause}")
         return False

@@ -66,7 +66,7 @@ def figures(folder: Path, options: argparse.Namespace) -> Iterable[float]:
         else:
             try:
                 run = by_onnx_runtime(path, calibration)
-            except Exception as failure:  # its tools have many of their own
+            except Exception as failure:  # noqa: BLE001  (its tools have many of their own)
                 print(f"ONNX Runtime fails on {path}: {str(failure)[:160]}", file=sys.stderr)
                 yield np.nan
                 continue

@@ -32,8 +32,11 @@ def start_over(node: Value, rw: Rewriter) -> None:
         for stage, operands in node.op.split(node.operands):
             y = rw(stage, y, *operands)
     else:
-        unpacked = node.op.unpack(others[0].data, others[1].data, DTYPES[y.type.dtype])
-        y = rw(node.op.conv.replace(schedule=None), y, *unpacked, *others[2:])
+        packed, bias, *extras = others
+        weights, term = node.op.unpack(packed.data, np.zeros(bias.shape, DTYPES[bias.type.dtype]), DTYPES[y.type.dtype])
+        y = rw(
+            node.op.conv.replace(schedule=None), y, weights, rw(ops.Add(), bias, term) if term.any() else bias, *extras
+        )
     rw.replace(node, y)
 
 
@@ -47,6 +50,12 @@ def expand_composite(node: Value, rw: Rewriter) -> None:
 def unpackable_conv(node: Node[ops.Conv], rw: Rewriter) -> None:
     x, weights, bias, *_ = node.operands
     if weights.is_constant and bias.is_constant:
+        return
+    if weights.is_constant and bias.type.dtype == "i32" and not any(node.op.pads) and weights.shape[1] > 1:
+        # The kernel reads such a bias as it is, so the input's zero point goes into it now.
+        if any(node.op.input_zero):
+            bias = rw(ops.Add(), bias, node.op.input_zero_term(weights.data))
+            rw.replace(node, rw(node.op.replace(input_zero=(0,)), x, weights, bias, *node.operands[3:]))
         return
     require(x.type.dtype == "f32" and not node.op.epilogue, "its weights and bias must be constants")
     if weights.is_constant:

@@ -89,6 +89,19 @@ def _unscaled(x: Value, products: Expression) -> tuple[Value, Expression]:
 
 
 @pattern(ops.MatMul)
+def zero_rows_after_product(node: Node[ops.MatMul], rw: Rewriter) -> None:
+    """where(rows, 0, p) @ v -> where(rows, 0, p @ v). ONNX's Attention op does this to queries that are all masked."""
+    left, values = node.operands
+    if not (isinstance(left.op, ops.Where) and left.only_user):
+        return
+    rows, zero, weights = left.operands
+    zeroes_rows = rows.shape[-1:] == (1,) and zero.is_constant and not zero.data.any() and weights.shape == left.shape
+    if zeroes_rows and _softmax_before(weights):
+        y = rw(ops.MatMul(), weights, values)
+        rw.replace(node, y if rows.is_constant and not rows.data.any() else rw(ops.Where(), rows, 0.0, y))
+
+
+@pattern(ops.MatMul)
 def attention(node: Node[ops.MatMul], rw: Rewriter) -> None:
     left, right = node.operands
     is_turned = right.op == _swaps(right.type.rank) and _softmax_before(right.operands[0]) is not None
@@ -132,4 +145,4 @@ def _softmax_before(weights: Value) -> tuple[Value, list[Value]] | None:
 def fuse_attention(graph: Graph, context: Context) -> None:
     """Join two products and the softmax between them into one op, unless the products are to be in half precision."""
     if context.precision != "f16" or not context.core.isa.multiplies("f16"):
-        apply_patterns(graph, [attention], context.trace)
+        apply_patterns(graph, [zero_rows_after_product, attention], context.trace)

@@ -1,7 +1,8 @@
 """Moves the products of a dynamically quantized model onto the integer kernels.
 
 Such a layer multiplies whole-number weights by bytes less a zero point that is only known at run time. So the kernel
-takes the bytes as they are, and the zero point times each filter's sum is subtracted in its epilogue.
+takes the bytes as they are, and each sum starts from minus the zero point times that filter's total weight. That term is
+an integer too: in float32 it would be rounded, and it can be far larger than the result.
 """
 
 from typing import NamedTuple
@@ -87,9 +88,9 @@ def integer_product(node: Node[ops.Conv], rw: Rewriter) -> None:
     integers = rw.constant(
         (weights.data + along(zeros, 0, rank)).astype(np.int8), Quant.of(np.ones(len(zeros)), zeros, "i8", 0)
     )
-    y = rw(ops.QConv(op), rw(ops.Retag(Quant.of(1.0, 0, dtype)), x), integers, np.zeros(bias.shape, np.int32))
-    if zero:
-        y = rw(ops.Sub(), y, rw(ops.Mul(), zero, along(weights.data.reshape(len(zeros), -1).sum(1), 1, rank)))
+    totals = weights.data.reshape(len(zeros), -1).astype(np.int32).sum(1, np.int32)
+    start = rw(ops.Mul(), rw(ops.Cast("i32"), zero or 0.0), -totals)
+    y = rw(ops.QConv(op), rw(ops.Retag(Quant.of(1.0, 0, dtype)), x), integers, start)
     rw.replace(node, rw(ops.Add(), y, along(bias.data, 1, rank)) if bias.data.any() else y)
 
 

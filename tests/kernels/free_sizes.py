@@ -59,6 +59,30 @@ class FreeInt8Net(FreeRandomNet, RandomInt8Net):
     pass
 
 
+class ShrinkingNet(FreeRandomNet):
+    """Unpadded layers, crops and strides, which each raise the least size that the input may have."""
+
+    def first_input(self):
+        return self.tensor(1, 16, *self.draw(30, 35))
+
+    def channels(self):
+        return self.pick(16, 16, 16, 24, 3)
+
+    def window(self):
+        return self.pick((3, {}), (3, {}), (1, {}), (self.draw(1, 5), {"stride": self.draw(1, 2)}))
+
+    def crop(self, x):
+        ends = self.pick(0, 1, 2), -self.pick(1, 2), self.pick(1, 1, 2)
+        cuts = {axis: ops.sliced(x.shape[axis], *ends) for axis in (2, 3)}
+        return ops.take(self, x, cuts)
+
+    STEPS = (*[RandomNet.convolve] * 5, crop, crop, RandomNet.shrink, RandomNet.combine, RandomNet.spread)
+
+
+def shrinking_case(seed):
+    return ShrinkingNet(seed).grow(STEPS)
+
+
 def float_case(seed):
     return FreeRandomNet(seed).grow(STEPS)
 

@@ -17,13 +17,16 @@ class RandomNet(Net):
     """Every step is continuous and keeps values near 1, so that one tolerance suits all graphs."""
 
     def grow(self, steps):
-        self.values = [self.tensor(self.pick(1, 1, 2), self.channels(), *self.draw(1, 12))]
+        self.values = [self.first_input()]
         while len(self.values) <= steps:
             with contextlib.suppress(ShapeError):  # a step that does not fit its operand is drawn again
                 y = self.pick(*self.STEPS)(self, self.pick(*self.values[-3:], self.values[-1]))
                 self.values += [y] if typical(y.type.size) <= _MOST_ELEMENTS else []
         used = self.graph.upstream(self.values[-1:])
         return self.finish([y for y in self.values[1:] if y not in used or self.rng.random() < 0.1] + self.values[-1:])
+
+    def first_input(self):
+        return self.tensor(self.pick(1, 1, 2), self.channels(), *self.draw(1, 12))
 
     def pick(self, *options):
         return options[self.rng.integers(len(options))]

@@ -8,15 +8,20 @@ from test_kernels import FAMILIES
 
 import harness
 from tnncc import driver
+from tnncc.codegen.module import generate
 from tnncc.formats.tnnir import read_tnnir, write_tnnir
 from tnncc.ir import ops
 from tnncc.ir.fitting import bind_sizes
+from tnncc.ir.index import Size, largest
 from tnncc.ir.interpreter import interpret
+from tnncc.ir.sizes import sizes_in, with_sizes
+from tnncc.packaging.weights import WeightStore
 from tnncc.targets.catalog import TYPICAL
 from tnncc.targets.target import resolve_target
 
 NATIVE = resolve_target().core
-every_kind = pytest.mark.parametrize("case", [free_sizes.float_case, free_sizes.int8_case], ids=["float", "int8"])
+KINDS = {"float": free_sizes.float_case, "int8": free_sizes.int8_case, "shrinking": free_sizes.shrinking_case}
+every_kind = pytest.mark.parametrize("case", KINDS.values(), ids=KINDS)
 every_family = pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 
 
@@ -64,9 +69,11 @@ def test_strips():
 
 @every_kind
 @pytest.mark.parametrize("seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 120))])
-def test_a_free_graph_means_what_each_fixed_one_does_and_keeps_that_through_passes_and_text(case, seed, tmp_path):
+def test_a_free_graph_means_what_each_fixed_one_does_and_keeps_that_through_passes_text_and_code(case, seed, tmp_path):
     graph, inputs = case(seed)
-    lowered = driver.lowered(driver.simplified(graph), list(TYPICAL.values())[seed % len(TYPICAL)])
+    core = list(TYPICAL.values())[seed % len(TYPICAL)]
+    lowered = driver.lowered(driver.simplified(graph), core)
+    assert generate(lowered.copy(), core, WeightStore().add).plan or not graph.input_sizes
     stored = read_tnnir(write_tnnir(lowered, tmp_path / "m.tnnir")[0])
     assert (stored.conditions, [x.type for x in stored.computed()]) == (
         lowered.conditions,
@@ -87,3 +94,8 @@ def test_random_graphs(case):
 def test_random_graphs_on_every_isa(case, target):
     first = 1000 + 100 * list(TYPICAL).index(target.name)
     free_sizes.check({seed: case(seed) for seed in range(first, first + 8)}, target, 1e-4)
+
+
+def test_hundreds_of_scratch_sizes_that_cannot_be_compared():
+    sizes = [Size(f"n{i}", 1, 99, 9).index * 64 for i in range(600)]
+    assert with_sizes(largest(sizes), {size: i % 97 + 1 for i, size in enumerate(sizes_in(*sizes))}) == 97 * 64

@@ -54,7 +54,7 @@ def test_all_causes_come_in_one_error_with_what_to_try(detector):
 
 
 def test_a_missing_shape_does_not_hide_an_unknown_op(detector):
-    assert re.search("--input-shape unused:1,3,224,224.*Unique: 'classes'", refusal(detector), re.DOTALL)
+    assert re.search("--input-shape unused:SIZE,SIZE.*Unique: 'classes'", refusal(detector), re.DOTALL)
 
 
 def test_stopping_as_advised_drops_the_rest_and_its_inputs(detector):
@@ -142,3 +142,15 @@ def test_parts_of_a_node_that_disagree_are_refused(path, nodes, cause):
     weights = {"w": noise(1, 1, 1, 1), "scales": np.ones(4, np.float32), "sizes": ints(1, 1, 4, 4)}
     with pytest.raises(tnncc.ShapeError, match=cause):
         tnncc.load(write_onnx(path, f"(float[1,1,2,2] x) => (float[1,1,2,2] y) {{ {nodes} }}", 18, **weights))
+
+
+def test_a_squeeze_after_nms_is_refused_with_its_cause(path):
+    text = """(float[1,9,4] boxes, float[1,1,9] scores) => (int64[N,3] y) {
+        kept = NonMaxSuppression(boxes, scores, most)  y = Squeeze(kept) }"""
+    assert "its rank depends on whether the data makes axis 0" in refusal(write_onnx(path, text, most=ints(5)))
+
+
+def test_blocks_along_an_axis_that_is_not_there_get_their_cause(path):
+    text = "(int8[8] x) => (float[8] y) { y = DequantizeLinear<axis = 1, block_size = 4>(x, scale) }"
+    with pytest.raises(tnncc.ShapeError, match="axis 1"):
+        tnncc.load(write_onnx(path, text, 21, scale=noise(2)))

@@ -36,7 +36,7 @@ def test_a_fixed_value_takes_the_inputs_type_and_shape(dims, dtype, value, expec
 
 def test_a_single_number_fills_a_dynamic_shape_only_once_that_is_given():
     assert fix(["batch", "tokens"], "int64", 1, k=[1, 3]) == [[1, 1, 1]]
-    with pytest.raises(tnncc.ShapeError, match="--input-shape k:1,128"):
+    with pytest.raises(tnncc.ShapeError, match="--input-shape k:SIZE,SIZE"):
         fix(["batch", "tokens"], "int64", 1)
 
 
@@ -79,13 +79,12 @@ def test_only_stopping_early_drops_inputs():
 @pytest.mark.parametrize(
     ("dims", "example"),
     [
-        (["batch", "tokens"], "1,128"),
-        (["batch", "frames", 80], "1,128,80"),
-        (["n", "c", "h", "w"], "1,3,224,224"),
-        (["n", "h", "w", 3], "1,224,224,3"),
+        (["batch", "tokens"], "SIZE,SIZE"),
+        (["batch", "frames", 80], "SIZE,SIZE,80"),
+        (["n", "h", "w", 3], "SIZE,SIZE,SIZE,3"),
     ],
 )
-def test_a_shape_hint_suits_the_input(dims, example):
+def test_a_shape_hint_guesses_no_size(dims, example):
     with pytest.raises(tnncc.ShapeError, match=f"--input-shape x:{example}$"):
         resolve_shapes({"x": dims}, {}, may_be_free=lambda name, axis: False)
 

@@ -8,6 +8,8 @@ from onnx.reference import ReferenceEvaluator
 import tnncc
 from harness import assert_same_outputs
 from onnx_models import assert_matches_onnx_runtime, compiled_results, ints, noise, onnx_runtime, write_onnx
+from tnncc import driver
+from tnncc.targets.catalog import TYPICAL
 
 pytestmark = pytest.mark.filterwarnings("error::tnncc.TnnccWarning")
 
@@ -110,3 +112,72 @@ def test_roi_align_on_boxes_that_are_tiny_or_reach_outside(path, mode, samples, 
     }}"""
     boxes = np.float32([[0, 0, 22, 18], [-9, -7, 8, 30], [5, 5, 5.2, 5.1], [3.3, 1.7, 17.1, 9.9], [40, 40, 50, 50]])
     assert_matches_onnx_runtime(write_onnx(path, text, boxes=boxes, images=ints(0, 1, 1, 0, 1)))
+
+
+@pytest.mark.filterwarnings("ignore:.*does not wrap round")
+@pytest.mark.parametrize(
+    ("like", "x", "expected"),
+    [
+        ("like = Identity(half)", 2049, 2048),
+        ("like = Add(half, half)", 2049, 2048),
+        ("like = local.Same(half)", 2049, 2048),
+        ("like = Constant<value = float16 {0}>()", 2049, 2048),
+        ("like = Cast<to = 10>(x)", 2049, 2048),
+        ("like = Cast<to = 1>(half)", 2049, 2049),
+        ("wide = Cast<to = 1>(half)  like = Mul(half, half)", 2049, 2048),
+        ("like = Cast<to = 5>(x)", 32769, -32767),
+        ("like = Constant<value = uint16 {0}>()", -1, 65535),
+    ],
+)
+def test_cast_like_casts_to_the_onnx_type_and_not_to_its_stand_in(path, like, x, expected):
+    text = f"""(int64[1] x, float16[1] half) => (float[1] y) {{ {like}  z = CastLike(x, like)  y = Cast<to = 1>(z) }}
+        <domain: "local", opset_import: ["": 17]> Same(p) => (q) {{ q = Neg(p) }}"""
+    inputs = {"x": ints(x), "half": np.ones(1, np.float16)}
+    assert tnncc.interpret(tnncc.load(write_onnx(path, text)), inputs)["y"].tolist() == [expected]
+
+
+def test_a_run_time_zero_point_is_taken_off_in_integers(path):
+    text = "(uint8[1,1024] x, uint8 zero) => (int32[1,3] y) { y = MatMulInteger(x, w, zero) }"
+    graph = tnncc.load(write_onnx(path, text, w=np.full((1024, 3), 127, np.int8)))
+    inputs = {"x": np.uint8([[201] + [200] * 1023]), "zero": np.uint8(200)}
+    assert compiled_results(graph, inputs)["y"].tolist() == [[127] * 3]
+
+
+@pytest.mark.parametrize("centre_form", [0, 1])
+def test_nms_keeps_scores_of_minus_infinity_and_boxes_of_negative_width(path, centre_form):
+    text = f"""(float[1,4,4] boxes, float[1,1,4] scores) => (int64[N,3] y) {{
+        y = NonMaxSuppression<center_point_box = {centre_form}>(boxes, scores, most, overlap) }}"""
+    graph = tnncc.load(write_onnx(path, text, most=ints(9), overlap=np.float32([0.5])))
+    inputs = {
+        "boxes": np.float32([[[5, 5, 2, 2], [5, 5, -2, 2], [50, 50, 60, 60], [5, 5, -2, -2]]]),
+        "scores": np.float32([[[0.9, 0.8, -np.inf, 0.7]]]),
+    }
+    expected = onnx_runtime(path, inputs)
+    assert [0, 0, 2] in expected["y"].tolist()
+    for run in (tnncc.interpret, compiled_results):
+        assert_same_outputs(run(graph, inputs), expected)
+
+
+@pytest.mark.parametrize(
+    "call", ["Attention(q, k, v)", "Attention<is_causal = 1>(q, k, v)", "Attention(q, k, v, mask)"]
+)
+def test_the_scores_of_the_attention_op_never_go_to_memory(path, call):
+    def model(tokens):
+        x = f"float[1,2,{tokens},16]"
+        return write_onnx(path, f"({x} q, {x} k, {x} v, bool[1,{tokens}] mask) => ({x} y) {{ y = {call} }}", 23)
+
+    lowered = driver.lowered(driver.simplified(tnncc.load(model(1024))), TYPICAL["avx2"])
+    assert max(node.type.size for node in lowered.computed()) <= 2 * 1024 * 16
+    graph, inputs = tnncc.load(model(21)), {name: noise(1, 2, 21, 16) + i for i, name in enumerate("qkv")}
+    for mask in (noise(1, 21) > 0, np.zeros((1, 21), bool)):
+        expected = tnncc.interpret(graph, inputs | {"mask": mask})
+        found = tnncc.interpret(driver.lowered(driver.simplified(graph), TYPICAL["avx2"]), inputs | {"mask": mask})
+        assert_same_outputs(found, expected)
+
+
+def test_the_mean_of_no_elements_is_nan(path):
+    text = (
+        """(float[4] x, bool[4] keep) => (float y) { kept = Compress(x, keep)  y = ReduceMean<keepdims = 0>(kept) }"""
+    )
+    inputs = {"x": noise(4), "keep": np.zeros(4, bool)}
+    assert np.isnan(compiled_results(tnncc.load(write_onnx(path, text)), inputs)["y"])

@@ -1,6 +1,8 @@
 """Models whose sizes are free, or depend on the data, against ONNX Runtime at several sizes each."""
 
 import re
+import shlex
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import pytest
 import harness
 import tnncc
 from onnx_models import ints, noise, onnx_runtime, write_onnx
+from tnncc.formats.onnx.node import OPS
 from tnncc.ir import ops
 from tnncc.ir.fitting import axes
 from tnncc.targets.target import resolve_target
@@ -121,7 +124,7 @@ def test_sizes_that_must_be_equal_become_one_and_bounds_leave_out_what_cannot_fi
 
 def test_a_model_that_is_built_for_one_item_gets_a_batch_of_one(tmp_path):
     path = write_onnx(tmp_path / "m.onnx", "(float[n,6] x) => (float[] y) { y = Reshape(x, to) }", to=ints(1, 2, 3))
-    with pytest.warns(tnncc.TnnccWarning, match=r"the batch is fixed at 1, .* node 'y' \(Reshape\)"):
+    with pytest.warns(tnncc.TnnccWarning, match=r"^the batch is fixed at 1, .* node 'y' \(Reshape\)[^\n]*$"):
         assert tnncc.load(path).inputs[0].shape == (1, 6)
     with pytest.raises(tnncc.ShapeError, match="Give fixed sizes, with flags such as --input-shape x:1,6"):
         tnncc.load(path, input_shapes={"x": ["1..4", 6]})
@@ -152,7 +155,98 @@ def test_a_batch_that_only_a_kernel_cannot_leave_free_becomes_one(tmp_path, monk
     path = write_onnx(tmp_path / "m.onnx", "(float[n,6] x) => (float[n,6] y) { y = Relu(x) }")
     needs = ops.Relu.needs
     monkeypatch.setattr(ops.Relu, "needs", lambda op, xs, y: (range(y.shape[0]), needs(op, xs, y))[1])
-    with pytest.warns(tnncc.TnnccWarning, match="the batch is fixed at 1, as the model cannot be built"):
+    with pytest.warns(tnncc.TnnccWarning, match="the batch is fixed at 1, as it cannot be free: .*size, not n$"):
         assert tnncc.load_package(tnncc.compile(path, tmp_path / "m")).Model().inputs[0].bounds == ((1, 1), (6, 6))
     with pytest.raises(tnncc.ShapeError):
         tnncc.compile(tnncc.load(path, input_shapes={"x": ["1..4", 6]}), tmp_path / "m")
+
+
+def _unpadded(count):
+    body = "  ".join(f"c{i + 1} = Conv(c{i}, w)" for i in range(count))
+    return f"(float[1,16,h,w_] c0) => (float[] y) {{ {body}  y = Relu(c{count}) }}", {"w": noise(16, 16, 3, 3) / 8}
+
+
+def _crops(count):
+    body = "  ".join(f"d{i} = Conv(c{i}, w)  c{i + 1} = Slice(d{i}, ones, ends, sides)" for i in range(count))
+    weights = {"w": noise(2, 2, 1, 1), "ones": ints(1, 1), "ends": ints(-1, -1), "sides": ints(2, 3)}
+    return f"(float[1,2,h,w_] c0) => (float[] y) {{ {body}  y = Relu(c{count}) }}", weights
+
+
+# Each has its text and weights, its first input's least extents, and some shapes of its inputs.
+SOLVED = {
+    "unpadded": (*_unpadded(3), (1, 16, 7, 7), [[(1, 16, 7, 7)], [(1, 16, 30, 19)]]),
+    "crops": (*_crops(10), (1, 2, 19, 19), [[(1, 2, 19, 22)], [(1, 2, 30, 23)]]),
+    "long_kernel": (
+        "(float[1,1,samples] x) => (float[] y) { c = Conv<strides = [160]>(x, w)  y = Conv(c, v) }",
+        {"w": noise(4, 1, 400) / 20, "v": noise(3, 4, 5)},
+        (1, 1, 1040),
+        [[(1, 1, 1040)], [(1, 1, 3001)]],
+    ),
+    "frames": (
+        "(float[1,samples] x) => (float[] y) { y = Reshape(x, to) }",
+        {"to": ints(1, -1, 512)},
+        (1, 512),
+        [[(1, 512)], [(1, 1536)]],
+    ),
+    "state": (
+        "(float[1,3,H,W] x, float[1,8,A,B] state) => (float[] y)"
+        " { c = Conv<strides = [2, 2], pads = [1, 1, 1, 1]>(x, w)  y = Add(c, state) }",
+        {"w": noise(8, 3, 3, 3)},
+        (1, 3, 1, 1),
+        [[(1, 3, 9, 14), (1, 8, 5, 7)], [(1, 3, 2, 1), (1, 8, 1, 1)]],
+    ),
+    "one_mask_twice": (
+        "(float[n,4] boxes) => (float[] y) { scores = ReduceMean<axes = [1]>(boxes)  flat = Squeeze(scores, one)"
+        "  keep = Greater(flat, zero)  a = Compress<axis = 0>(boxes, keep)  b = Compress<axis = 0>(scores, keep)"
+        "  y = Concat<axis = 1>(a, b) }",
+        {"one": ints(1), "zero": np.float32(0)},
+        (1, 4),
+        [[(9, 4)], [(40, 4)]],
+    ),
+}
+
+
+def test_sizes_are_solved_from_the_conditions(tmp_path):
+    paths = {name: write_onnx(tmp_path / f"{name}.onnx", case[0], **case[1]) for name, case in SOLVED.items()}
+    graphs = {name: tnncc.load(path) for name, path in paths.items()}
+    for name, graph in graphs.items():
+        assert tuple(axis.least for axis in axes(graph, graph.inputs[0])) == SOLVED[name][2], name
+        assert max(len(str(extent)) for node in graph for extent in node.shape) < 40, name
+
+    def feeds(name, turn):
+        return {x.name: noise(*shape) for x, shape in zip(graphs[name].inputs, SOLVED[name][3][turn])}
+
+    turns = [{name: feeds(name, turn) for name in SOLVED} for turn in range(2)]
+    outputs = harness.run_compiled(harness.merged(graphs), resolve_target().core, list(map(harness.prefixed, turns)))
+    for ours, turn in zip(outputs, turns):
+        theirs = harness.prefixed({name: onnx_runtime(path, turn[name]) for name, path in paths.items()})
+        harness.assert_same_outputs(ours, theirs, 2e-5)
+
+
+def test_branches_may_name_their_outputs_as_the_if_does(tmp_path):
+    text = """(float[3] x, bool c) => (float[3] y) {
+        y = If<then_branch = a() => (float[3] y) { y = Relu(x) }, else_branch = b() => (float[3] y) { y = Neg(x) }>(c)
+    }"""
+    graph, x = tnncc.load(write_onnx(tmp_path / "m.onnx", text)), np.float32([-1, 0, 2])
+    assert [tnncc.interpret(graph, {"x": x, "c": c})["y"].tolist() for c in (True, False)] == [[0, 0, 2], [1, 0, -2]]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "c = Conv<strides = [2, 2]>(x, k)  s = Add(c, state)  y = Reshape(s, to)",
+        "c = Conv<strides = [2, 2]>(x, k)  f = Flatten(c)  t = Flatten(state)  p = MatMul(f, dense)  y = Mul(p, p)",
+    ],
+)
+def test_the_flags_that_a_refusal_suggests_work(body, tmp_path):
+    text = f"(float[1,3,H,W] x, float[1,5,A,B] state) => (float[] y) {{ {body} }}"
+    path = write_onnx(tmp_path / "m.onnx", text, k=WEIGHTS["k"], to=ints(1, 5, 12), dense=noise(60, 2))
+    refusal = harness.cli("show", path, check=False).stderr
+    harness.cli("show", path, *shlex.split(refusal.partition("with flags such as ")[2]))
+    assert refusal.count("--input-shape") == 2
+
+
+def test_a_bug_in_an_importer_is_not_blamed_on_the_free_sizes(tmp_path, monkeypatch):
+    monkeypatch.setitem(OPS, "Relu", replace(OPS["Relu"], translate=lambda n: n.misspelt))
+    with pytest.raises(AttributeError, match="misspelt"):
+        tnncc.load(write(tmp_path, IMAGE, "y = Relu(x)"))

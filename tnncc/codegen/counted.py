@@ -39,11 +39,11 @@ def suppress(
     scores: Tensor,
     most: Tensor,
     overlap: Tensor,
-    least: Tensor,
+    least: Tensor | None = None,
 ) -> None:
     """The work is in `suppress.pxi`."""
     code.library.headers |= {"ranking", "suppress"}
     pointers = (y.pointer, boxes.pointer, scores.pointer, code.scratch()[0])
-    settings = (x.pointer[0] for x in (most, overlap, least))
+    settings = (most.pointer[0], overlap.pointer[0], least is not None, least.pointer[0] if least else 0)
     for _ in code.shared([Loop("once", 1)]):
         code.line(f"suppress({', '.join(map(str, [*pointers, *scores.shape, op.room, *settings]))})")

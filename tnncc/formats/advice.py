@@ -16,10 +16,15 @@ class UnsupportedFormError(UnsupportedError):
         self.advice = advice
 
 
+def _is_setting(x: Value) -> bool:
+    is_list_of_integers = x.type.rank == 1 and x.type.is_free and x.type.dtype in ("i32", "i64")
+    return is_list_of_integers or most(x.type.size) <= _SMALL
+
+
 def not_constant(what: str, value: Value) -> UnsupportedFormError:
     upstream = value.graph.upstream([value])
     sources = [x for x in value.graph.inputs if x in upstream]
-    if sources and all(most(x.type.size) <= _SMALL for x in sources):
+    if sources and all(map(_is_setting, sources)):
         flags = " ".join(flag("--fix", f"{x.name}=VALUE") for x in sources)
         advice = f"if what it depends on never changes, add {flags}"
     else:

@@ -38,7 +38,7 @@ def or_with_a_batch_of_one(attempt: Callable[[bool], T], has_open_batch: Callabl
         return first
     second = _outcome(lambda: attempt(False))
     if not isinstance(second, FreeSizeError):
-        warnings.warn(f"the batch is fixed at 1, as it cannot be free in {first}", TnnccWarning, stacklevel=3)
+        warnings.warn(f"the batch is fixed at 1, as it cannot be free: {first}", TnnccWarning, stacklevel=3)
     return second
 
 

@@ -25,7 +25,7 @@ class Axis(NamedTuple):
 
 
 def settled(graph: Graph) -> Graph:
-    """`graph`, or a copy whose sizes have the bounds that its conditions leave, and typical values that fit together."""
+    """`graph`, or a copy whose sizes have the bounds that its conditions leave, and typical values that agree."""
     if not graph.input_sizes:
         return graph
     graph = graph.copy()

@@ -16,7 +16,7 @@ from tnncc.ir.sizes import only_size, sizes_in, with_sizes
 
 Ranges = dict[Size, tuple[int, int]]  # with both ends included
 
-# Intervals cannot rule out a condition on remainders, such as that a size be both even and odd. This ends such a search.
+# Intervals cannot rule out a condition on remainders, such as that a size be both even and odd. This ends that search.
 _MOST_STEPS = 20_000
 
 

@@ -10,11 +10,14 @@ import json
 import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
 from Cython.Build import cythonize
+from Cython.Compiler.Errors import CompileError as CythonError
 from setuptools import Distribution, Extension
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import CCompilerError, ExecError
 
 
 def compile_unit(compiler: Any, name: str) -> str:
@@ -51,5 +54,6 @@ if __name__ == "__main__":
         importlib.import_module(f"Cython.Compiler.{stage}")
     try:
         main(json.loads(sys.argv[1]))
-    except Exception as error:  # the compilers have said why; a traceback would bury it
+    except (CythonError, CCompilerError, ExecError, BrokenProcessPool, OSError) as error:
+        # The compilers have said why, and a traceback would bury it.
         sys.exit(f"{type(error).__name__}: {error}")

@@ -61,16 +61,25 @@ class OnnxRuntimeCheck:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        model = onnx.load(self.path)
+        _set_outputs(model.graph, list(self.graph.outputs), taps)
+        fixed = _fixed_inputs(model.graph, self.request)
+        _set_inputs(model.graph, [*samples[0], *fixed])
         try:
-            model = onnx.load(self.path)
-            _set_outputs(model.graph, list(self.graph.outputs), taps)
-            fixed = _fixed_inputs(model.graph, self.request)
-            _set_inputs(model.graph, [*samples[0], *fixed])
             session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
             outputs = [y.name for y in session.get_outputs()]
             return [dict(zip(outputs, session.run(outputs, sample | fixed))) for sample in samples]
-        except Exception as error:  # its errors share no base class
+        except _its_errors() as error:
             raise _Refused(str(error).strip().partition("\n")[0]) from None
+
+
+def _its_errors() -> tuple[type[Exception], ...]:
+    """ONNX Runtime's own, which share no base class, and protobuf's for a model of over 2 GB."""
+    from google.protobuf.message import EncodeError
+    from onnxruntime.capi import onnxruntime_pybind11_state as binding
+
+    own = [each for each in vars(binding).values() if isinstance(each, type) and issubclass(each, Exception)]
+    return (*own, EncodeError)
 
 
 def _set_outputs(graph: "onnx.GraphProto", outputs: Sequence[str], taps: Iterable[str]) -> None:

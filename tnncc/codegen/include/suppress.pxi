@@ -43,7 +43,8 @@ cdef extern from * nogil:
 
 cdef void suppress(
     int64_t* rows, const float* boxes, const float* scores, uint8_t* scratch,
-    Py_ssize_t images, Py_ssize_t classes, Py_ssize_t count, Py_ssize_t room, int64_t most, float overlap, float least,
+    Py_ssize_t images, Py_ssize_t classes, Py_ssize_t count, Py_ssize_t room,
+    int64_t most, float overlap, bint has_least, float least,
 ) noexcept nogil:
     cdef Ranked* heap = <Ranked*>scratch  # whose root is the worst, so keys and turns go in negated
     cdef float* edges = <float*>(heap + count)
@@ -55,7 +56,7 @@ cdef void suppress(
             waiting = found = 0
             for i in range(count):
                 heap[waiting] = Ranked(-float_key(scores[i]), -i)
-                waiting += scores[i] > least
+                waiting += scores[i] > least if has_least else scores[i] == scores[i]
             for i in range(waiting // 2 - 1, -1, -1):
                 sink(heap, waiting, i, heap[i])
             while waiting and found < min(most, room):

@@ -85,9 +85,9 @@ def _scan(n: OnnxNode) -> list[Value]:
 
 @translates("Loop", exceptions="a number of trips, or a length of results, that is only known at run time")
 def _loop(n: OnnxNode) -> list[Value]:
-    b, body, most = n.b, n.attribute("body"), n.constant(0)
+    b, body, most = n.b, n.attribute("body"), n.number("", 0, None)
     going, states, rows = n.optional(1) or b.constant(True), [n[i] for i in range(2, len(n.inputs))], []
-    for trip in itertools.count() if most is None else range(most.item()):
+    for trip in itertools.count() if most is None else range(int(most)):
         if going.is_constant and not np.all(going.data):
             break
         again, *results = body(b.constant(np.int64(trip)), going, *states)

@@ -143,7 +143,8 @@ class _Importer:
             self.scope.values[name] = self.translator.own_types.constant(value)
         for x in inputs:
             self.b.stem = x.name
-            self.scope.values[x.name] = self.translator.cast(x, inner_dtype(codes[x.name]))
+            self.scope.values[x.name] = inner = self.translator.cast(x, inner_dtype(codes[x.name]))
+            self.translator.own_types.declare(inner, codes[x.name])
 
     def _add_nodes(self) -> None:
         try:

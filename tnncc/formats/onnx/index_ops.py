@@ -31,7 +31,7 @@ def _gather_nd(n: OnnxNode) -> Value:
 
 @translates("ScatterND", "ScatterElements", "Scatter", exceptions="a mean of integers")
 def _scatter(n: OnnxNode) -> Value:
-    x, indices, updates = n.operands
+    x, indices, updates = n.leading(3)
     kind = n.choice("reduction", "none", "add", "mul", "max", "min", "mean").replace("none", "replace")
     if updates.type.size == 0:  # there is nothing to place
         n.ignore("axis")
@@ -47,8 +47,7 @@ def _top_k(n: OnnxNode) -> list[Value]:
     if (k := n.optional(1)) and not n.b.knows(k):
         count = ops.measured(n.b, k, n[0].shape[n.axis(-1)])
     else:
-        count = n.sizes("k", 1)
-        (count,) = count if isinstance(count, list) else [count]
+        count = n.size("k", 1)
     return indexing.top_k(n.b, n[0], count, n.axis(-1), bool(n.attribute("largest", 1)))
 
 
@@ -76,17 +75,20 @@ def _non_max_suppression(n: OnnxNode) -> Value:
     require(boxes.type.rank == 3, f"boxes {boxes.type} are not by image")
     if n.attribute("center_point_box", 0):
         centres, sides = ops.split(b, boxes, 2, [2, 2])
-        halves = b(ops.Mul(), sides, 0.5)
+        halves = b(ops.Mul(), b(ops.Relu(), sides), 0.5)  # a box with a negative side overlaps nothing
         boxes = b(ops.Concat(2), b(ops.Sub(), centres, halves), b(ops.Add(), centres, halves))
-    defaults = (np.int64(0), np.float32(0), np.float32(-np.inf))
-    most, *thresholds = (n.optional(index) or b.constant(default) for index, default in enumerate(defaults, 2))
+    most = n.optional(2) or b.constant(np.int64(0))
+    require(most.type.size == 1, f"the most boxes for a class must be one number, not {most.type}")
+    thresholds = [n.optional(3) or b.constant(np.float32(0))]
+    if least_score := n.optional(4):
+        thresholds.append(least_score)
     room = minimum(boxes.shape[1], max(most.data.item(), 0)) if most.is_constant else boxes.shape[1]
     return ops.counted(b, ops.Suppress(room), boxes, scores, most, *thresholds)
 
 
 @translates("OneHot")
 def _one_hot(n: OnnxNode) -> Value:
-    depth, axis = int(n.numbers("depth", 1)[0]), n.axis(-1, n[0].type.rank + 1)
+    depth, axis = int(n.number("depth", 1)), n.axis(-1, n[0].type.rank + 1)
     off, on = (n.b(ops.Gather(), n[2], np.int64(i)) for i in (0, 1))
     return indexing.one_hot(n.b, n[0], depth, axis, off, on)
 
@@ -100,8 +102,8 @@ def _hardmax(n: OnnxNode) -> Value:
 
 @translates("Trilu")
 def _trilu(n: OnnxNode) -> Value:
-    (diagonal,), upper = n.sizes("k", 1, [0]), n.attribute("upper", 1)
-    rows, columns = n[0].shape[-2:]
+    diagonal, upper = n.size("k", 1, 0), n.attribute("upper", 1)
+    rows, columns = n.ranked(0, 2).shape[-2:]
     above = n.b(ops.Sub(), ops.positions(n.b, columns, 1, 2), ops.positions(n.b, rows, 0, 2))
     edge = ops.size_tensor(n.b, diagonal)
     is_dropped = n.b(ops.Less(), *((above, edge) if upper else (edge, above)))

@@ -92,13 +92,12 @@ def _wrapped(n: OnnxNode, x: Value, bounds: np.iinfo) -> Value:
 @translates("Cast", "CastLike", exceptions="strings, bfloat16, 8-bit floats and types of under 8 bits")
 def _cast_op(n: OnnxNode) -> Value:
     n.ignore("saturate", "round_mode")  # they are for 8-bit floats
-    if n.kind == "CastLike":
-        return _cast(n, n[0], n[1].type.dtype)
-    x, code = n[0], n.attribute("to")
+    x, code = n[0], n.type_code(1) if n.kind == "CastLike" else n.attribute("to")
     dtype, own = inner_dtype(code), own_dtype(code)
     if code == TensorProto.FLOAT16:
         x = _cast(n, x, "f16")
-    y = _cast(n, x, dtype)
+    # Where one type stands in for both, the result must still be a value of its own, which can have the new type.
+    y = x if code == n.type_code(0) and x.type.dtype == dtype else n.b(ops.Cast(dtype), x)
     if own.kind in "iu" and own != DTYPES[dtype] and x.type.dtype in ("i8", "i32", "i64"):
         return _wrapped(n, y, np.iinfo(own.name))
     return y

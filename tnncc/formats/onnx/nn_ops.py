@@ -61,6 +61,7 @@ def _explicit_pads(n: OnnxNode) -> Pads:
 
 
 def _check_kernel(n: OnnxNode, weights: Value) -> None:
+    require(weights.type.rank == n[0].type.rank >= 3, f"weights {weights.type} do not fit {n[0].type}")
     kernel = n.attribute("kernel_shape", None)
     require(not kernel or tuple(kernel) == weights.shape[2:], f"kernel_shape {kernel} does not fit {weights.type}")
 
@@ -83,7 +84,6 @@ def _volume(
     n: OnnxNode, x: Value, weights: Value, op_of: Callable[[OnnxNode, Shape, Shape], Any]
 ) -> tuple[Any, Window]:
     """For a 3-D node, the op that `op_of` gives for each plane, and the window along the depth."""
-    require(weights.type.rank == 5, f"weights {weights.type} do not fit {x.type}")
     line = _along_axes(n, n.b.constant(np.zeros((1, 1, 1))), slice(1))  # of their inputs, only the rank is read
     plane = _along_axes(n, n.b.constant(np.zeros((1, 1, 1, 1))), slice(1, 3))
     op = op_of(line, (1, x.shape[2]), (1, weights.shape[2]))
@@ -162,7 +162,8 @@ def pool(n: OnnxNode, x: Value, kind: Any, **options: Any) -> Value:
     stride, pads, dilation = _geometry(n, x.shape[2:], kernel)
     overhang = [0, 0]
     rounds_up = n.attribute("ceil_mode", 0) and _auto_pad(n) != "VALID"  # as ONNX's formula has it
-    for i in range(2) if rounds_up else ():
+    axes_that_round_up = (0, 1) if rounds_up else ()
+    for i in axes_that_round_up:
         room = x.shape[2 + i] + pads[i] + pads[2 + i] - dilation[i] * (kernel[i] - 1) - 1
         if is_free(room):  # this gives the same windows at any size
             overhang[i] = maximum(minimum(stride[i] - 1, dilation[i] * (kernel[i] - 1) - pads[2 + i]), 0)
@@ -192,6 +193,7 @@ def _global_pool(n: OnnxNode) -> Value:
 @translates("GlobalLpPool")
 def _global_lp_pool(n: OnnxNode) -> Value:
     b, p, axes, sizes = n.b, n.attribute("p", 2), range(2, n[0].type.rank), n.b(ops.Abs(), n[0])
+    require(p > 0, f"p must be positive, not {p}")
     unit = b(ops.Clip(2e-38, 3e38), ops.reduction(b, sizes, "max", axes))  # keeps the powers in range
     total = ops.reduction(b, b(ops.Pow(), b(ops.Div(), sizes, unit), p), "sum", axes)
     return b(ops.Mul(), b(ops.Pow(), total, 1 / p), unit)
@@ -239,7 +241,7 @@ def _batch_norm(n: OnnxNode) -> Value:
     if n.attribute("training_mode", 0) or any(n.source.output[1:]):
         raise _training_mode()
     n.ignore("momentum", "spatial")  # one is for training, and the other shows in the shapes
-    b, (x, scale, bias, mean, variance) = n.b, n.operands
+    b, (x, scale, bias, mean, variance) = n.b, n.leading(5)
     factor = b(ops.Div(), scale, b(ops.Sqrt(), b(ops.Add(), variance, n.attribute("epsilon", 1e-5))))
     shift = b(ops.Sub(), bias, b(ops.Mul(), mean, factor))
     if x.type.rank < 2 or factor.type.rank > 1:  # the old `spatial = 0` has numbers for every position
@@ -256,7 +258,7 @@ def _instance_norm(n: OnnxNode) -> Value:
 @translates("GroupNormalization")
 def _group_norm(n: OnnxNode) -> Value:
     n.ignore("stash_type")  # statistics are always in float32
-    y = ops.group_norm(n.b, n[0], n.attribute("num_groups"), n.attribute("epsilon", 1e-5))
+    y = ops.group_norm(n.b, n.ranked(0, 2), n.attribute("num_groups"), n.attribute("epsilon", 1e-5))
     # Before opset 21, scale and bias have one number for each group.
     spread = [np.arange(y.shape[1]) * x.type.size // y.shape[1] for x in (n[1], n[2])]
     return n.b(ops.BatchNorm(), y, *(n.b(ops.Gather(), x, picks) for x, picks in zip((n[1], n[2]), spread)))
@@ -302,7 +304,9 @@ def _mean_variance_norm(n: OnnxNode) -> Value:
 
 @translates("LpNormalization")
 def _lp_norm(n: OnnxNode) -> Value:
-    norm = n.b(ops.Statistic({1: "l1", 2: "l2"}[n.attribute("p", 2)], (n.axis(-1),)), n[0])  # type: ignore[arg-type]
+    p = n.attribute("p", 2)
+    require(p in (1, 2), f"p must be 1 or 2, not {p}")
+    norm = n.b(ops.Statistic("l1" if p == 1 else "l2", (n.axis(-1),)), n[0])
     return n.b(ops.Div(), n[0], n.b(ops.Clip(low=2e-38), norm))
 
 

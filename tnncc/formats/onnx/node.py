@@ -6,12 +6,13 @@ from typing import Any
 
 import onnx
 
-from tnncc.errors import FormatError, UnsupportedError
+from tnncc.errors import FormatError, ShapeError, UnsupportedError
 from tnncc.formats.advice import UnsupportedFormError
 from tnncc.formats.shape_arithmetic import ShapeBuilder
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
-from tnncc.ir.types import Array
+from tnncc.ir.sizes import require
+from tnncc.ir.types import DTYPES, Array
 
 _REQUIRED: Any = object()
 
@@ -27,6 +28,7 @@ class OnnxNode:
     inputs: list[Value | None]
     attributes: dict[str, Any]
     exact: Mapping[Value, Array]  # the constants whose own type the IR lacks
+    codes: Mapping[Value, int]  # the ONNX type of each value for which another type stands in
     read: set[int | str] = field(default_factory=set)  # inputs by index, and attributes by name
 
     def __getitem__(self, index: int) -> Value:
@@ -43,6 +45,18 @@ class OnnxNode:
         """For handing the node back to ONNX, where an empty name is an input that is left out."""
         return [f"input{index}" if x else "" for index, x in enumerate(self.inputs)]
 
+    def leading(self, count: int) -> list[Value]:
+        """Its first inputs, which must all be there."""
+        return [self[index] for index in range(count)]
+
+    def ranked(self, index: int, least: int, most: int | None = None) -> Value:
+        """An input that must have at least so many axes, and at most so many."""
+        x = self[index]
+        if x.type.rank < least or (most is not None and x.type.rank > most):
+            wanted = f"{least}" if most == least else f"at least {least}" if most is None else f"{least} to {most}"
+            raise ShapeError(f"input {index} must have {wanted} axes, but is {x.type}")
+        return x
+
     def optional(self, index: int) -> Value | None:
         self.read.add(index)
         return self.inputs[index] if index < len(self.inputs) else None
@@ -53,6 +67,11 @@ class OnnxNode:
         if value and not value.is_constant:
             raise self.b.not_fixed(value, f"input {index}")
         return self.exact.get(value, value.data) if value and value.type.size else None
+
+    def type_code(self, index: int) -> int:
+        """The ONNX type of an input."""
+        x = self[index]
+        return self.codes.get(x) or onnx.helper.np_dtype_to_tensor_dtype(DTYPES[x.type.dtype])
 
     def attribute(self, name: str, default: Any = _REQUIRED) -> Any:
         if name not in self.attributes and default is _REQUIRED:
@@ -91,6 +110,19 @@ class OnnxNode:
         if value and not value.is_constant:
             return self.b.numbers(value, f"input {index}")
         return self.numbers(name, index, default)
+
+    def size(self, name: str, index: int, default: Any = _REQUIRED) -> Any:
+        """As `sizes`, for a single one."""
+        values = self.sizes(name, index, default)
+        if not isinstance(values, list):
+            return values
+        require(len(values) == 1, f"input {index} must be one number, not {len(values)}")
+        return values[0]
+
+    def number(self, name: str, index: int, default: Any = _REQUIRED) -> Any:
+        """As `numbers`, for a single one."""
+        self.constant(index)  # refuses one that is free
+        return self.size(name, index, default)
 
     def axis(self, default: int, rank: int | None = None) -> int:
         return ops.positive_axis(self.attribute("axis", default), self[0].type.rank if rank is None else rank)

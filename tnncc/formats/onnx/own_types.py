@@ -2,6 +2,7 @@
 
 In the graph, another type stands in for each. That would get sizes wrong (90 * 0.7 is under 63 in double, but not in
 float32), so such a constant keeps its exact value here, and ONNX's reference implementation folds the nodes on it.
+The ONNX type of each value that has a stand-in is kept too, float16 included, as `CastLike` casts to it.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from tnncc.formats.onnx.node import OnnxNode
-from tnncc.formats.onnx.tensors import as_inner
+from tnncc.formats.onnx.tensors import as_inner, has_stand_in, inner_dtype
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
 from tnncc.ir.index import is_free
@@ -30,13 +31,29 @@ class OwnTypes:
     def __init__(self, b: Builder) -> None:
         self.b = b
         self.exact: dict[Value, Array] = {}
+        self.codes: dict[Value, int] = {}  # the ONNX type of each value that has a stand-in
         self._inexact: dict[str, str] = {}  # for each type, the first layer that is left in its stand-in
 
     def constant(self, array: Array) -> Value:
         value = self.b.constant(as_inner(array))
         if array.dtype.name in _AT_RUN_TIME:
             self.exact[value] = array
+        self.declare(value, helper.np_dtype_to_tensor_dtype(array.dtype))
         return value
+
+    def declare(self, value: Value, code: int) -> None:
+        if has_stand_in(code) and value.type.dtype == inner_dtype(code):
+            self.codes[value] = code
+
+    def propagate(self, n: OnnxNode, results: Sequence[Value]) -> None:
+        """A node's results have the type that its attributes name or, if they name none, that of its inputs."""
+        if any(map(callable, n.attributes.values())):  # the nodes of its body have been through this
+            return
+        named = [helper.np_dtype_to_tensor_dtype(dtype) for dtype in _attribute_types(n)]
+        sources = n.inputs[1:] if n.kind == "CastLike" else n.inputs
+        for code in named or [self.codes[x] for x in sources if x in self.codes]:
+            for value in results:
+                self.declare(value, code)
 
     def corrected(
         self, n: OnnxNode, results: Sequence[Value], attributes: Iterable[onnx.AttributeProto]
@@ -72,11 +89,7 @@ class OwnTypes:
     def _types(self, n: OnnxNode) -> Iterator[np.dtype[np.generic]]:
         """Those of its exact inputs, and those that its attributes hold or name."""
         yield from (self.exact[x].dtype for x in n.inputs if x in self.exact)
-        for name, value in n.attributes.items():
-            if isinstance(value, np.ndarray):
-                yield value.dtype
-            elif name in ("to", "dtype") and value:
-                yield helper.tensor_dtype_to_np_dtype(value)
+        yield from _attribute_types(n)
 
     def _array(self, x: Value) -> Array:
         """Zeros do for a value that is not known yet: a constant result can depend only on its type and shape."""
@@ -102,3 +115,11 @@ class OwnTypes:
                 return list(map(np.asarray, ReferenceEvaluator(graph, opsets={"": n.opset}).run(None, arrays)))
         except (RuntimeError, TypeError, ValueError, AssertionError, ImportError):
             return None
+
+
+def _attribute_types(n: OnnxNode) -> Iterator[np.dtype[np.generic]]:
+    for name, value in n.attributes.items():
+        if isinstance(value, np.ndarray):
+            yield value.dtype
+        elif name in ("to", "dtype") and value:
+            yield helper.tensor_dtype_to_np_dtype(value)

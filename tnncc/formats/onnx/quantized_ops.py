@@ -13,6 +13,7 @@ from tnncc.formats.onnx.node import OnnxNode, translates
 from tnncc.formats.onnx.tensors import boundary_dtype, inner_dtype, own_dtype
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
+from tnncc.ir.sizes import require
 from tnncc.ir.types import BYTES, DType, Quant
 
 _OTHER_TYPES = "types other than int32 and integers of 8 or 16 bits"
@@ -22,7 +23,9 @@ def _along(n: OnnxNode, x: Value, axis: int, rank: int) -> Value:
     """A scale or a zero point as floats that broadcast along `axis`."""
     x = x if x.type.dtype == "f32" else n.b(ops.Cast("f32"), x)
     if block := n.attribute("block_size", 0):
-        return n.b(ops.Gather(axis % rank), x, np.arange(n[0].shape[axis]) // block)
+        require(block > 0 and x.type.rank == rank, f"{x.type} in blocks of {block} does not fit {n[0].type}")
+        axis = ops.positive_axis(axis, rank)
+        return n.b(ops.Gather(axis), x, np.arange(n[0].shape[axis]) // block)
     if x.type.size == 1 or x.type.rank > 1:
         return x if x.type.size > 1 else ops.reshape(n.b, x, ())
     return ops.reshape(n.b, x, [-1 if i == axis % rank else 1 for i in range(rank)])

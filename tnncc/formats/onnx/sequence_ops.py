@@ -16,7 +16,7 @@ _USUAL = {"RNN": [b"tanh"], "GRU": [b"sigmoid", b"tanh"], "LSTM": [b"sigmoid", b
 @translates("CumSum")
 def _cumulative_sum(n: OnnxNode) -> Value:
     """Each round adds the sums so far, moved twice as far as in the round before."""
-    b, x, axis = n.b, n[0], ops.positive_axis(n.numbers("axis", 1)[0], n[0].type.rank)
+    b, x, axis = n.b, n[0], ops.positive_axis(n.number("axis", 1), n[0].type.rank)
     length, none = x.shape[axis], (0,) * x.type.rank
 
     def moved(y: Value, distance: int) -> Value:
@@ -47,7 +47,7 @@ def _activations(n: OnnxNode, kind: str, directions: int) -> list[Op]:
     exceptions="activations other than sigmoid, tanh and ReLU, or that differ by direction; `clip`; `input_forget`",
 )
 def _recurrent(n: OnnxNode) -> list[Value]:
-    return _layer(n, n.kind, n[1], n[2])
+    return _layer(n, n.kind, n.ranked(1, 3, 3), n.ranked(2, 3, 3))
 
 
 @translates("com.microsoft.DynamicQuantizeLSTM", exceptions="as `LSTM`. The state is not rounded to bytes at each step")
@@ -55,19 +55,26 @@ def _quantized_lstm(n: OnnxNode) -> list[Value]:
     b = n.b
 
     def per_filter(x: Value) -> Value:
-        return ops.reshape(b, x if x.type.dtype == "f32" else b(ops.Cast("f32"), x), (x.shape[0], -1, 1))
+        return ops.reshape(b, x if x.type.dtype == "f32" else b(ops.Cast("f32"), x), (n[1].shape[0], -1, 1))
 
     def centred(weights: Value, zero: Value) -> Value:
         return b(ops.Sub(), b(ops.Transpose((0, 2, 1)), b(ops.Cast("f32"), weights)), per_filter(zero))
 
-    inputs, states = centred(n[1], n[9]), b(ops.Mul(), centred(n[2], n[11]), per_filter(n[10]))
+    inputs, states = (
+        centred(n.ranked(1, 3, 3), n[9]),
+        b(ops.Mul(), centred(n.ranked(2, 3, 3), n[11]), per_filter(n[10])),
+    )
     scales = b(ops.Broadcast(inputs.shape[:2]), ops.reshape(b, n[8], (inputs.shape[0], -1)))
     return _layer(n, "LSTM", inputs, states, scales)
 
 
 def _layer(n: OnnxNode, kind: str, inputs: Value, states: Value, scales: Value | None = None) -> list[Value]:
     """Given the weights for its input and for its state."""
-    b, batch_first, direction = n.b, n.attribute("layout", 0), n.attribute("direction", "forward")
+    b, batch_first, direction = (
+        n.b,
+        n.attribute("layout", 0),
+        n.choice("direction", "forward", "reverse", "bidirectional"),
+    )
     backward = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
 
     def time_first(x: Value) -> Value:

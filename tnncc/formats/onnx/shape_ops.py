@@ -29,7 +29,9 @@ def _identity(n: OnnxNode) -> Value:
 
 @translates("Constant", exceptions="strings and sparse tensors")
 def _constant(n: OnnxNode) -> Value:
-    (name,) = (name for name in n.attributes if "value" in name)
+    names = [name for name in n.attributes if "value" in name]
+    require(len(names) == 1, f"it needs one attribute with its value, and has {len(names)}")
+    (name,) = names
     if name not in ("value", "value_float", "value_floats", "value_int", "value_ints"):
         raise UnsupportedError(f"{name} is not supported")
     return n.b.constant(as_inner(np.asarray(n.attribute(name), np.int64 if "int" in name else None)))
@@ -53,7 +55,7 @@ def _constant_of_shape(n: OnnxNode) -> Value:
 
 @translates("EyeLike")
 def _eye_like(n: OnnxNode) -> Value:
-    (rows, columns), code = n[0].shape, n.attribute("dtype", 0)
+    (rows, columns), code = n.ranked(0, 2, 2).shape, n.attribute("dtype", 0)
     eye = n.b.constant(np.eye(rows, columns, n.attribute("k", 0), bool))
     return n.b(ops.Cast(inner_dtype(code) if code else n[0].type.dtype), eye)
 
@@ -61,7 +63,8 @@ def _eye_like(n: OnnxNode) -> Value:
 @translates("Range")
 def _range(n: OnnxNode) -> Value:
     n.ignore("stash_type")  # it is computed in double
-    start, stop, step = (n.sizes("", index)[0] for index in range(3))
+    start, stop, step = (n.size("", index) for index in range(3))
+    require(step != 0, "its step is 0")
     if is_free(start, stop):
         if not all(is_free(x) or x == int(x) for x in (start, stop, step)):
             raise FreeSizeError("a range with a free end must go in whole numbers")
@@ -76,7 +79,10 @@ def _range(n: OnnxNode) -> Value:
 @translates("Reshape", keeps_scales=True)
 def _reshape(n: OnnxNode) -> Value:
     copies = not n.attribute("allowzero", 0)
-    shape = [n[0].shape[i] if extent == 0 and copies else extent for i, extent in enumerate(n.sizes("shape", 1))]
+    shape = n.sizes("shape", 1)
+    if copies:
+        require(0 not in shape[n[0].type.rank :], f"a 0 in the shape {shape} stands for an axis that {n[0].type} lacks")
+        shape = [n[0].shape[i] if extent == 0 else extent for i, extent in enumerate(shape)]
     return ops.reshape(n.b, n[0], shape)
 
 
@@ -138,8 +144,10 @@ def _slice(n: OnnxNode) -> Value:
 
 @translates("Crop")
 def _crop(n: OnnxNode) -> Value:
-    left, top, right, bottom = n.attribute("border")
-    height, width = n.attribute("scale", None) or (n[0].shape[2] - top - bottom, n[0].shape[3] - left - right)
+    x, border, scale = n.ranked(0, 4, 4), n.attribute("border"), n.attribute("scale", None)
+    require(np.shape(border) == (4,) and (not scale or np.shape(scale) == (2,)), "it needs four borders, and two sides")
+    left, top, right, bottom = border
+    height, width = scale or (x.shape[2] - top - bottom, x.shape[3] - left - right)
     return ops.take(n.b, n[0], {2: ops.Steps(top, height), 3: ops.Steps(left, width)})
 
 

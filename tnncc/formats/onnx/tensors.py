@@ -38,6 +38,10 @@ def boundary_dtype(code: int) -> DType:
     return _DTYPES[code]
 
 
+def has_stand_in(code: int) -> bool:
+    return code in _STAND_INS
+
+
 def inner_dtype(code: int) -> DType:
     return _STAND_INS.get(code) or boundary_dtype(code)
 

@@ -23,6 +23,7 @@ from tnncc.formats.onnx import (  # noqa: F401  (they fill the table)
     sequence_ops,
     shape_ops,
 )
+from tnncc.formats.onnx.attributes import check_attribute
 from tnncc.formats.onnx.node import OPS, OnnxNode
 from tnncc.formats.onnx.own_types import OwnTypes
 from tnncc.formats.onnx.refusals import LostValueError, refused_form, unknown_op
@@ -149,18 +150,24 @@ class Translator:
     def _results(self, node: onnx.NodeProto, inputs: list[Value | None], scope: Scope) -> Sequence[Value]:
         attributes = _bound(node.attribute, scope)
         values = {name: self._decoded(*attribute) for name, attribute in attributes.items()}
-        n = OnnxNode(self.b, node, kind_of(node), scope.opset, inputs, values, self.own_types.exact)
+        n = OnnxNode(
+            self.b, node, kind_of(node), scope.opset, inputs, values, self.own_types.exact, self.own_types.codes
+        )
         if function := self.functions.get((n.kind, node.overload)):
             defaults = _bound(function.attribute_proto, Scope(n.opset, ChainMap()))
             n.ignore(*function.attribute, *defaults)  # its body decides which of them matter
             return self._call(function, n, defaults | attributes)
         entry = OPS[n.kind]
+        for name, attribute in attributes.items():
+            check_attribute(n.kind, name, attribute.proto)
         n.inputs = [x if x is None or (entry.keeps_scales and _per_tensor(x)) else self.plain(x) for x in inputs]
         if entry.translate is None:
             return self._by_definition(n, attributes)
         result = entry.translate(n)
         n.check_all_read()
-        return self.own_types.corrected(n, result if isinstance(result, Sequence) else [result], _protos(attributes))
+        results = result if isinstance(result, Sequence) else [result]
+        self.own_types.propagate(n, results)
+        return self.own_types.corrected(n, results, _protos(attributes))
 
     def _decoded(self, attribute: onnx.AttributeProto, scope: Scope) -> Any:
         if attribute.type == attribute.TENSOR:

@@ -117,10 +117,11 @@ class TruePlaces(Op, name="true_places"):
 
 
 class Suppress(Op, name="suppress"):
-    """suppress(boxes, scores, most, overlap, least): non-maximum suppression, for each image and class.
+    """suppress(boxes, scores, most, overlap[, least]): non-maximum suppression, for each image and class.
 
-    It takes boxes [images, count, 4], as any two opposite corners, and scores [images, classes, count]. Of the boxes
-    that score over `least`, the best `most` remain that overlap no better one that remains by more than `overlap`.
+    It takes boxes [images, count, 4], as any two opposite corners, and scores [images, classes, count]. The candidates
+    are the boxes that score over `least` or, with no `least`, all whose score is a number. Best first, a candidate is
+    kept unless its intersection over union with a kept box exceeds `overlap`, until `most` are kept.
     After the row with their count, each has a row of (image, class, box), best first in its class. What follows
     them is not defined.
     """
@@ -131,18 +132,18 @@ class Suppress(Op, name="suppress"):
         require_float(boxes, scores)
         require(scores.rank == 3, f"scores {scores} are not by image, class and box")
         require_same(boxes.shape, (*scores.shape[::2], 4), f"boxes {boxes} do not fit scores {scores}")
-        are_numbers = [(x.dtype, x.size) for x in settings] == [("i64", 1), ("f32", 1), ("f32", 1)]
-        require(are_numbers, "it needs a count and two thresholds")
+        are_numbers = [(x.dtype, x.size) for x in settings] in [[("i64", 1), *[("f32", 1)] * n] for n in (1, 2)]
+        require(are_numbers, "it needs a count, and one threshold or two")
         require(self.room >= 0, f"there cannot be room for {self.room} boxes")
         return TensorType((math.prod(scores.shape[:2]) * self.room + 1, 3), "i64")
 
-    def reference(self, boxes: Array, scores: Array, most: Array, overlap: Array, least: Array) -> Array:
+    def reference(self, boxes: Array, scores: Array, most: Array, overlap: Array, least: Array | None = None) -> Array:
         rows = []
         for image, label in np.ndindex(scores.shape[:2]):
             corners, own = np.sort(boxes[image].reshape(-1, 2, 2), 1), scores[image, label]
             areas = (corners[:, 1] - corners[:, 0]).prod(1)
             order = np.argsort(-own, kind="stable")
-            order = order[own[order] > least.item()]
+            order = order[~np.isnan(own[order]) if least is None else own[order] > least.item()]
             for _ in range(minimum(most.item(), self.room)):
                 if not order.size:
                     break
