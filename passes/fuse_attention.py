@@ -5,13 +5,15 @@ Any element-wise ops may scale and mask the scores, and reshapes may regroup the
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tnncc.ir import ops
 from tnncc.ir.expression import Apply, Argument, Expression, Number
 from tnncc.ir.graph import Graph, Node, Value
 from tnncc.ir.index import is_free, surely
 from tnncc.ir.rewrite import Rewriter, apply_patterns, pattern
 from tnncc.ir.sizes import typical
-from tnncc.ir.types import Shape
+from tnncc.ir.types import Array, Shape, TensorType
 from tnncc.passes.canonicalize import scalar
 from tnncc.passes.fuse_elementwise import Body
 from tnncc.passes.manager import Context, graph_pass
@@ -19,6 +21,7 @@ from tnncc.passes.manager import Context, graph_pass
 _FEWEST_QUERIES = 4
 _LARGEST_HEAD = 1024  # its block of queries must stay in the cache
 _LONGEST_CHAIN = 12
+_LONGEST_MASK_CHAIN = 3
 
 
 def _regroups(node: Value) -> bool:
@@ -53,6 +56,36 @@ def _scoring(node: Value, reach: int = _LONGEST_CHAIN) -> list[Value]:
     return next(([*chain, node] for x in sources if reach and (chain := _scoring(x, reach - 1))), [])
 
 
+def _is_square(mask: Value) -> bool:
+    """Whether it varies both by query and by key."""
+    return mask.type.rank >= 2 and 1 not in mask.shape[-2:]
+
+
+def _corners(mask: Value) -> tuple[Array, Array]:
+    """A constant mask's values for the last query with the first key, and for the first query with the last key."""
+    return mask.data[..., -1, 0].ravel()[0], mask.data[..., 0, -1].ravel()[0]
+
+
+def _diagonal(mask: Value) -> int | None:
+    """The `k` of `numpy.tri`, if a constant mask has one value up to that diagonal and another above it."""
+    (rows, columns), (seen, hidden) = mask.data.shape[-2:], _corners(mask)
+    if mask.type.size != rows * columns or mask.type.dtype not in ("f32", "bool") or seen == hidden:
+        return None
+    matrix = mask.data.reshape(rows, columns)
+    k = int(np.count_nonzero(matrix[0] == seen)) - 1
+    return k if np.array_equal(matrix, np.where(np.tri(rows, columns, k, bool), seen, hidden)) else None
+
+
+def _is_made_of_vectors(mask: Value, reach: int = _LONGEST_MASK_CHAIN) -> bool:
+    """Whether a few element-wise ops give it from values that vary only by query, or only by key."""
+    if not _is_square(mask):
+        return True
+    if mask.is_constant:
+        return _diagonal(mask) is not None
+    body = Body.of(mask) if reach and not hasattr(mask.op, "expand") else None
+    return body is not None and all(_is_made_of_vectors(x, reach - 1) for x in body.operands)
+
+
 class _Score:
     """The scores as an expression, whose operands all broadcast against one grouping of the heads."""
 
@@ -77,8 +110,25 @@ class _Score:
     def _term(self, x: Value, reader: Value) -> Expression:
         if x.is_constant and x.type.size == 1 and x.type.dtype == "f32":
             return Number(x.data.item())
+        # A mask with an element for each query and key would take as much memory as the scores that are saved.
+        if _is_square(x) and _is_made_of_vectors(x):
+            if x.is_constant:
+                return self._term(self._from_positions(x), reader)
+            body = Body.of(x)
+            assert body
+            return body.expression.substitute({i: self._term(each, reader) for i, each in enumerate(body.operands)})
         self.masks.append(self.regrouped(x, reader))
         return Argument(len(self.masks))
+
+    def _from_positions(self, triangle: Value) -> Value:
+        """The same causal mask, computed from each query's and key's position. It is added unfolded."""
+        rw, (rows, columns), diagonal = self.rw, triangle.data.shape[-2:], _diagonal(triangle)
+        assert diagonal is not None
+        last_seen = rw.constant(np.arange(rows, dtype=np.float32)[:, None] + diagonal)
+        keys = rw.constant(np.arange(columns, dtype=np.float32))
+        is_hidden = rw.add(ops.Less(), [last_seen, keys], TensorType((rows, columns), "bool"))
+        seen, hidden = (rw.constant(value) for value in _corners(triangle))
+        return rw.add(ops.Where(), [is_hidden, hidden, seen], TensorType((rows, columns), triangle.type.dtype))
 
 
 def _unscaled(x: Value, products: Expression) -> tuple[Value, Expression]:

@@ -1,8 +1,8 @@
 """Moves the products of a dynamically quantized model onto the integer kernels.
 
 Such a layer multiplies whole-number weights by bytes less a zero point that is only known at run time. So the kernel
-takes the bytes as they are, and each sum starts from minus the zero point times that filter's total weight. That term is
-an integer too: in float32 it would be rounded, and it can be far larger than the result.
+takes the bytes as they are, and each sum starts from minus the zero point times that filter's total weight. That
+term is an integer too: in float32 it would be rounded, and it can be far larger than the result.
 """
 
 from typing import NamedTuple

@@ -8,6 +8,7 @@ from tnncc.ir.sizes import typical
 from tnncc.passes.calibrate import calibrate
 from tnncc.passes.manager import Context, graph_pass
 from tnncc.passes.merge_blob_scales import merge_blob_scales
+from tnncc.quantization.choices import Judge
 from tnncc.quantization.measures import are_class_scores
 from tnncc.quantization.noises import predict_noises
 from tnncc.quantization.planner import Choice, Planner
@@ -60,7 +61,7 @@ def planner_for(graph: Graph, context: Context) -> Planner:
 def _worth_their_time(planner: Planner) -> Iterator[Choice]:
     """The worse a model still is, the larger the share that lifts may add to its time."""
     chosen: Choice = frozenset()
-    classifies = all(are_class_scores(typical(y.shape)) for y in planner.graph.outputs.values())
+    classifies = all(are_class_scores(typical(y.shape)) for y in Judge(planner.graph).values)
     moves = planner.widenings() or planner.floatings()
     # A vector shows one number for each channel in a sample, so others may pass its range by more than can be foreseen.
     vectors = [move for move in planner.widenings() if all(_is_vector(lift.node) for lift in move)]

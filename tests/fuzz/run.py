@@ -120,7 +120,7 @@ def main() -> None:
             counts["accepted"] += 1
         except tnncc.Error:
             counts["refused"] += 1
-        except (Exception, Hang) as error:
+        except (Exception, Hang) as error:  # noqa: BLE001  (finding these is its job)
             counts["failed"] += 1
             frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "-packages" not in frame.filename]
             place = f"{type(error).__name__} at {frames[-1].filename}:{frames[-1].lineno}"

@@ -95,7 +95,8 @@ def pyramid(path):
 
 def test_a_dynamic_size_that_a_layer_cannot_take_shows_the_flag_to_add(path):
     write_onnx(path, "(float[N,2,H,W] x) => (float[N,3] y) { f = Flatten(x)  y = MatMul(f, w) }", w=noise(32, 3))
-    assert "--input-shape x:1,2,512,512" in refusal(path)
+    flag, shape = refusal(path).split()[-2:]
+    assert flag == "--input-shape" and "y: float32[1,3]" in cli("show", path, flag, shape).stdout
 
 
 def test_a_size_that_does_not_fit_names_the_layer_and_both_shapes(pyramid):

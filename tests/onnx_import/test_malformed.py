@@ -59,7 +59,7 @@ def crashes(cases, tries):
                     import_onnx(model, {})
             except tnncc.Error:
                 pass
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001
                 frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "tnncc" in frame.filename]
                 places = [f"{frame.filename.rpartition('/')[2]}:{frame.lineno}" for frame in frames[-2:]]
                 found.setdefault(" ".join(places), f"{case.name}: {error!r:.90}")

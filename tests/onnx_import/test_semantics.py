@@ -1,5 +1,7 @@
 """Corners of ONNX's specification in which a careless reading gives a wrong answer in silence."""
 
+import warnings
+
 import numpy as np
 import onnx
 import pytest
@@ -114,7 +116,6 @@ def test_roi_align_on_boxes_that_are_tiny_or_reach_outside(path, mode, samples, 
     assert_matches_onnx_runtime(write_onnx(path, text, boxes=boxes, images=ints(0, 1, 1, 0, 1)))
 
 
-@pytest.mark.filterwarnings("ignore:.*does not wrap round")
 @pytest.mark.parametrize(
     ("like", "x", "expected"),
     [
@@ -133,7 +134,9 @@ def test_cast_like_casts_to_the_onnx_type_and_not_to_its_stand_in(path, like, x,
     text = f"""(int64[1] x, float16[1] half) => (float[1] y) {{ {like}  z = CastLike(x, like)  y = Cast<to = 1>(z) }}
         <domain: "local", opset_import: ["": 17]> Same(p) => (q) {{ q = Neg(p) }}"""
     inputs = {"x": ints(x), "half": np.ones(1, np.float16)}
-    assert tnncc.interpret(tnncc.load(write_onnx(path, text)), inputs)["y"].tolist() == [expected]
+    with warnings.catch_warnings(action="ignore"):  # that 16-bit integers are computed in 32 bits
+        graph = tnncc.load(write_onnx(path, text))
+    assert tnncc.interpret(graph, inputs)["y"].tolist() == [expected]
 
 
 def test_a_run_time_zero_point_is_taken_off_in_integers(path):
@@ -167,12 +170,11 @@ def test_the_scores_of_the_attention_op_never_go_to_memory(path, call):
         return write_onnx(path, f"({x} q, {x} k, {x} v, bool[1,{tokens}] mask) => ({x} y) {{ y = {call} }}", 23)
 
     lowered = driver.lowered(driver.simplified(tnncc.load(model(1024))), TYPICAL["avx2"])
-    assert max(node.type.size for node in lowered.computed()) <= 2 * 1024 * 16
+    assert max(node.type.size for node in lowered) <= 2 * 1024 * 16
     graph, inputs = tnncc.load(model(21)), {name: noise(1, 2, 21, 16) + i for i, name in enumerate("qkv")}
+    model = driver.native_model(driver.simplified(graph))
     for mask in (noise(1, 21) > 0, np.zeros((1, 21), bool)):
-        expected = tnncc.interpret(graph, inputs | {"mask": mask})
-        found = tnncc.interpret(driver.lowered(driver.simplified(graph), TYPICAL["avx2"]), inputs | {"mask": mask})
-        assert_same_outputs(found, expected)
+        assert_same_outputs(model.run(inputs | {"mask": mask}), tnncc.interpret(graph, inputs | {"mask": mask}))
 
 
 def test_the_mean_of_no_elements_is_nan(path):

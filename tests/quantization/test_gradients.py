@@ -44,7 +44,7 @@ def test_against_differences(name):
     # No two elements, and no element and a clamp, are so close that a step would swap them.
     start = np.float32(net.rng.permutation(x.type.size).reshape(x.shape) / 200 - 0.8025)
     probe, values = net.noise(*y.shape), dict(trace(graph, {x.name: start}))
-    found = dict(gradients(graph, values, lambda node: node.op, lambda node: probe))[x]
+    found = dict(gradients(graph, list(graph.outputs.values()), values, lambda node: node.op, lambda node: probe))[x]
 
     def weighed(point):
         return np.vdot(np.float64(dict(trace(graph, {x.name: point}))[y]), probe)

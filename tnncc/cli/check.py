@@ -25,6 +25,7 @@ from tnncc.ir.interpreter import interpret, random_inputs
 from tnncc.packaging.toolchain import find_toolchain
 from tnncc.passes.infer_shapes import infer_shapes
 from tnncc.passes.manager import Context, PassManager
+from tnncc.quantization.choices import before_choices
 from tnncc.quantization.scheme import OUR_KERNELS, Scheme
 from tnncc.quantization.selection import check_excluded
 from tnncc.quantization.sensitivity import evenly
@@ -87,8 +88,10 @@ def run(arguments: argparse.Namespace) -> None:
         if in_half and not result[half]["passed"]:
             continue  # the interpreter has found the cause already
         tolerance = max(arguments.tolerance, _HALF_TOLERANCE) if in_half else arguments.tolerance
-        check = CompiledCheck(built, target.machine, Context(core, target.precision, scheme), tolerance)
-        result["compiled"].append(check.run(few, expected, result[half]["min_sqnr"] if in_half else None))
+        checked = before_choices(driver.simplified(built)) if in_half and result[half]["judged_before"] else built
+        check = CompiledCheck(checked, target.machine, Context(core, target.precision, scheme), tolerance)
+        wanted = expected if checked is built else reference(checked)
+        result["compiled"].append(check.run(few, wanted, result[half]["min_sqnr"] if in_half else None))
     if arguments.model.suffix.lower() == ".onnx":
         expected = expected if built is graph else reference(graph)
         result["onnxruntime"] = OnnxRuntimeCheck(arguments.model, request, graph, arguments.tolerance).run(
@@ -221,9 +224,9 @@ def _print(result: report.Report) -> None:
     for kind in [kind for kind in ("int8", *_HALVES) if kind in result]:
         for name, sqnr in result[kind]["outputs"].items():
             verdict = "ok" if sqnr >= result[kind]["min_sqnr"] else "FAILED"
-            print(
-                f"{verdict:9}{kind} against float: {name!r} has an SQNR of {sqnr:.1f} dB on {result['samples']} samples"
-            )
+            what = f"what {name!r} is chosen from" if name in result[kind]["judged_before"] else repr(name)
+            figure = f"an SQNR of {sqnr:.1f} dB on {result['samples']} samples"
+            print(f"{verdict:9}{kind} against float: {what} has {figure}")
 
 
 def _print_int8(int8: report.Report) -> None:

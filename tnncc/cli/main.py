@@ -100,7 +100,8 @@ def _run(argv: Sequence[str] | None) -> int:
     with _interrupts_deferred():
         parser = build_parser()
     arguments = parser.parse_args(argv)
-    with _notes_and_warnings(), progress.shown():
+    calibrates = arguments.command == "quantize" or bool(getattr(arguments, "int8", None))
+    with _notes_and_warnings(), progress.shown(is_long=calibrates):
         return arguments.run(arguments) or 0
 
 

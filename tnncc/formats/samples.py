@@ -120,7 +120,9 @@ class InputReader:
 
     def _only_input(self) -> tuple[str, TensorType]:
         if len(self.inputs) != 1:
-            raise FormatError(f"the model has the inputs {list(self.inputs)}: put an array for each in a .npz file")
+            raise FormatError(
+                f"the model has the inputs {list(self.inputs)}: put an array for each in a .npz file, or give all but one a value with --fix"
+            )
         return next(iter(self.inputs.items()))
 
 

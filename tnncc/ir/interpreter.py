@@ -10,20 +10,24 @@ from tnncc.ir.fitting import bind_sizes
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.index import Index, Size
 from tnncc.ir.op import Measure, evaluate
-from tnncc.ir.sizes import depends_on_data, typical, with_sizes
+from tnncc.ir.sizes import typical, with_sizes
 from tnncc.ir.types import DTYPES, QUANTIZED, Array, bounds_of
 
 Sample = dict[str, Array]  # a graph's inputs or outputs, by name
 
 
-def trace(graph: Graph, inputs: Mapping[str, Array]) -> Iterator[tuple[Value, Array]]:
-    """Each node with its value, in order. A value is dropped after its last use."""
+def trace(
+    graph: Graph, inputs: Mapping[str, Array], given: Mapping[Value, Array] = {}
+) -> Iterator[tuple[Value, Array]]:
+    """Each node with its value, in order. A value is dropped after its last use. `given` ones are not computed."""
     values: dict[Value, Array] = {}
     uses = Counter(operand for node in graph for operand in node.operands)
     arguments = {x: _argument(x, inputs) for x in graph.inputs}
     sizes = bind_sizes(graph, [array.shape for array in arguments.values()])
     for node in graph:
-        if node.is_computed:
+        if node in given:
+            value = given[node]
+        elif node.is_computed:
             value = _compute(node, [values[x] for x in node.operands], sizes)
         else:
             value = node.data if node.is_constant else arguments[node]
@@ -33,16 +37,6 @@ def trace(graph: Graph, inputs: Mapping[str, Array]) -> Iterator[tuple[Value, Ar
             uses[operand] -= 1
             if not uses[operand]:
                 del values[operand]
-
-
-def retrace(graph: Graph, values: Mapping[Value, Array], start: Value, value: Array) -> dict[Value, Array]:
-    """What changes among the `values` of a trace, if `start` has another."""
-    changed, sizes = {start: value}, bind_sizes(graph, [values[x].shape for x in graph.inputs])
-    for node in graph.computed():
-        is_counted = isinstance(node.op, Measure) or depends_on_data(node.op, node.type)
-        if node is not start and (is_counted or any(x in changed for x in node.operands)):
-            changed[node] = _compute(node, [changed.get(x, values[x]) for x in node.operands], sizes)
-    return changed
 
 
 def _compute(node: Value, operands: Sequence[Array], sizes: dict[Size, Index]) -> Array:

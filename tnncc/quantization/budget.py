@@ -4,17 +4,16 @@ The planner's predictions say what to try. Only a measurement of the whole quant
 calibration never saw, says whether that was enough.
 """
 
-import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tnncc import progress
 from tnncc.errors import Error
 from tnncc.ir.graph import Graph
-from tnncc.ir.interpreter import Sample, interpret
+from tnncc.ir.interpreter import Sample
 from tnncc.ir.sizes import typical
-from tnncc.quantization.measures import output_sqnr
+from tnncc.quantization.choices import Judge
 from tnncc.quantization.planner import Choice, Planner, lifted
 from tnncc.quantization.scheme import Scheme
 
@@ -52,17 +51,27 @@ class Bench:
     build: Callable[[Graph], Callable[[Sample], Sample]]
 
     def __post_init__(self) -> None:
-        self.expected = self._outputs(self.graph)
+        self.judge = Judge(self.graph)
+        self.expected = self._compiled(self.graph) or list(map(self.judge.expected, self._tracked()))
 
     def attempt(self, plan: Plan, scheme: Scheme) -> _Trial:
         int8 = self.quantize(scheme)
-        return _Trial(plan, int8, min(output_sqnr(self._outputs(int8), self.expected).values()))
+        actual = self._compiled(int8) or self._interpreted(int8)
+        return _Trial(plan, int8, min(self.judge.sqnr(actual, self.expected).values()))
 
-    def _outputs(self, graph: Graph) -> list[Sample]:
+    def _compiled(self, graph: Graph) -> list[Sample] | None:
+        """None if a build would not pay, or if a choice must be replayed, which only the interpreter can do."""
         work = sum(typical(node.op.operations(node.operand_types, node.type)) for node in graph.computed())
-        is_small = work * len(self.held_out) < _BUILD_OPERATIONS
-        run = functools.partial(interpret, graph) if is_small else self.build(graph)
-        return [run(sample) for sample in progress.track(self.held_out, "Measuring", len(self.held_out))]
+        if work * len(self.held_out) < _BUILD_OPERATIONS or self.judge.replayed:
+            return None
+        return list(map(self.build(self.judge.tapped(graph)), self._tracked()))
+
+    def _interpreted(self, graph: Graph) -> list[Sample]:
+        tapped = self.judge.tapped(graph)
+        return [self.judge.actual(tapped, *pair) for pair in zip(self._tracked(), self.expected)]
+
+    def _tracked(self) -> Iterator[Sample]:
+        return progress.track(self.held_out, "Measuring", len(self.held_out))
 
 
 def hold_out_every(samples: int) -> int:

@@ -19,12 +19,17 @@ _NUDGE = 1e-3  # of an operand's typical size, for a slope by differences
 
 
 def gradients(
-    graph: Graph, values: Mapping[Value, Array], op_of: Callable[[Value], Op], probe: Callable[[Value], Array]
+    graph: Graph,
+    outputs: Sequence[Value],
+    values: Mapping[Value, Array],
+    op_of: Callable[[Value], Op],
+    probe: Callable[[Value], Array],
 ) -> Iterator[tuple[Value, Array]]:
-    """From the last value to the first, the gradient of the sum of the outputs' elements, weighted by their `probe`."""
-    found = {y: probe(y) for y in graph.outputs.values() if _varies(y)}
+    """From the last value to the first, the gradient of the sum of the `outputs`, each weighted by its `probe`."""
+    found = {y: probe(y) for y in outputs if _varies(y)}
+    needed = graph.upstream(outputs)
     for node in reversed(list(graph)):
-        if not _varies(node):
+        if not (_varies(node) and node in needed):
             continue
         gradient = found.pop(node) if node in found else probe(node)
         yield node, gradient

@@ -14,6 +14,7 @@ import networkx as nx
 
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.types import DType
+from tnncc.quantization.choices import Judge
 from tnncc.quantization.measures import decibels
 from tnncc.quantization.noises import Noises
 from tnncc.quantization.scheme import Scheme
@@ -48,7 +49,7 @@ class Planner:
         self, graph: Graph, scheme: Scheme, inherited: Mapping[Value, Sequence[Value]], noises: Noises, timing: Timing
     ) -> None:
         """`inherited` has each value that is to be quantized, with the operands that its grid comes from."""
-        self.graph, self.scheme, self.noises, self.outputs = graph, scheme, noises, max(len(graph.outputs), 1)
+        self.graph, self.scheme, self.noises, self.outputs = graph, scheme, noises, max(len(Judge(graph).values), 1)
         self.convs, self._inherited = list(noises.weights), inherited
         self._computing, self._storing = functools.cache(timing.computing), functools.cache(timing.storing)
         self._selection = functools.cache(self._select)

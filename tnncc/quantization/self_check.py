@@ -12,10 +12,10 @@ from tnncc import progress
 from tnncc.errors import TnnccWarning
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.interpreter import Sample, interpret
+from tnncc.ir.interpreter import Sample
 from tnncc.ir.sizes import typical
-from tnncc.quantization.measures import output_sqnr
-from tnncc.quantization.sensitivity import WeightRounding, output_noises, roundings
+from tnncc.quantization.choices import Judge
+from tnncc.quantization.roundings import WeightRounding, output_noises, roundings
 
 _log = logging.getLogger(__name__)
 
@@ -46,12 +46,12 @@ def check_against_float(graph: Graph, int8: Graph, pick_samples: Callable[[int],
     """Log the SQNR of the worst output, and warn if it is so low that the model is of no use."""
     work = sum(typical(node.op.operations(node.operand_types, node.type)) for node in graph.computed())
     few = pick_samples(int(np.clip(_OPERATIONS / max(work, 1), _FEWEST_SAMPLES, _MOST_SAMPLES)))
-    with progress.stage("Comparing int8 with float"):
-        sqnr = output_sqnr((interpret(int8, x) for x in few), (interpret(graph, x) for x in few))
-    # Indices and masks have no power to speak of, so they count only if there is nothing else.
-    measured = [name for name, y in graph.outputs.items() if y.type.dtype in ("f32", "f16")] or list(sqnr)
-    worst = min(measured, key=sqnr.__getitem__)
-    where = f" at its worst output, {worst!r}," if len(measured) > 1 else ""
+    judge = Judge(graph)
+    sqnr = judge.compare(int8, progress.track(few, "Comparing int8 with float", len(few)))
+    worst = min(sqnr, key=sqnr.__getitem__)
+    where = f" at its worst output, {worst!r}," if len(sqnr) > 1 else ""
+    if worst in judge.moved_outputs():
+        where = f" before the choices that lead to {worst!r},"
     figure = f"int8 has an SQNR of {sqnr[worst]:.1f} dB{where} against float, on {len(few)} of the samples"
     _log.info(figure)
     if sqnr[worst] < _LEAST_SQNR:

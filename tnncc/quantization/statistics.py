@@ -14,6 +14,7 @@ from tnncc.ir.ops.conv import as_image
 from tnncc.ir.ops.window import pad_widths
 from tnncc.ir.sizes import typical
 from tnncc.ir.types import Array, Shape
+from tnncc.quantization.choices import Judge
 from tnncc.quantization.scheme import Scheme
 from tnncc.quantization.selection import Selection
 
@@ -154,7 +155,7 @@ class Moments:
 class Statistics:
     values: dict[str, Distribution] = field(default_factory=dict)
     moments: dict[str, Moments] = field(default_factory=dict)  # by convolution
-    variations: dict[str, float] = field(default_factory=dict)  # of each float output about its mean, for each sample
+    variations: dict[str, float] = field(default_factory=dict)  # of each judged value about its mean, for each sample
     samples: int = 0
 
     def covers(self, selection: Selection) -> bool:
@@ -171,7 +172,7 @@ def gather_statistics(selection: Selection, scheme: Scheme, observer: Observer) 
     statistics = Statistics({node.name: Distribution(node.shape[1]) for node in nodes})
     if not nodes:
         return statistics
-    outputs = [y for y in dict.fromkeys(nodes[0].graph.outputs.values()) if y.is_computed and y.type.dtype == "f32"]
+    outputs = [y for y in Judge(nodes[0].graph).values if y.is_computed and y.type.dtype == "f32"]
     run, sums = observer.watch(list(dict.fromkeys(nodes + outputs))), {y.name: np.zeros(3) for y in outputs}
     convs = [] if scheme.is_tnn_method else selection.convs
     statistics.moments = {conv.name: Moments(conv.op, conv.operands[1].shape, observer.length) for conv in convs}

@@ -13,7 +13,8 @@ from tnncc.ir.types import DTYPES, DType
 from tnncc.passes import pipeline
 from tnncc.passes.lower_precision import half_layers, largest, lower_precision
 from tnncc.passes.manager import Context, PassManager
-from tnncc.quantization.measures import decibels, noise_and_signal, output_sqnr
+from tnncc.quantization.choices import Judge
+from tnncc.quantization.measures import decibels, noise_and_signal
 
 _NAMED = 3  # layers, when none overflows
 
@@ -22,28 +23,31 @@ def compare_half(graph: Graph, context: Context, samples: Sequence[Sample]) -> d
     """A report on a simplified graph. Ranges come from the float32 run, so one overflow does not hide the next."""
     manager = PassManager(context)
     floats = manager.run(graph.copy(), pipeline.LOWER[: pipeline.LOWER.index(lower_precision)])
+    judge = Judge(floats)
     halves = manager.run(floats.copy(), [lower_precision])
     chosen = half_layers(floats, context.scheme.exclude, context.precision)
     layers = [node for node in floats if node in chosen]
     energies, sizes = np.zeros((len(layers), 2)), np.zeros(len(layers))
     actual, expected = [], []
     for sample in progress.track(samples, "Comparing with float32", len(samples)):
-        exact, found = dict(trace(floats, sample)), {node.name: value for node, value in trace(halves, sample)}
+        exact = dict(trace(floats, sample))
+        expected.append({node.name: exact[node] for node in (*judge.values, *judge.replayed)})
+        found = {node.name: value for node, value in trace(halves, sample, judge.replay(halves, expected[-1]))}
+        actual.append({name: found[x.name] for name, x in judge.twins(halves).items()})
         for index, node in enumerate(layers):
             energies[index] += [np.square(part).sum() for part in noise_and_signal(found[node.name], exact[node])]
             values = (exact[x] for x in (node, *node.operands) if x.type.dtype == "f32")
             sizes[index] = max(sizes[index], *(np.abs(x[np.isfinite(x)]).max(initial=0) for x in values))
-        actual.append({name: y.data if y.is_constant else found[y.name] for name, y in halves.outputs.items()})
-        expected.append({name: exact[y] for name, y in floats.outputs.items()})
     rows: list[dict[str, Any]] = [
         {"value": node.name, "layers": node.layer_names, "sqnr": decibels(*energy), "largest": size}
         for node, energy, size in zip(layers, energies, sizes)
     ]
     overflowing = [row["layers"][0] for row in rows if row["largest"] > largest(context.precision)]
     with np.errstate(all="ignore"):
-        outputs = output_sqnr(actual, expected)
+        outputs = judge.sqnr(actual, expected)
     return {
         "outputs": outputs,
+        "judged_before": judge.moved_outputs(),
         "layers": rows,
         "overflowing": list(dict.fromkeys(overflowing)),
         "worst": _steepest(layers, [row["sqnr"] for row in rows], context.precision),

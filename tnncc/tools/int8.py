@@ -18,9 +18,10 @@ from tnncc.ir.op import Movement
 from tnncc.ir.ops.quantized import in_steps, quant_of
 from tnncc.ir.sizes import typical
 from tnncc.ir.types import WIDE_LIMIT, Array, Quant
+from tnncc.quantization.choices import Judge
 from tnncc.quantization.grids import HEADROOM
-from tnncc.quantization.measures import decibels, output_sqnr
-from tnncc.quantization.sensitivity import WeightRounding, float_twins, output_noises, real, roundings
+from tnncc.quantization.measures import decibels
+from tnncc.quantization.roundings import WeightRounding, float_twins, output_noises, real, roundings
 
 HISTOGRAM_STEPS = np.arange(-512, 513)  # a byte's range, signed or not, with room on both sides for what is clipped
 
@@ -93,18 +94,20 @@ def compare_int8(graph: Graph, int8: Graph, samples: Sequence[Sample]) -> tuple[
     """A report on two simplified graphs, and by name how each quantized value uses its grid."""
     if _signature(graph) != _signature(int8):
         raise Error(f"the two models are not the same network: {_signature(graph)} against {_signature(int8)}")
-    twins = float_twins(graph, int8)
+    twins, judge = float_twins(graph, int8), Judge(graph, int8)
     shown = [node for node in int8 if node.type.is_quantized or isinstance(node.op, ops.QConv) or node.is_output]
-    comparisons = {node: Comparison(node) for node in shown if node in twins}
+    comparisons = {node: Comparison(node) for node in shown if node in twins and twins[node] not in judge.chosen}
     actual, expected = [], []
     for sample in progress.track(samples, "Comparing int8 with float", len(samples)):
-        exact, found = dict(trace(graph, sample)), dict(trace(int8, sample))
+        exact = dict(trace(graph, sample))
+        expected.append({node.name: exact[node] for node in (*judge.values, *judge.replayed)})
+        found = dict(trace(int8, sample, judge.replay(int8, expected[-1])))
+        actual.append({name: real(found[x], x.type) for name, x in judge.twins(int8).items()})
         for node, comparison in comparisons.items():
             comparison.add(found[node], exact[twins[node]])
-        actual.append({name: real(found[y], y.type) for name, y in int8.outputs.items()})
-        expected.append({name: exact[y] for name, y in graph.outputs.items()})
     report = {
-        "outputs": output_sqnr(actual, expected),
+        "outputs": judge.sqnr(actual, expected),
+        "judged_before": judge.moved_outputs(),
         "layers": [comparison.report() for comparison in comparisons.values()],
         "ranking": _ranking(graph, int8, samples),
     }

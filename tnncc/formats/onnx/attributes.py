@@ -24,11 +24,12 @@ _OTHERS = {
 @functools.cache
 def _types() -> dict[tuple[str | None, str], set[int]]:
     """By op and attribute, at any opset. Under the op None, those that the attribute has in any op."""
-    types = defaultdict(set)
+    types: dict[tuple[str | None, str], set[int]] = defaultdict(set)
     for schema in onnx.defs.get_all_schemas_with_history():
         for name, attribute in schema.attributes.items():
-            types[schema.name, name].add(int(attribute.type))
-            types[None, name].add(int(attribute.type))
+            code = AttributeProto.AttributeType.Value(attribute.type.name)  # type: ignore[attr-defined]
+            types[schema.name, name].add(code)
+            types[None, name].add(code)
     for name, type in _OTHERS.items():
         types[None, name].add(type)
     return dict(types)
@@ -38,5 +39,5 @@ def check_attribute(kind: str, name: str, attribute: AttributeProto) -> None:
     allowed = _types().get((kind, name)) or _types().get((None, name))
     if allowed and attribute.type not in allowed and _WIDENED.get(attribute.type) not in allowed:
         type_name = AttributeProto.AttributeType.Name
-        expected = " or ".join(sorted(type_name(each).lower() for each in allowed))  # type: ignore[arg-type]
+        expected = " or ".join(sorted(type_name(each).lower() for each in allowed))
         raise FormatError(f"attribute '{name}' has the type {type_name(attribute.type).lower()}, not {expected}")

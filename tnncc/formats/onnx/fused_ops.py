@@ -35,7 +35,7 @@ def _activated(n: OnnxNode, x: Value, attributes: dict[str, float]) -> Value | S
         return x
     translate = OPS[kind].translate
     assert translate
-    return translate(OnnxNode(n.b, n.source, kind, n.opset, [x], attributes, n.exact))
+    return translate(OnnxNode(n.b, n.source, kind, n.opset, [x], attributes, n.exact, n.codes))
 
 
 @translates("com.microsoft.FusedConv")

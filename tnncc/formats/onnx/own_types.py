@@ -49,7 +49,7 @@ class OwnTypes:
         """A node's results have the type that its attributes name or, if they name none, that of its inputs."""
         if any(map(callable, n.attributes.values())):  # the nodes of its body have been through this
             return
-        named = [helper.np_dtype_to_tensor_dtype(dtype) for dtype in _attribute_types(n)]
+        named: list[int] = [helper.np_dtype_to_tensor_dtype(dtype) for dtype in _attribute_types(n)]
         sources = n.inputs[1:] if n.kind == "CastLike" else n.inputs
         for code in named or [self.codes[x] for x in sources if x in self.codes]:
             for value in results:
