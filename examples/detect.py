@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 from PIL import Image, ImageDraw, ImageOps
-from skimage import data
 
 import tnncc
 
@@ -44,13 +43,19 @@ def export(path):
     onnx.save(model, path)
 
 
+def sample_photo():
+    from skimage import data
+
+    return Image.fromarray(data.coffee())
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("photo", nargs="?", type=Path, help="default: scikit-image's coffee cup")
     parser.add_argument("--folder", type=Path, default=Path("build/detect"), help="default: build/detect")
     arguments = parser.parse_args()
     try:
-        photo = Image.open(arguments.photo) if arguments.photo else Image.fromarray(data.coffee())
+        photo = Image.open(arguments.photo) if arguments.photo else sample_photo()
         photo = ImageOps.exif_transpose(photo).convert("RGB")
     except OSError as error:
         parser.error(f"cannot read {arguments.photo}: {error}")

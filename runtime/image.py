@@ -36,6 +36,12 @@ def channel_axis(shape: Sequence[int]) -> int | None:
     return next((axis for axis in (1, 3) if len(shape) == 4 and shape[axis] in _CHANNEL_COUNTS), None)
 
 
+def picture_index(shapes: Sequence[Sequence[int]]) -> int | None:
+    """Which of a model's inputs is its picture. It is None unless exactly one could be."""
+    pictures = [index for index, shape in enumerate(shapes) if channel_axis(shape)]
+    return pictures[0] if len(pictures) == 1 else None
+
+
 def picture_shape(shape: Sequence[int]) -> tuple[int, int, int] | None:
     """Height, width and channels, or None if it is no picture."""
     if not (axis := channel_axis(shape)):

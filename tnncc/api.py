@@ -34,7 +34,7 @@ from tnncc.passes.manager import Context, PassManager
 from tnncc.quantization.scheme import OUR_KERNELS, TNN_FILES, Choice, Scheme
 from tnncc.quantization.selection import check_excluded
 from tnncc.quantization.self_check import check_against_float, warn_if_blank
-from tnncc.runtime.image import picture_shape
+from tnncc.runtime.image import channel_axis, picture_index
 from tnncc.targets.target import Target, resolve_target
 
 Shapes = Mapping[str, Sequence[Extent]]
@@ -129,14 +129,15 @@ def updated_preprocessing(
     """`declared`, with whichever of these is given in place of its own."""
     if mean is None and scale is None and not bgr and resize is None and fill is None:
         return declared
-    pictures = [picture_shape(typical(type.shape)) for type in inputs.values()]
-    if len(pictures) != 1 or pictures[0] is None:
+    shapes = [typical(type.shape) for type in inputs.values()]
+    if (index := picture_index(shapes)) is None:
         listing = ", ".join(f"{name!r}: {type}" for name, type in inputs.items())
         flags = "--resize and --fill" if mean is None and scale is None and not bgr else "--mean, --scale and --bgr"
-        raise Error(f"{flags} need a model with one picture input, not {listing}")
+        advice = ": --fix gives an input a constant value" if len(inputs) > 1 else ""
+        raise Error(f"{flags} need a model with one picture input, not {listing}{advice}")
     if resize not in (None, *RESIZES):
         raise Error(f"there is no way to resize called {resize!r}: choose from {', '.join(RESIZES)}")
-    declared, channels = declared or Preprocessing(), pictures[0][2]
+    declared, channels = declared or Preprocessing(), shapes[index][channel_axis(shapes[index]) or 1]
     for flag, given in (("mean", mean), ("scale", scale), ("fill", fill)):
         values = np.ravel(getattr(declared, flag) if given is None else given)
         if len(values) not in (1, channels) or not (np.abs(values) <= np.finfo(np.float32).max).all():

@@ -33,6 +33,7 @@ from tnncc.quantization.planner import Planner
 from tnncc.quantization.scheme import Scheme
 from tnncc.quantization.sensitivity import evenly
 from tnncc.quantization.statistics import Observer
+from tnncc.runtime.image import picture_index
 from tnncc.targets.catalog import host_core, host_machine
 from tnncc.targets.isa import Core
 from tnncc.targets.target import Target
@@ -95,9 +96,9 @@ def build_package(
     weights = WeightStore()
 
     def generated(graph: Graph, core: Core) -> Variant:
-        picture = None
-        if graph.preprocessing and len(graph.inputs) == 1:
-            picture = picture_input(graph.preprocessing, typical(graph.inputs[0].shape), graph.inputs[0].type.dtype)
+        picture, shapes = None, [typical(x.shape) for x in graph.inputs]
+        if graph.preprocessing and (index := picture_index(shapes)) is not None:
+            picture = picture_input(graph.preprocessing, shapes[index], graph.inputs[index].type.dtype)
         with progress.stage(f"Generating {core.name} kernels"):
             return Variant(graph, core, generate(graph, core, weights.add, picture))
 

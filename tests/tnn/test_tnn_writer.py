@@ -10,7 +10,7 @@ from writer_cases import FLOAT, INT8, graph_of
 
 import tnncc
 from harness import assert_same_outputs, cli
-from onnx_models import onnx_runtime
+from onnx_models import ints, noise, onnx_runtime, write_onnx
 from tnncc import driver
 from tnncc.formats.request import Request
 from tnncc.formats.tnn.reader import read_proto
@@ -110,3 +110,62 @@ def test_booleans_enter_and_leave_as_int32(tmp_path):
     graph = tnncc.load(proto)
     (y,) = interpret(graph, {graph.inputs[0].name: np.array([[1, 0, 1]], np.int32)}).values()
     assert (y.dtype, y.tolist()) == (np.int32, [[0, 1, 0]])
+
+
+def converted(text, folder, **weights):
+    """The source, and the layers of its TNN files."""
+    source = write_onnx(folder / "m.onnx", text, **weights)
+    return source, read_proto(tnncc.save(tnncc.load(source), folder / "m.tnnproto")[0], Request()).layers
+
+
+def pooling(kind, attributes):
+    return (
+        f"(float[1,2,h,w] x) => (float[] y) {{ y = {kind}<kernel_shape = [3, 3], strides = [2, 2], {attributes}>(x) }}"
+    )
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("kind", "attributes"),
+    [
+        ("MaxPool", "pads = [1, 1, 1, 1]"),
+        ("MaxPool", "ceil_mode = 1"),
+        ("AveragePool", "pads = [1, 1, 1, 1], count_include_pad = 1"),
+    ],
+)
+def test_pooling_with_free_sides_is_unpadded_as_tnn_keeps_the_first_shapes_pads(kind, attributes, tmp_path):
+    source, (pad, pool) = converted(pooling(kind, attributes), tmp_path)
+    pads, ceil_mode = pool.params[5:7], pool.params[10]
+    assert (pad.kind, pads, ceil_mode) == ("Pad", ["0", "0"], "0")
+    for shape in ((1, 2, 33, 47), (1, 2, 8, 6)):
+        graph, inputs = tnncc.load(tmp_path / "m.tnnproto", input_shapes={"x": shape}), {"x": noise(*shape)}
+        assert_same_outputs(interpret(graph, inputs), onnx_runtime(source, inputs))
+
+
+def test_pooling_that_cannot_be_unpadded_gets_a_warning(tmp_path):
+    with pytest.warns(tnncc.TnnccWarning, match="work only at .* pooling in 'y' keeps the padding of its first shape"):
+        converted(pooling("AveragePool", "pads = [1, 1, 1, 1]"), tmp_path)
+
+
+def test_a_free_batch_is_checked_like_any_other_size(tmp_path, recwarn):
+    converted("(float[n,3,4] x) => (float[] y) { y = Relu(x) }", tmp_path)
+    assert not recwarn
+    text = """(float[n,3,4] x) => (float[] y) {
+        batch = Shape<end = 1>(x)  shape = Concat<axis = 0>(batch, rest)
+        tokens = Expand(token, shape)  y = Concat<axis = 1>(tokens, x)
+    }"""
+    with pytest.warns(tnncc.TnnccWarning, match=r"work only at 'x': \[1, 3, 4\]"):
+        converted(text, tmp_path, rest=ints(1, 4), token=noise(1, 1, 4))
+
+
+@pytest.mark.filterwarnings("ignore:TNN has no")
+def test_a_scatter_into_a_constant_reads_floats_first_and_no_negative_index(tmp_path):
+    text = "(int64[2,1] i, float[2,3] z) => (float[] y) { y = ScatterND(table, i, z) }"
+    source, layers = converted(text, tmp_path, table=noise(4, 3))
+    (scatter,) = [layer for layer in layers if layer.kind == "ScatterND"]
+    assert scatter.inputs[0] in {name for layer in layers for name in layer.outputs}
+    inputs = {"i": np.int32([[-1], [1]]), "z": noise(2, 3)}
+    (places,) = interpret(tnncc.load(tmp_path / "m.tnnproto", stop_at=scatter.inputs[1]), {"i": inputs["i"]}).values()
+    assert places.ravel().tolist() == [3, 1]
+    expected = onnx_runtime(source, inputs | {"i": np.int64(inputs["i"])})
+    assert_same_outputs(interpret(tnncc.load(tmp_path / "m.tnnproto"), inputs), expected)

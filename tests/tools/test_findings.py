@@ -29,12 +29,13 @@ def table(*columns):
         [table(BOXES, SCORES, CLASSES)[None]],
         [table([0] * 3, CLASSES, SCORES, BOXES / [64, 48, 64, 48])[None, None]],
         [table([0] * 3, BOXES, CLASSES, SCORES)],
+        [table([*CLASSES, 0], [*SCORES, 0.9], [*BOXES, BOXES[0]]), np.int32([3, 1])],
         [BOXES, np.int64(CLASSES), np.float32(SCORES)],
         [(BOXES / [64, 48, 64, 48])[None, :, [1, 0, 3, 2], None], *np.float32([[CLASSES], [SCORES]]), np.float32([3])],
     ],
 )
 def test_each_layout_of_boxes(outputs):
-    corners, scores, classes = find_boxes(dict(enumerate(outputs)), 48, 64, 0.25)
+    corners, scores, classes = find_boxes({f"y{i}": y for i, y in enumerate(outputs)}, 48, 64, 0.25)
     assert (np.rint(corners).tolist(), scores.tolist(), classes.tolist()) == (
         BOXES[1::-1].tolist(),
         [0.75, 0.5],
@@ -42,7 +43,18 @@ def test_each_layout_of_boxes(outputs):
     )
 
 
-@pytest.mark.parametrize("shape", [(1, 300, 6), (1, 300, 7), (1, 7), (1, 9, 7, 7)])
+def test_names_count_before_shapes():
+    outputs = {
+        "detection_anchor_indices": np.float32([[907, 12, 55]]),
+        "detection_boxes": (BOXES / [64, 48, 64, 48])[None, :, [1, 0, 3, 2]],
+        "detection_classes": np.float32([CLASSES]),
+        "detection_scores": np.float32([SCORES]),
+        "num_detections": np.float32([3]),
+    }
+    assert find_boxes(outputs, 48, 64, 0.25).classes.tolist() == [2, 1]
+
+
+@pytest.mark.parametrize("shape", [(1, 300, 6), (300, 6), (1, 300, 7), (1, 7), (1, 9, 7, 7)])
 def test_raw_predictions_are_neither_boxes_nor_a_mask(shape):
     outputs = {"y": np.random.default_rng(0).random(shape, np.float32)}
     assert (find_boxes(outputs, 64, 64, 0.25), find_mask(outputs, 64, 64)) == (None, None)

@@ -121,7 +121,8 @@ class InputReader:
     def _only_input(self) -> tuple[str, TensorType]:
         if len(self.inputs) != 1:
             raise FormatError(
-                f"the model has the inputs {list(self.inputs)}: put an array for each in a .npz file, or give all but one a value with --fix"
+                f"the model has the inputs {list(self.inputs)}: put an array for each in a .npz file, "
+                "or give all but one a value with --fix"
             )
         return next(iter(self.inputs.items()))
 

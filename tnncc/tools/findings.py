@@ -1,6 +1,6 @@
-"""Recognises boxes and masks among a model's outputs, by their shapes and values."""
+"""Recognises boxes and masks among a model's outputs, by their names, shapes and values."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,20 +21,42 @@ class Boxes(NamedTuple):
 
 def _tables(outputs: Mapping[str, Array]) -> Iterator[Boxes]:
     """Each way in which these could be what a detector found."""
-    arrays = [y[..., 0] if y.shape[2:] == (4, 1) else y for y in outputs.values()]  # TNN gives everything four axes
-    for y in (y for y in arrays if y.ndim >= 2 and all(y.shape[:-2]) and y.dtype.kind == "f"):
+    # TNN gives everything four axes.
+    arrays = {name.lower(): y[..., 0] if y.shape[2:] == (4, 1) else y for name, y in outputs.items()}
+    for y in arrays.values():
+        if y.ndim < 2 or not all(y.shape[:-2]) or y.dtype.kind != "f":
+            continue
         rows = y[(0,) * (y.ndim - 2)]
         if rows.shape[1] == 6 and y.ndim == 3:  # Ultralytics
             yield Boxes(rows[:, :4], rows[:, 4], rows[:, 5])
+        elif rows.shape[1] == 6 and y.ndim == 2:  # PaddleDetection, which has each item's count in another output
+            counts = [x[0] for x in arrays.values() if x.ndim == 1 and x.size and x.dtype.kind == "i"]
+            rows = rows[: counts[0]] if counts else rows
+            yield Boxes(rows[:, 2:], rows[:, 1], rows[:, 0])
         elif rows.shape[1] == 7 and y.size == rows.size and _are_whole(rows[:, 0]):
             rows = rows[rows[:, 0] == 0]
             yield Boxes(rows[:, 3:], rows[:, 2], rows[:, 1])  # DetectionOutput
             yield Boxes(rows[:, 1:5], rows[:, 6], rows[:, 5])  # YOLOv7
-        elif rows.shape[1] == 4:  # an output for each. TensorFlow adds a count, and has shares with y first
-            columns = [x.reshape(-1)[: len(rows)] for x in arrays if x.size * 4 == y.size]
-            has_count = len(arrays) > 3 and any(x.size == 1 for x in arrays)
-            corners = rows[:, [1, 0, 3, 2]] if has_count and _are_shares(rows) else rows
-            yield from (Boxes(corners, a, b) for a in columns for b in columns if a is not b and a.dtype.kind == "f")
+        elif rows.shape[1] == 4:
+            yield from _separate_tables(rows, y.size // 4, arrays)
+
+
+def _separate_tables(rows: Array, total: int, outputs: Mapping[str, Array]) -> Iterator[Boxes]:
+    """Boxes, scores and classes as an output each. `rows` are the first item's boxes, of `total` in the batch."""
+    columns = {name: x.reshape(-1)[: len(rows)] for name, x in outputs.items() if x.size == total}
+    # TensorFlow adds a count, and gives shares of the size, with y before x.
+    has_count = len(outputs) > 3 and any(x.size == 1 for x in outputs.values())
+    corners = rows[:, [1, 0, 3, 2]] if has_count and _are_shares(rows) else rows
+    for scores in _named(columns, ("score", "conf")):
+        for classes in _named(columns, ("class", "label")):
+            if scores is not classes and scores.dtype.kind == "f":
+                yield Boxes(corners, scores, classes)
+
+
+def _named(columns: Mapping[str, Array], words: Sequence[str]) -> list[Array]:
+    """The columns whose names hold one of `words`, or all of them if none does."""
+    named = [x for name, x in columns.items() if any(word in name for word in words)]
+    return named or list(columns.values())
 
 
 def _are_whole(x: Array) -> bool:

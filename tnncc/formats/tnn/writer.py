@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from tnncc.errors import Error, TnnccWarning, UnsupportedError, located
+from tnncc.errors import ShapeError, TnnccWarning, UnsupportedError, located
 from tnncc.files import write_files
 from tnncc.formats.request import Request
 from tnncc.formats.tnn.model import SCALE_SUFFIX, Record, Weights, print_model
 from tnncc.formats.tnn.proto import LONGEST_FIELD, Layer, Proto, print_proto
 from tnncc.formats.tnn.reader import build_graph
-from tnncc.formats.tnn.writing import detection_layers, ends, int8_layers, integers, legalize  # noqa: F401
+from tnncc.formats.tnn.writing import detection_layers, ends, int8_layers, integers, legalize, reshaping, scatters  # noqa: F401
 from tnncc.formats.tnn.writing.draft import STORED, WRITERS, Blob, Draft, Line, copy_of, layer_of
 from tnncc.formats.tnn.writing.names import Names
 from tnncc.formats.unsupported import refuse_layers
@@ -32,6 +32,8 @@ _LAYERS_SHOWN = 5
 def write_tnn(graph: Graph, path: Path, half: bool) -> list[Path]:
     """With `half`, the weights of convolutions and dense layers are stored in half precision."""
     with located(f"cannot write {path}"):
+        if graph.input_sizes:
+            apply_patterns(graph := graph.copy(), [reshaping.pad_before_pooling])
         proto, weights = _translate(graph, half)
         contents: dict[Path, bytes | bytearray] = {
             path: print_proto(proto).encode("utf-8", "surrogateescape"),
@@ -51,6 +53,7 @@ def _translate(graph: Graph, half: bool) -> tuple[Proto, Weights]:
     _report_types(graph)
     ends.widen_byte_ends(graph)
     ends.compute_constant_outputs(graph)
+    apply_patterns(graph, [scatters.into_constant, scatters.wrap_places])
     apply_patterns(graph, [*int8_layers.PATTERNS, *integers.PATTERNS, *legalize.PATTERNS])
     draft = _draft(graph, free)
     inputs = {x.name: draft[x] for x in graph.inputs}
@@ -90,28 +93,36 @@ def _draft(graph: Graph, free: Mapping[str, Value]) -> Draft:
 
 
 def _report_sizes(graph: Graph, proto: Proto, weights: Weights) -> None:
-    """The files hold one shape. Whether TNN can reshape them shows when they are read back and run at another."""
-    sizes = other_sizes(graph)
-    if all(size.typical == 1 for size in sizes):  # only a batch
+    if not graph.input_sizes:
         return
-    inputs = random_inputs(graph, sizes=sizes)
-    try:
-        twin = build_graph(
-            proto, weights, Request({name: x.shape or (1,) for name, x in zip(proto.inputs, inputs.values())})
-        )
-        results = interpret(twin, {x.name: array.reshape(x.shape) for x, array in zip(twin.inputs, inputs.values())})
-        pairs = zip(results.values(), interpret(graph, inputs).values())
-        if all(
-            a.size == b.size and np.abs(a.ravel() - 1.0 * b.ravel()).max() <= 0.05 * np.abs(1.0 * b).max()
-            for a, b in pairs
-        ):
-            return
-    except Error:
-        pass
     shapes = ", ".join(f"'{name}': {list(shape)}" for name, (shape, _) in proto.inputs.items())
-    _warn(
-        f"the files work only at {shapes}, as TNN's layers cannot follow the free sizes: --input-shape chooses another"
-    )
+    if pools := [layer_of(node) for node in graph if reshaping.keeps_first_pads(node)]:
+        cause = f"TNN's pooling in '{pools[0]}' keeps the padding of its first shape"
+    elif not _follows_sizes(graph, proto, weights):
+        cause = "TNN's layers cannot follow the free sizes"
+    else:
+        return
+    _warn(f"the files work only at {shapes}, as {cause}: --input-shape chooses another")
+
+
+def _follows_sizes(graph: Graph, proto: Proto, weights: Weights) -> bool:
+    """The files hold one shape. Whether TNN can reshape them shows when they are read back and run at another."""
+    inputs = random_inputs(graph, sizes=other_sizes(graph))
+    shapes = {name: x.shape or (1,) for name, x in zip(proto.inputs, inputs.values())}
+    try:
+        read_back = build_graph(proto, weights, Request(shapes))
+    except (ShapeError, UnsupportedError):
+        return False
+    feed = {x.name: array.reshape(x.shape) for x, array in zip(read_back.inputs, inputs.values())}
+    return all(map(_are_close, interpret(read_back, feed).values(), interpret(graph, inputs).values()))
+
+
+def _are_close(actual: Array, expected: Array) -> bool:
+    if actual.size != expected.size:
+        return False
+    expected = expected.ravel().astype(np.float64)
+    allowed = 0.05 * np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    return np.allclose(actual.ravel(), expected, rtol=0, atol=allowed, equal_nan=True)
 
 
 def _needed(draft: Draft, graph: Graph) -> list[Line]:

@@ -3,7 +3,7 @@
 from tnncc.formats.tnn.writing.draft import STORED
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
-from tnncc.ir.graph import Graph
+from tnncc.ir.graph import Graph, Value
 from tnncc.ir.types import DTYPES, DType, TensorType
 
 
@@ -30,13 +30,18 @@ def widen_byte_ends(graph: Graph) -> None:
             graph.replace_uses(x, b(ops.Cast(dtype), x), users)
 
 
+def computed_from(b: Builder, constant: Value, x: Value) -> Value:
+    """The same numbers, which TNN cannot fold: they are joined to the first element of `x`, and cut off again."""
+    dtype = STORED[constant.type.dtype]
+    first = ops.take(b, ops.reshape(b, b(ops.Cast(dtype), x), [1, -1]), {1: range(1)})
+    joined = b(ops.Concat(1), constant.data.astype(DTYPES[dtype]).reshape(1, -1), first)
+    return ops.reshape(b, ops.take(b, joined, {1: range(constant.type.size)}), constant.shape)
+
+
 def compute_constant_outputs(graph: Graph) -> None:
-    """TNN crashes on an output that it folds away, so each is joined to an input's first element and cut off again."""
+    """TNN crashes on an output that it folds away."""
     b = Builder(graph)
     for name, y in list(graph.outputs.items()):
-        if not (y.is_constant and graph.inputs) or y.type.is_quantized:
-            continue
-        b.stem, x, dtype = name, graph.inputs[0], STORED[y.type.dtype]
-        first = ops.take(b, ops.reshape(b, b(ops.Cast(dtype), x), [1, -1]), {1: range(1)})
-        joined = b(ops.Concat(1), y.data.astype(DTYPES[dtype]).reshape(1, -1), first)
-        graph.outputs[name] = ops.reshape(b, ops.take(b, joined, {1: range(y.type.size)}), y.shape)
+        if y.is_constant and graph.inputs and not y.type.is_quantized:
+            b.stem = name
+            graph.outputs[name] = computed_from(b, y, graph.inputs[0])

@@ -13,7 +13,7 @@ from tnncc.ir.op import Op
 from tnncc.ir.rewrite import Rewriter, pattern
 from tnncc.ir.types import NO_PADS, along
 
-_LOWEST = float(np.finfo(np.float32).min)
+LOWEST = float(np.finfo(np.float32).min)
 _MOST_JOINED = 24  # by one layer, as TNN cuts a line that lists too many names
 _SOFTPLUS_IS_LINEAR = 20.0  # from here on, to float32's precision
 
@@ -88,7 +88,7 @@ def uneven_pool_padding(node: Node[ops.Pool], rw: Rewriter) -> None:
         return
     plain = type(op)(op.kernel, op.stride)
     if isinstance(op, ops.MaxPool):
-        return rw.replace(node, rw(plain, padded(rw, x, op.window.pads, _LOWEST)))
+        return rw.replace(node, rw(plain, padded(rw, x, op.window.pads, LOWEST)))
     assert isinstance(op, ops.AveragePool)
     y = rw(plain, padded(rw, x, op.window.pads))
     counts = np.outer(*(op.cells(x.shape[2:], axis, op.count_pads) for axis in range(2)))
