@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import tnncc
-from tnncc.formats.pictures import read_picture
+from tnncc.formats.inputs.pictures import read_picture
 
 SURE, STILL_FOUND, OVERLAP = 0.5, 0.4, 0.5
 

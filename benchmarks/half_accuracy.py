@@ -23,7 +23,7 @@ from workload import Workload
 
 import tnncc
 from tnncc import driver
-from tnncc.formats.samples import InputReader, Samples
+from tnncc.formats.inputs.samples import InputReader, Samples
 from tnncc.ir.pixels import Preprocessing
 from tnncc.packaging.toolchain import find_toolchain
 from tnncc.passes.manager import Context, PassManager

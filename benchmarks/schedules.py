@@ -47,17 +47,16 @@ def build(graph: tnncc.Graph, is_wanted: Callable[[Schedule], bool]) -> Any:
 
 def step_times(models: dict[str, Any], inputs: list[np.ndarray], seconds: float) -> dict[Any, dict[str, Any]]:
     """For each group of layers, each build's median milliseconds and kernel."""
-    clocks, deadline = defaultdict(list), time.perf_counter() + seconds
+    profiles, deadline = defaultdict(list), time.perf_counter() + seconds
     while time.perf_counter() < deadline:
         for name, model in models.items():
-            call, arrays = model._prepare(inputs)
-            for _ in range(3):
-                model._forward(call, arrays, clock := np.zeros(len(call.variant.steps) + 1, np.int64))
-            clocks[name].append(np.diff(clock) / 1e6)
+            named = {tensor.name: x for tensor, x in zip(model.inputs, inputs)}
+            *_, warm = (model.profile(named) for _ in range(3))
+            profiles[name].append(warm)
     groups: dict[Any, dict[str, Any]] = defaultdict(dict)
-    for name, model in models.items():
-        for step, ms in zip(model._package.variants[0].steps, np.median(clocks[name], 0)):
-            groups[tuple(step["layers"]), step["op"], tuple(step["shape"])][name] = ms, step["kernel"]
+    for name, runs in profiles.items():
+        for step, median in zip(runs[0].steps, np.median([run.seconds for run in runs], 0)):
+            groups[tuple(step["layers"]), step["op"], tuple(step["shape"])][name] = median * 1e3, step["kernel"]
     return {group: times for group, times in groups.items() if "chosen" in times}
 
 

@@ -1,10 +1,10 @@
 from tnncc.errors import Error
 from tnncc.ir.graph import Graph
 from tnncc.passes.manager import Context, graph_pass
-from tnncc.quantization.grids import fitted_grid, widened
+from tnncc.quantization.calibration.parameters import fitted_grid, widened
+from tnncc.quantization.calibration.statistics import gather_statistics
+from tnncc.quantization.calibration.tnn_methods import blob_grid
 from tnncc.quantization.selection import select
-from tnncc.quantization.statistics import gather_statistics
-from tnncc.quantization.tnn_methods import blob_grid
 
 
 @graph_pass("calibrate")

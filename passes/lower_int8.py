@@ -10,7 +10,7 @@ from tnncc.passes.fuse_quantized import PATTERNS
 from tnncc.passes.manager import Context, graph_pass
 from tnncc.quantization.scheme import Destination
 from tnncc.quantization.selection import is_quantizable, sole_clamp
-from tnncc.quantization.weights import quantize_weights
+from tnncc.quantization.weights.quantize import quantize_weights
 
 # Their formulas are exact already, and the rules that fuse convolutions must recognise them.
 _PLAIN = (ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Relu, ops.Clip, ops.PRelu, ops.Maximum, ops.Minimum, ops.Exact)

@@ -12,8 +12,8 @@ from tnncc.ir.rewrite import Pattern, Trace, apply_patterns
 from tnncc.ir.schedule import Schedule
 from tnncc.ir.types import Array, DType
 from tnncc.ir.verifier import verify
+from tnncc.quantization.calibration.statistics import Observer, Statistics
 from tnncc.quantization.scheme import Scheme
-from tnncc.quantization.statistics import Observer, Statistics
 from tnncc.targets.generic import ANY_CORE
 from tnncc.targets.isa import Core
 

@@ -18,11 +18,11 @@ from tnncc.passes.fuse_reductions import fuse_reductions
 from tnncc.passes.fuse_strips import fuse_strips
 from tnncc.passes.infer_shapes import infer_shapes
 from tnncc.passes.integer_products import integer_products
-from tnncc.passes.lift_worst import lift_worst
 from tnncc.passes.lower_int8 import lower_int8
 from tnncc.passes.lower_precision import lower_precision
 from tnncc.passes.manager import Pass
 from tnncc.passes.merge_blob_scales import merge_blob_scales
+from tnncc.passes.mixed_precision import lift_worst
 from tnncc.passes.pack_weights import pack_weights
 from tnncc.passes.plan_memory import plan_memory
 from tnncc.passes.select_kernels import select_kernels

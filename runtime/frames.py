@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .geometry import clip_edge
 from .placement import Array, Box, Placement
 
 # With the bytes of a pixel in the first plane. Their order is that of `frames.pxi`, and of the C header.
@@ -19,11 +20,28 @@ _LONGEST_SIDE = 1 << 24
 
 
 class _Described(ctypes.Structure):
+    """`Frame` in `kernels.h`."""
+
     _fields_ = (
-        *((name, ctypes.c_int) for name in ("format", "width", "height")),
+        ("format", ctypes.c_int),
+        ("width", ctypes.c_int),
+        ("height", ctypes.c_int),
         ("planes", ctypes.c_size_t * 3),
         ("pitches", ctypes.c_ssize_t * 3),
         ("region", ctypes.c_int64 * 4),
+    )
+
+
+class FrameBatch(ctypes.Structure):
+    """As in `kernels.h`."""
+
+    _fields_ = (
+        ("frames", ctypes.POINTER(_Described)),
+        ("placements", ctypes.POINTER(ctypes.c_int64)),
+        ("count", ctypes.c_ssize_t),
+        ("height", ctypes.c_ssize_t),
+        ("width", ctypes.c_ssize_t),
+        ("input", ctypes.c_size_t),
     )
 
 
@@ -70,8 +88,8 @@ def _part(region: Sequence[float], width: int, height: int) -> Box:
     """The whole pixels that it touches. A detector's box may well reach over an edge."""
     if np.shape(region) != (4,) or not np.isfinite(region).all():
         raise ValueError(f"a region is four numbers (left, top, right, bottom), not {region}")
-    left, top = (max(math.floor(edge), 0) for edge in region[:2])
-    box = Box(left, top, min(math.ceil(region[2]), width), min(math.ceil(region[3]), height))
+    whole = [*map(math.floor, region[:2]), *map(math.ceil, region[2:])]
+    box = Box(*map(clip_edge, whole, (width, height, width, height)))
     if min(box.size) < 1:
         edges = ", ".join(f"{edge:g}" for edge in region)
         raise ValueError(f"the region ({edges}), as (left, top, right, bottom), has none of the {width}x{height} frame")
@@ -106,7 +124,8 @@ def mismatch(frames: Sequence[Frame], batch: int, wanted: tuple[int, int, int], 
     return ""
 
 
-def described(frames: Sequence[Frame], placements: Sequence[Placement]) -> tuple[Any, Any]:
-    """The two arrays that the kernel takes."""
+def batch_of(frames: Sequence[Frame], placements: Sequence[Placement], size: Sequence[int], input: Array) -> FrameBatch:
+    """What the kernel needs to write an `input` of this height and width."""
+    described = (_Described * len(frames))(*(frame.described() for frame in frames))
     edges = [edge for placement in placements for box in placement for edge in box]
-    return (_Described * len(frames))(*(x.described() for x in frames)), (ctypes.c_int64 * len(edges))(*edges)
+    return FrameBatch(described, (ctypes.c_int64 * len(edges))(*edges), len(frames), *size, input.ctypes.data)

@@ -10,7 +10,7 @@ _UNLIMITED = 1 << 19  # a free size that was given no range ends at 2^20, or a l
 _LONGEST_SIDE = 1280  # of a picture, for such a model
 
 
-class Axis(NamedTuple):
+class AxisRange(NamedTuple):
     """The sizes that an input may have along one. The model is known to take the multiples of `grain`, unless 0."""
 
     typical: int
@@ -19,7 +19,7 @@ class Axis(NamedTuple):
     grain: int = 1
 
     @classmethod
-    def of(cls, entry: dict[str, Any]) -> list[Axis]:
+    def of(cls, entry: dict[str, Any]) -> list[AxisRange]:
         """Those of an input in a manifest."""
         shape = entry["shape"]
         bounds, grains = entry.get("bounds") or zip(shape, shape), entry.get("grains") or [1] * len(shape)
@@ -49,7 +49,7 @@ def picture_shape(shape: Sequence[int]) -> tuple[int, int, int] | None:
     return (shape[2], shape[3], shape[1]) if axis == 1 else (shape[1], shape[2], shape[3])
 
 
-def input_shape(axes: Sequence[Axis], batch: int, height: int, width: int, resizes: bool) -> tuple[int, ...]:
+def input_shape(axes: Sequence[AxisRange], batch: int, height: int, width: int, resizes: bool) -> tuple[int, ...]:
     """The shape, within its bounds, that is nearest to a batch of pictures.
 
     One that may be resized keeps its size, or else its proportions, as far as the model lets it.
@@ -70,5 +70,5 @@ def misfit(room: Sequence[int], size: Sequence[int]) -> tuple[bool, float, int]:
     return excess < 1, abs(excess - 1), room[0] * room[1]
 
 
-def _within(axis: Axis, size: int) -> int:
+def _within(axis: AxisRange, size: int) -> int:
     return min(max(size, axis.least), axis.most)

@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import math
 import operator
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
-from .cpu import usable_cpus
-from .frames import Frame, described, frames_of, mismatch
+from .calls import Call
+from .frames import Frame, batch_of, frames_of, mismatch
 from .image import input_shape, misfit, picture_shape
-from .memory import Block, allocate
 from .package import Package
 from .placement import Outputs, Placement
-from .team import Team
-from .variant import Call, Shape, TensorInfo
+from .tensors import Array, Shape, TensorInfo, address_of, converted
+from .workers import Workers
 
-Array = npt.NDArray[Any]
+_CACHE_LINE = 64
 
-_WORD = ctypes.sizeof(ctypes.c_size_t)
-_ALONE = contextlib.nullcontext()
+
+class Profile(NamedTuple):
+    steps: Sequence[Mapping[str, Any]]  # as the manifest lists them, each with its layers, op and kernel
+    seconds: Array  # that each took
 
 
 class Model:
@@ -37,12 +37,11 @@ class Model:
         """`threads` defaults to the CPUs that this process may use, and is capped at that number."""
         if threads is not None and operator.index(threads) < 1:
             raise ValueError(f"threads must be at least 1, not {threads}")
-        cpus = usable_cpus()
+        cpus = self._package.core.cpus()
         self._requested_threads = threads
         self._threads = min(threads or cpus, cpus)
-        self._team: Team | None = None
-        self._arenas: list[Block] = []  # those not in use: each call in progress holds one
-        self._pictures: list[Block] = []  # the same, for the input that frames become
+        self._workers: Workers | None = None
+        self._arenas = self._package.core.Arenas()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._requested_threads,)
@@ -80,47 +79,71 @@ class Model:
 
     def run(self, inputs: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
         """Inputs and outputs by name."""
-        names = [tensor.name for tensor in self.inputs]
-        if not isinstance(inputs, Mapping):
-            raise TypeError(f"run() takes a dict with the keys {names}; call the model itself to pass arrays")
-        if inputs.keys() != set(names):
-            raise ValueError(f"the model's inputs are {names}, but got {list(inputs)}")
-        outputs = self._forward(*self._prepare([inputs[name] for name in names]))
+        outputs = self._forward(*self._prepare(_in_order(inputs, self.inputs)))
         return {tensor.name: output for tensor, output in zip(self.outputs, outputs)}
 
-    def run_image(self, picture: Any, format: str | None = None, region: Any = None) -> Outputs:
+    def profile(self, inputs: Mapping[str, npt.ArrayLike]) -> Profile:
+        """Run once, as `run` does, and time each step."""
+        call, arrays = self._prepare(_in_order(inputs, self.inputs))
+        clock = np.zeros(len(call.variant.steps) + 1, np.int64)
+        self._forward(call, arrays, clock.ctypes.data)
+        return Profile(call.variant.steps, np.diff(clock) / 1e9)
+
+    def run_image(
+        self,
+        picture: Any,
+        format: str | None = None,
+        region: Any = None,
+        inputs: Mapping[str, npt.ArrayLike] | None = None,
+    ) -> Outputs:
         """Run on a uint8 picture, or on a list of them as a batch, preprocessed as declared at compile time.
 
         `format` is rgb, bgr, rgba, bgra, gray, nv12, nv21 or i420. By default the channels tell: gray, rgb or rgba.
         `region` is the part to use, as (left, top, right, bottom), or a list with one for each item of the batch.
+        `inputs` has the model's other inputs by name, if it has any.
         """
-        if len(self.inputs) != 1:
-            raise ValueError(f"run_image needs a model with one input, and this one has {len(self.inputs)}")
+        place = self._picture_place()
+        tensor, others = self.inputs[place], self.inputs[:place] + self.inputs[place + 1 :]
+        if (inputs or {}).keys() != {x.name for x in others}:
+            names = [x.name for x in others]
+            raise ValueError(f"beside its picture, the model takes the inputs {names}, but got {list(inputs or {})}")
+        arrays = list(map(converted, _in_order(inputs or {}, others), others))
         frames = frames_of(picture, format, region)
-        call, shape = self._prepare_frames(frames, converts=bool(format or self._package.resize))
-        size, dtype = (picture_shape(shape) or ())[:2], self.inputs[0].dtype
+        call, shape = self._prepare_frames(frames, bool(format or self._package.resize), [x.shape for x in arrays])
+        size = (picture_shape(shape) or ())[:2]
         placements = [Placement.of(frame.region, size, self._package.resize) for frame in frames]
-        arguments, written = described(frames, placements), dtype if dtype.char in "bB" else np.dtype(np.float32)
-        block = _take(self._pictures, math.prod(shape) * written.itemsize)
-        with self._workers() as team:
-            where = (team.address, team.size) if team else (0, 1)
-            call.variant.extension.write_frames(
-                *where, *map(ctypes.addressof, arguments), shape[0], *size, block.address
-            )
-        outputs = self._forward(call, [np.frombuffer(block.bytes, written, math.prod(shape)).astype(dtype, copy=False)])
-        self._pictures.append(block)
-        return Outputs(zip((tensor.name for tensor in self.outputs), outputs), placements)
+        # The kernel writes bytes or float32.
+        written = _aligned_empty(shape, tensor.dtype if tensor.dtype.char in "bB" else np.dtype(np.float32))
+        batch = batch_of(frames, placements, size, written)
+        self._package.core.write_frames(call.variant.index, self._team(), ctypes.addressof(batch))
+        arrays.insert(place, written.astype(tensor.dtype, copy=False))
+        return Outputs(zip((y.name for y in self.outputs), self._forward(call, arrays)), placements)
 
-    def _prepare_frames(self, frames: Sequence[Frame], converts: bool) -> tuple[Call, Shape]:
-        resizes, size = bool(self._package.resize), [max(sides) for sides in zip(*(x.region.size for x in frames))]
+    def _picture_place(self) -> int:
+        place = self._package.variants[0].picture
+        if place is not None:
+            return place
+        if len(self.inputs) == 1:
+            raise ValueError(f"the model's input has shape {list(self.inputs[0].shape)}, which is not a picture's")
+        raise ValueError(f"run_image needs a model with one picture input, not {', '.join(map(str, self.inputs))}")
+
+    def _prepare_frames(self, frames: Sequence[Frame], converts: bool, others: list[Shape]) -> tuple[Call, Shape]:
+        """Of the shapes that the picture input may have, the one that suits the frames best."""
+        resizes = bool(self._package.resize)
+        size = [max(sides) for sides in zip(*(frame.region.size for frame in frames))]
         options, causes = [], []
         for variant in self._package.variants:
-            if not variant.picture:
-                raise ValueError(f"the model's input has shape {list(variant.shapes[0])}, which is not a picture's")
-            shape = input_shape(variant.picture, len(frames), size[0], size[1], resizes)
+            if (place := variant.picture) is None:
+                continue
+            shape = input_shape(variant.picture_axes, len(frames), size[0], size[1], resizes)
             wanted = picture_shape(shape) or (0, 0, 0)
-            if isinstance(call := mismatch(frames, shape[0], wanted, resizes, converts) or variant.fit((shape,)), str):
-                causes.append(call)
+            if cause := mismatch(frames, shape[0], wanted, resizes, converts):
+                causes.append(cause)
+                continue
+            try:
+                call = self._package.planner.call_for((*others[:place], shape, *others[place:]))
+            except ValueError as refusal:
+                causes.append(str(refusal))
             else:
                 options.append((misfit(wanted, size), call, shape))
         if not options:
@@ -128,82 +151,50 @@ class Model:
         return min(options, key=lambda option: option[0])[1:]
 
     def _prepare(self, inputs: Sequence[npt.ArrayLike]) -> tuple[Call, list[Array]]:
-        variants = self._package.variants
-        if len(inputs) != len(variants[0].inputs):
-            raise TypeError(f"the model takes {', '.join(map(str, self.inputs))}, but got {len(inputs)} arrays")
-        arrays = list(map(_converted, inputs, variants[0].inputs))
-        shapes = tuple([array.shape for array in arrays])
-        for variant in variants:
-            if not isinstance(call := variant.fit(shapes), str):
-                return call, arrays
-        if causes := [cause for variant in variants if (cause := variant.fit(shapes))]:
-            raise ValueError("; or ".join(map(str, causes)))
-        given = ", ".join(f"{tensor.name!r}: {list(shape)}" for tensor, shape in zip(self.inputs, shapes))
-        known = " or ".join(", ".join(map(str, variant.inputs)) for variant in variants)
-        raise ValueError(f"got {given}, but the model was compiled for {known}; --input-shape adds other shapes")
+        package = self._package
+        tensors = package.variants[0].inputs
+        if len(inputs) != len(tensors):
+            raise TypeError(f"the model takes {', '.join(map(str, tensors))}, but got {len(inputs)} arrays")
+        arrays = list(map(converted, inputs, tensors))
+        return package.planner.call_for(tuple([array.shape for array in arrays])), arrays
 
-    def _forward(self, call: Call, inputs: list[Array], clock: Array | None = None) -> list[Array]:
-        """`clock`, if given, gets the time in nanoseconds at the start and after each step."""
-        outputs = [np.empty(shape, tensor.dtype) for shape, tensor in zip(call.outputs, call.variant.outputs)]
-        addresses = list(map(_address, inputs + outputs))
-        arena = _take(self._arenas, call.arena_bytes + self._threads * call.scratch_bytes)
-        memory = (self._package.weights.address, arena.address, 0 if clock is None else clock.ctypes.data)
-        with self._workers() as team:
-            if team:
-                shapes = _run(call, team.address, team.size, team.words, addresses, *memory)
-            else:
-                shapes = _run(call, 0, 1, call.variant.Words(), addresses, *memory)
-        self._arenas.append(arena)
-        return list(map(_front, outputs, shapes)) if shapes else outputs
+    def _forward(self, call: Call, inputs: list[Array], clock: int = 0) -> list[Array]:
+        """`clock` may be the address of an array, which gets the time at the start and after each step."""
+        package, variant = self._package, call.variant
+        outputs = [np.empty(shape, dtype) for shape, dtype in call.outputs]
+        addresses = list(map(address_of, inputs + outputs))
+        arguments = (*call.core_arguments, addresses, package.weights, self._arenas, self._team(), clock)
+        if not variant.data_decides_shapes:
+            package.core.run(*arguments, 0)
+            return outputs
+        extents = variant.extents_buffer()
+        package.core.run(*arguments, extents.ctypes.data)
+        return list(map(_written_part, outputs, variant.output_shapes(extents)))
 
-    def _workers(self) -> contextlib.AbstractContextManager[Team | None]:
-        if self._threads > 1 and (self._team is None or self._team.process != os.getpid()):
-            variants = self._package.variants
-            self._team = Team(variants[0].extension, self._threads, max(variant.words for variant in variants))
-        # A call that finds the workers busy runs alone. It gets the same result, and need not wait.
-        return self._team if self._team and self._team.busy.acquire(blocking=False) else _ALONE
+    def _team(self) -> Any:
+        if self._threads == 1:
+            return None
+        if self._workers is None or self._workers.process != os.getpid():
+            self._workers = Workers(self._package.core, self._threads)
+        return self._workers.team
 
 
-def _take(blocks: list[Block], size: int) -> Block:
-    """One that is too small is dropped, so memory follows the largest sizes so far."""
-    try:
-        block = blocks.pop()
-    except IndexError:
-        return allocate(size)
-    return block if len(block.bytes) >= size else allocate(size)
+def _in_order(inputs: Mapping[str, npt.ArrayLike], tensors: Sequence[TensorInfo]) -> list[npt.ArrayLike]:
+    names = [tensor.name for tensor in tensors]
+    if not isinstance(inputs, Mapping):
+        raise TypeError(f"run() takes a dict with the keys {names}; call the model itself to pass arrays")
+    if inputs.keys() != set(names):
+        raise ValueError(f"the model's inputs are {names}, but got {list(inputs)}")
+    return [inputs[name] for name in names]
 
 
-def _run(
-    call: Call, team: int, threads: int, words: Any, addresses: list[int], weights: int, arena: int, clock: int
-) -> list[Shape] | None:
-    """One forward pass. Returns the outputs' shapes, if the data decides them."""
-    words[: len(addresses)] = addresses
-    if call.table:
-        ctypes.memmove(ctypes.byref(words, len(addresses) * _WORD), call.table, len(call.table))
-    call.variant.extension.run(team, threads, weights, arena, ctypes.addressof(words), clock)
-    return call.variant.output_shapes(words) if call.variant.counts else None
+def _aligned_empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.ndarray(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, offset=-address_of(memory) % _CACHE_LINE)
 
 
-def _front(vector: Array, shape: Shape) -> Array:
-    """The part that was written. A small one is copied, so that it does not keep the rest alive."""
+def _written_part(vector: Array, shape: Shape) -> Array:
+    """A small part is copied, so that it does not keep the rest alive."""
     front = vector[: math.prod(shape)].reshape(shape)
     return front if front.size == vector.size else front.copy()
-
-
-def _address(array: Array) -> int:
-    try:  # several times quicker than `array.ctypes`
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type, unused-ignore]
-    except (TypeError, ValueError):  # read-only or empty
-        return array.ctypes.data
-
-
-def _converted(x: npt.ArrayLike, tensor: TensorInfo) -> Array:
-    """`x` as the kernels read it: of the right dtype, in C order and aligned."""
-    array = np.asarray(x)
-    if array.dtype != tensor.dtype:
-        to_float = tensor.dtype.kind == "f" and array.dtype.kind in "fiub"
-        if not (to_float or (array.dtype.kind in "iub" and np.array_equal(array.astype(tensor.dtype), array))):
-            raise TypeError(f"input {tensor} cannot hold this array of {array.dtype}")
-    elif array.flags.c_contiguous and array.flags.aligned:
-        return array
-    return np.array(array, tensor.dtype, order="C")

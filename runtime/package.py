@@ -1,40 +1,44 @@
-"""A compiled package on disk: its manifest, and the variants of it that this CPU can run."""
+"""A compiled package on disk: its manifest, its extension and its weights."""
 
 from __future__ import annotations
 
+import importlib.util
 import json
-import platform
-import sys
-import sysconfig
+import os
+import zlib
 from pathlib import Path
 from typing import Any
 
-from .cpu import missing_features, process_machine
-from .memory import map_weights
-from .variant import Variant
+from .calls import Planner, Variant
+from .machine import check_machine, check_python, wrong_cpu
 
 FORMAT_VERSION = 1
+EXTENSION_NAME = "tnncc_core"
+STAMP_BYTES = 128
 
-# For each machine: its --target, the --isa that nearly all of its CPUs run, and the one that all do.
-_REBUILDS = {
-    "x86_64": ("x86_64", "avx2", "generic"),
-    "aarch64": ("arm64", "neon", "generic"),
-    "armv7l": ("armhf", "armv7", "vfp"),
-}
-_USUAL_FEATURES = {"avx2", "fma", "asimd", "neon"}
+_ADVICE = "copy the whole package again, or recompile it"
+_WRONG_SIZE, _FOREIGN, _DAMAGED = 2, 3, 4  # values of the core's WeightsState
 
 
 class Package:
-    """Checks the Python, the machine and the CPU before any compiled code is loaded."""
+    """What all of a package's models share. Making it checks the Python, the machine, the CPU and every file."""
 
     def __init__(self, folder: Path, name: str) -> None:
-        _check_python(folder, name)
+        check_python(folder, name)
         manifest = read_manifest(folder)
-        self.isa = _best_isa(manifest, folder)
+        check_machine(folder, manifest["machine"])
+        entries = manifest["variants"]
+        self.core = _load_extension(folder, name, entries[0])
+        runnable = range(self.core.FIRST_VARIANT, self.core.STOP_VARIANT)
+        if not runnable:
+            missing = [feature for feature in entries[-1]["features"] if not self.core.has_feature(feature.encode())]
+            raise wrong_cpu(folder, entries[-1]["isa"], missing)
+        self.isa: str = entries[runnable[0]]["isa"]
+        self.variants = [Variant(index, entries[index]) for index in runnable]
+        self.planner = Planner(self.core, self.variants)
+        self.weights = _map_weights(self.core, folder / "weights.bin", manifest["weights"])
         self.resize: str | None = manifest["preprocessing"]["resize"]
         self.metadata: dict[str, str] = manifest["metadata"]
-        self.weights = map_weights(folder / "weights.bin", manifest["weights"])
-        self.variants = [Variant(folder, name, entry) for entry in manifest["variants"] if entry["isa"] == self.isa]
 
     def describe(self) -> str:
         lines = []
@@ -50,39 +54,39 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         manifest = json.loads(path.read_bytes())
         version = manifest["tnncc_package"]
     except (OSError, ValueError, KeyError, TypeError):
-        raise ImportError(f"{path} is missing or damaged: copy the whole package again, or recompile it") from None
+        raise ImportError(f"{path} is missing or damaged: {_ADVICE}") from None
     if version != FORMAT_VERSION:
         raise ImportError(f"{path} has format {version}, but this runtime reads format {FORMAT_VERSION}")
     return manifest
 
 
-def _check_python(folder: Path, name: str) -> None:
-    if sysconfig.get_config_var("Py_GIL_DISABLED"):
-        raise ImportError(
-            f"{folder} cannot be loaded by a free-threaded Python, which lacks the stable ABI: "
-            "use the usual build, in which a model's calls release the GIL"
-        )
-    if getattr(sys, "frozen", False) and not (folder / "manifest.json").exists():
-        raise ImportError(
-            f"this app was bundled without the weights and kernels of {name}: give PyInstaller --collect-all {name}"
-        )
+def weights_stamp(sha256: str) -> bytes:
+    """A weights file starts and ends with this. It has the format's version, and the digest of what lies between."""
+    return f"tnncc weights 1\n{sha256}".encode().ljust(STAMP_BYTES, b"\0")
 
 
-def _best_isa(manifest: dict[str, Any], folder: Path) -> str:
-    system, machine = platform.system(), process_machine()
-    if system != "Linux" or machine not in _REBUILDS:
-        raise ImportError(f"{folder} cannot run on {system} {machine}: packages need Linux on x86-64, arm64 or Armv7")
-    target, usual, plainest = _REBUILDS[machine]
-    if manifest["machine"] != machine:
-        here = machine if machine == platform.machine() else f"a Python for {machine}, whatever `uname` says"
-        raise ImportError(
-            f"{folder} was compiled for {manifest['machine']}, but this is {here}: rebuild it with --target {target}"
-        )
-    for variant in manifest["variants"]:
-        if not (missing := missing_features(variant["features"])):
-            return str(variant["isa"])
-    fallback = plainest if _USUAL_FEATURES & set(missing) else usual
-    raise ImportError(
-        f"{folder} was compiled for {variant['isa']}, but this CPU lacks {', '.join(missing)}: "
-        f"rebuild it with --target {target} --isa {fallback}"
-    )
+def _load_extension(folder: Path, package: str, entry: dict[str, Any]) -> Any:
+    path = folder / f"{entry['module']}.abi3.so"
+    if not path.is_file() or zlib.crc32(path.read_bytes()) != entry["module_crc"]:  # loading it could crash
+        raise ImportError(f"{path} is missing or damaged: {_ADVICE}")
+    spec = importlib.util.spec_from_file_location(f"{package}.{EXTENSION_NAME}", path)
+    assert spec and spec.loader
+    extension = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(extension)
+    return extension
+
+
+def _map_weights(core: Any, path: Path, entry: dict[str, Any]) -> Any:
+    size, stamp = entry["bytes"], weights_stamp(entry["sha256"])
+    try:
+        weights = core.Weights(os.fsencode(path), size, stamp, entry["sampled"], entry["checksum"])
+    except OSError as error:
+        raise ImportError(f"cannot read the weights in {path} ({error.strerror}): {_ADVICE}") from None
+    faults = {
+        _WRONG_SIZE: f"has {weights.length:,} bytes in place of {size:,}",
+        _FOREIGN: "is damaged or belongs to another build",
+        _DAMAGED: "is damaged",
+    }
+    if weights.state in faults:
+        raise ImportError(f"{path} {faults[weights.state]}: {_ADVICE}")
+    return weights

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from .geometry import frame_coordinate, place_box
+
 Array = npt.NDArray[Any]
 
 
@@ -33,13 +35,10 @@ class Placement(NamedTuple):
 
     @classmethod
     def of(cls, region: Box, size: Sequence[int], resize: str | None) -> Placement:
-        """In an input of this height and width. `place_frame`, in the C library, does the same."""
-        scaled = size
-        if resize in ("crop", "letterbox"):
-            scale = (max if resize == "crop" else min)(room / side for room, side in zip(size, region.size))
-            scaled = [max(round(side * scale), 1) for side in region.size]
-        top, left = (int((room - side) / 2) for room, side in zip(size, scaled))
-        return cls(region, Box(left, top, left + scaled[1], top + scaled[0]))
+        """In an input of this height and width."""
+        edges = [0] * 4
+        place_box(*region.size[::-1], size[1], size[0], resize == "crop", resize == "letterbox", edges)
+        return cls(region, Box(*edges))
 
     def to_frame(self, points: npt.ArrayLike) -> Array:
         """From pixels of the input to those of the frame. The last axis holds x, y, x, y..., as in points or boxes."""
@@ -47,8 +46,9 @@ class Placement(NamedTuple):
         if not given.ndim or given.shape[-1] % 2:
             raise ValueError(f"expected pairs of x and y along the last axis, not the shape {given.shape}")
         pairs = given.reshape(*given.shape[:-1], given.shape[-1] // 2, 2)
-        scale = np.divide(self.region.size, self.box.size)[::-1]
-        return ((pairs - self.box[:2]) * scale + self.region[:2]).reshape(given.shape).astype(np.float32)
+        box, region = np.reshape(self.box, (2, 2)), np.reshape(self.region, (2, 2))
+        moved = frame_coordinate(pairs, *box, *region)  # type: ignore[arg-type]
+        return np.asarray(moved, np.float32).reshape(given.shape)
 
 
 class Outputs(dict[str, Array]):

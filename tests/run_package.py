@@ -49,7 +49,7 @@ def run(package, samples, threads, poison):
     model = package.Model()
     model._threads = threads  # the public argument is capped at the number of CPUs
     if threads == 3:  # its workers never come, so the caller takes their shares, from the end
-        sys.modules[f"{package.__name__}._runtime.team"]._serve = lambda *_: None
+        sys.modules[f"{package.__name__}._runtime.workers"]._serve = lambda *_: None
     return [y for inputs in samples for y in call_once(package, model, inputs, poison)]
 
 
@@ -57,19 +57,19 @@ def guard_space(package, call):
     """The parts of the arena that nothing may touch. A sanitized build lists them, or the words that say where."""
     listed = Path(package.__file__).with_name("guards.json")
     guards = json.loads(listed.read_text()) if listed.exists() else []
-    if not call.table:
+    if isinstance(guards, list):
         return guards
-    table = np.frombuffer(call.table, np.intp)
-    return [(table[word] - size, table[word]) for word, size in guards if table[word]]
+    starts = [call.sizes[0], *call.table[guards["words"]]]  # of the scratch, and of each buffer
+    return [(start - guards["bytes"], start) for start in starts if start]
 
 
 def call_once(package, model, inputs, poison):
     (call, _), at_end = model._prepare(inputs), model._threads % 2 == 1
-    take = sys.modules[f"{package.__name__}._runtime.model"]._take
-    arena = take(model._arenas, call.arena_bytes + model._threads * call.scratch_bytes)
-    arena.bytes[:] = poison
-    model._arenas.append(arena)
-    guards = [arena.bytes[start:end] for start, end in guard_space(package, call)]
+    arena_bytes, scratch_bytes = call.sizes[:2].tolist()
+    address, room = model._arenas.reserve(arena_bytes + model._threads * scratch_bytes)
+    arena = np.frombuffer((ctypes.c_uint8 * (room + mmap.PAGESIZE // 2)).from_address(address), np.uint8)
+    arena[:] = poison
+    guards = [arena[start:end] for start, end in guard_space(package, call)]
     tell_sanitizer("poison", guards)
     arguments = [fenced(x.shape, x.dtype, at_end, poison) for x in inputs]
     for argument, x in zip(arguments, inputs):

@@ -8,7 +8,7 @@ import pytest
 
 from harness import ROOT
 
-BASE = {"errors", "limits", "files", "progress", "_version", "generated"}
+BASE = {"errors", "limits", "files", "progress", "_version", "generated", "cache"}
 # What each part may import, besides itself and the base.
 ALLOWED = {
     **{name: set() for name in BASE},
@@ -77,7 +77,12 @@ def test_no_modules_import_each_other_in_a_circle():
 
 @pytest.mark.parametrize(
     "path",
-    ["passes/assign_layouts.py", "passes/plan_memory.py", "tnncc/codegen/dispatch.py", "tnncc/codegen/module.py"],
+    [
+        "passes/assign_layouts.py",
+        "passes/plan_memory.py",
+        "tnncc/codegen/program/dispatch.py",
+        "tnncc/codegen/program/module.py",
+    ],
 )
 def test_what_places_values_knows_no_op_but_the_copy_that_it_inserts(path):
     assert {name for name in file_imports(ROOT / path) if "ir.ops" in name} <= {"tnncc.ir.ops.shape.Copy"}

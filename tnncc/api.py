@@ -11,10 +11,10 @@ import numpy.typing as npt
 from tnncc import driver, limits
 from tnncc.errors import Error, FormatError, FreeSizeError, TnnccWarning, located
 from tnncc.files import PathLike
-from tnncc.formats.fallback import or_with_a_batch_of_one
-from tnncc.formats.narrowing import narrowed
-from tnncc.formats.request import Request
-from tnncc.formats.samples import InputReader, Samples, Source
+from tnncc.formats.common.fallback import or_with_a_batch_of_one
+from tnncc.formats.common.request import Request
+from tnncc.formats.common.subgraph import narrowed
+from tnncc.formats.inputs.samples import InputReader, Samples, Source
 from tnncc.formats.tnn import reader as tnn_reader
 from tnncc.formats.tnn.random_weights import normalise_weights
 from tnncc.formats.tnnir import read_tnnir, write_tnnir
@@ -31,9 +31,9 @@ from tnncc.packaging.package import check_replaceable, is_package
 from tnncc.packaging.toolchain import find_toolchain
 from tnncc.packaging.wheel import check_wheel_name
 from tnncc.passes.manager import Context, PassManager
+from tnncc.quantization.diagnosis.self_check import check_against_float, warn_if_blank
 from tnncc.quantization.scheme import OUR_KERNELS, TNN_FILES, Choice, Scheme
 from tnncc.quantization.selection import check_excluded
-from tnncc.quantization.self_check import check_against_float, warn_if_blank
 from tnncc.runtime.image import channel_axis, picture_index
 from tnncc.targets.target import Target, resolve_target
 

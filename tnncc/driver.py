@@ -11,28 +11,28 @@ from pathlib import Path
 from typing import Any
 
 from tnncc import progress
-from tnncc.codegen.module import generate
+from tnncc.codegen.program.module import generate
 from tnncc.errors import BuildError
-from tnncc.formats.frames import picture_input
-from tnncc.formats.samples import Samples
+from tnncc.formats.inputs.frames import picture_input
+from tnncc.formats.inputs.samples import Samples
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.interpreter import Sample, trace
 from tnncc.ir.sizes import typical
 from tnncc.packaging.loading import load_package, unload_package
-from tnncc.packaging.package import Variant, write_package
+from tnncc.packaging.package import Generated, write_package
 from tnncc.packaging.toolchain import Toolchain, find_toolchain
 from tnncc.packaging.weights import WeightStore
 from tnncc.passes.calibrate import calibrate
 from tnncc.passes.integer_products import multiplies_bytes
-from tnncc.passes.lift_worst import planner_for
 from tnncc.passes.manager import Context, PassManager
 from tnncc.passes.merge_blob_scales import merge_blob_scales
+from tnncc.passes.mixed_precision import planner_for
 from tnncc.passes.pipeline import LOWER, QUANTIZE, SIMPLIFY
-from tnncc.quantization.budget import Bench, hold_out_every, quantize_within_budget
-from tnncc.quantization.planner import Planner
+from tnncc.quantization.calibration.statistics import Observer
+from tnncc.quantization.diagnosis.sensitivity import evenly
+from tnncc.quantization.mixed_precision.budget import Bench, hold_out_every, quantize_within_budget
+from tnncc.quantization.mixed_precision.planner import Planner
 from tnncc.quantization.scheme import Scheme
-from tnncc.quantization.sensitivity import evenly
-from tnncc.quantization.statistics import Observer
 from tnncc.runtime.image import picture_index
 from tnncc.targets.catalog import host_core, host_machine
 from tnncc.targets.isa import Core
@@ -95,12 +95,12 @@ def build_package(
     """Generate and build lowered graphs, best instruction set first. Returns `folder`, or the wheel beside it."""
     weights = WeightStore()
 
-    def generated(graph: Graph, core: Core) -> Variant:
+    def generated(graph: Graph, core: Core) -> Generated:
         picture, shapes = None, [typical(x.shape) for x in graph.inputs]
         if graph.preprocessing and (index := picture_index(shapes)) is not None:
             picture = picture_input(graph.preprocessing, shapes[index], graph.inputs[index].type.dtype)
         with progress.stage(f"Generating {core.name} kernels"):
-            return Variant(graph, core, generate(graph, core, weights.add, picture))
+            return Generated(graph, core, generate(graph, core, weights.add, picture))
 
     return write_package(itertools.starmap(generated, lowered), weights, toolchain, folder, wheel, library)
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 
-class Plan(NamedTuple):
-    """What the runtime must know of a module with free sizes."""
+class Refusal(NamedTuple):
+    """A reason for which a module's `fit` function turns some shapes down."""
 
-    words: int  # in its table, with the tensors' addresses
-    refusals: list[tuple[list[int], str]]  # for each reason that `team_fit` gives, the inputs at fault and the cause
+    inputs: list[int]  # those at fault
+    cause: str  # empty, if there is no more to say than that the module is for other shapes
 
 
 @dataclass
@@ -17,8 +17,9 @@ class Module:
     source: str  # whole, for reading
     units: list[str]  # the same in parts that compile side by side, the main one first
     headers: dict[str, bytes]  # the files that they include
-    arena_bytes: int = 0
-    scratch_bytes: int = 0  # for each thread, after the arena
+    arena_bytes: int = 0  # at the typical sizes, as is the next
+    scratch_bytes: int = 0  # for each thread
     steps: Sequence[dict[str, Any]] = ()  # what each step computes, for the profiler
-    plan: Plan | None = None  # with one, the bytes above are those at the typical sizes
+    table_words: int = 0
+    refusals: Sequence[Refusal] = ()
     takes_frames: bool = False

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tnncc import driver
-from tnncc.codegen.module import generate
+from tnncc.codegen.program.module import generate
 from tnncc.ir.parser import parse_graph
 from tnncc.ir.types import DTYPES
 from tnncc.packaging.weights import WeightStore

@@ -11,7 +11,7 @@ import numpy as np
 import tnncc
 from onnx_import.node_cases import node_cases
 from tnncc import driver
-from tnncc.codegen.module import generate
+from tnncc.codegen.program.module import generate
 from tnncc.formats.tnn.layer import LAYERS
 from tnncc.formats.tnn.model import Record, Weights, print_model
 from tnncc.formats.tnnir import to_text

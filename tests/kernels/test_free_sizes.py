@@ -8,7 +8,7 @@ from test_kernels import FAMILIES
 
 import harness
 from tnncc import driver
-from tnncc.codegen.module import generate
+from tnncc.codegen.program.module import generate
 from tnncc.formats.tnnir import read_tnnir, write_tnnir
 from tnncc.ir import ops
 from tnncc.ir.fitting import bind_sizes

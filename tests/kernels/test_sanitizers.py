@@ -15,7 +15,7 @@ from test_strips import chains
 
 import harness
 from nets import Net
-from tnncc.codegen import plan
+from tnncc.codegen.program import size_table
 from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret
 from tnncc.ir.memory import Slot, buffer_sizes
@@ -42,10 +42,11 @@ def run_sanitized(tmp_path, monkeypatch):
         if lowered.sizes:  # each buffer goes above the one before, and its last bytes are the guard
             sizes = enumerate(buffer_sizes(lowered).items())
             stack = [Slot([buffer], size + GUARD_BYTES, [i - 1] if i else []) for i, (buffer, size) in sizes]
-            monkeypatch.setattr(plan, "slots", lambda _: stack)
-            table = plan.Table(lowered)
-            words = [table.scratch_start, *table.buffers.values()]
-            guards = [(word - table.scratch_start, GUARD_BYTES + shortened_by) for word in words]
+            monkeypatch.setattr(size_table, "slots", lambda _: stack)
+            guards = {
+                "words": list(size_table.SizeTable(lowered).buffers.values()),
+                "bytes": GUARD_BYTES + shortened_by,
+            }
         folder = harness.build_package(lowered, target, tmp_path / "model")
         (folder / "guards.json").write_text(json.dumps(guards))
         return harness.run_package(folder, inputs, {"LD_PRELOAD": library, "ASAN_OPTIONS": "detect_leaks=0"})

@@ -8,8 +8,8 @@ import pytest
 
 import tnncc
 from onnx_models import ints, noise, write_onnx
+from tnncc.formats.common.request import Request
 from tnncc.formats.onnx.importer import read_onnx
-from tnncc.formats.request import Request
 
 
 @pytest.fixture

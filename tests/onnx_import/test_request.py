@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tnncc
-from tnncc.formats.request import Request, resolve_shapes
-from tnncc.formats.unsupported import Refusal, Step, last_good_tensors, refuse_layers
+from tnncc.formats.common.request import Request, resolve_shapes
+from tnncc.formats.common.unsupported import Refusal, Step, last_good_tensors, refuse_layers
 
 
 def fix(dims, dtype, value, **shapes):

@@ -7,7 +7,7 @@ import tnncc
 from harness import assert_same_outputs
 from onnx_models import assert_matches_onnx_runtime, compiled_results, noise, onnx_runtime, write_onnx
 from tnncc.ir.interpreter import random_inputs
-from tnncc.quantization.measures import output_sqnr
+from tnncc.quantization.diagnosis.metrics import output_sqnr
 
 
 def random_layer(seed, kind):

@@ -8,9 +8,9 @@ from nets import Net
 from tnncc import driver
 from tnncc.ir import ops
 from tnncc.ir.types import Quant, TensorType
+from tnncc.quantization.calibration.statistics import Moments
 from tnncc.quantization.scheme import OUR_KERNELS, TNN_FILES, Scheme
-from tnncc.quantization.statistics import Moments
-from tnncc.quantization.weights import quantize_weights
+from tnncc.quantization.weights.quantize import quantize_weights
 
 SHAPE = (1, 8, 12, 12)
 

@@ -6,7 +6,7 @@ import pytest
 from nets import Net
 from tnncc.ir import ops
 from tnncc.ir.interpreter import trace
-from tnncc.quantization.gradients import gradients
+from tnncc.quantization.diagnosis.gradients import gradients
 
 STEP = 1e-3
 

@@ -11,8 +11,8 @@ from nets import Net
 from tnncc import driver
 from tnncc.ir import ops
 from tnncc.ir.interpreter import random_inputs
-from tnncc.passes.lift_worst import planner_for
 from tnncc.passes.manager import Context, PassManager
+from tnncc.passes.mixed_precision import planner_for
 from tnncc.passes.pipeline import named
 from tnncc.quantization.scheme import OUR_KERNELS, TNN_FILES, Scheme
 from tnncc.targets.target import resolve_target

@@ -9,8 +9,8 @@ from PIL import Image
 
 import tnncc
 from harness import ROOT, cli
-from tnncc.formats.pictures import read_picture
-from tnncc.formats.samples import InputReader, Samples
+from tnncc.formats.inputs.pictures import read_picture
+from tnncc.formats.inputs.samples import InputReader, Samples
 from tnncc.ir.pixels import Preprocessing
 from tnncc.ir.types import TensorType
 

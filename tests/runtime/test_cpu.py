@@ -1,14 +1,25 @@
-"""The runtime knows which machine it is on, and what that CPU has."""
+"""The runtime knows which machine it is on, what that CPU has, and how many CPUs it may use."""
 
 import platform
+import re
+import subprocess
 import sys
 
 import pytest
 
 import harness
-from tnncc.runtime import cpu
+from tnncc.packaging.machines import PORTS
+from tnncc.runtime import core
+from tnncc.runtime.machine import process_machine
 from tnncc.targets.catalog import ISAS
 from tnncc.tools.emulator import EMULATORS, oldest_cpu
+
+
+def program_on_the_core(body, folder, *compiler):
+    (folder / "main.c").write_text(f'#include "core.c"\nint main(int argc, char **argv) {{ {body} }}')
+    command = [*compiler, "-w", *core.FLAGS, f"-I{harness.ROOT}/runtime/core", "main.c", "-o", "main"]
+    subprocess.run(command, cwd=folder, check=True)
+    return folder / "main"
 
 
 @pytest.mark.parametrize(
@@ -27,18 +38,18 @@ from tnncc.tools.emulator import EMULATORS, oldest_cpu
 def test_the_machine_is_the_pythons_and_not_the_kernels(monkeypatch, kernel, bits, machine):
     monkeypatch.setattr(platform, "machine", lambda: kernel)
     monkeypatch.setattr(sys, "maxsize", 2 ** (bits - 1) - 1)
-    assert cpu.process_machine() == machine
+    assert process_machine() == machine
 
 
 @pytest.mark.parametrize(("machine", "name"), [(key, name) for key, each in EMULATORS.items() for name in each.cpus])
-def test_each_emulated_cpu_has_exactly_the_features_in_its_table(machine, name):
+def test_each_emulated_cpu_has_exactly_the_features_in_its_table(machine, name, tmp_path):
     if reason := harness.why_not_emulated(machine):
         pytest.skip(reason)
-    cpus = EMULATORS[machine].cpus
-    known = set().union(*cpus.values())
-    script = "import cpu, sys; print(*cpu.missing_features(sys.argv[1:]))"
-    done = harness.emulated_python(machine, name, "-B", "-c", script, *known, cwd=harness.ROOT / "runtime")
-    assert known - set(done.stdout.split()) == cpus[name]
+    used = {feature for isa in ISAS.values() if machine in isa.machines for feature in isa.features}
+    body = "for (int i = 1; i < argc; i++) if (cpu_has(argv[i])) puts(argv[i]);"
+    program = program_on_the_core(body, tmp_path, f"{PORTS[machine].triplet}-gcc", "-static")
+    present = subprocess.check_output([EMULATORS[machine].program, "-cpu", name, program, *used], text=True)
+    assert set(present.split()) == EMULATORS[machine].cpus[name] & used
 
 
 @pytest.mark.parametrize(
@@ -54,6 +65,37 @@ def test_the_oldest_cpu_that_suits_is_emulated(machine, features, name):
     assert oldest_cpu(machine, features) == name
 
 
-def test_every_arm_feature_is_read_from_the_auxiliary_vector():
-    for machine, places in cpu._HWCAPS.items():
-        assert {name for isa in ISAS.values() if machine in isa.machines for name in isa.features} <= set(places)
+def test_the_core_can_test_for_every_feature():
+    known = set(re.findall(r'\{"(\w+)",', b"".join(core.sources().values()).decode()))
+    assert known == {feature for isa in ISAS.values() for feature in isa.features}
+
+
+@pytest.fixture(scope="module")
+def quota_program(tmp_path_factory):
+    body = 'printf("%d", within_quotas(16, argv[1], argv[2]));'
+    return program_on_the_core(body, tmp_path_factory.mktemp("quota"), "gcc")
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cpus"),
+    [
+        ("0::/", {"cpu.max": "250000 100000"}, 2),
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "50000 100000"}, 1),
+        (
+            "2:cpu,cpuacct:/docker/x",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "200", "cpu,cpuacct/cpu.cfs_period_us": "100"},
+            2,
+        ),
+        (
+            "4:cpuset:/\n2:cpuacct,cpu:/a",
+            {"cpu,cpuacct/a/cpu.cfs_quota_us": "300", "cpu,cpuacct/a/cpu.cfs_period_us": "100", "cpuset/tasks": ""},
+            3,
+        ),
+        ("2:cpu:/\n3:memory:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 16),
+    ],
+)
+def test_threads_respect_a_cgroup_quota(quota_program, tmp_path, membership, files, cpus):
+    for name, text in (files | {"membership": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert int(subprocess.check_output([quota_program, tmp_path / "membership", tmp_path])) == cpus

@@ -10,8 +10,8 @@ import pytest
 
 import harness
 import tnncc
-from tnncc.formats.frames import fitted, picture_input
-from tnncc.formats.samples import InputReader
+from tnncc.formats.inputs.frames import fitted, picture_input
+from tnncc.formats.inputs.samples import InputReader
 from tnncc.ir.pixels import RESIZES, Preprocessing
 from tnncc.runtime.frames import FORMATS, Frame
 from tnncc.runtime.placement import Box, Placement
@@ -162,3 +162,22 @@ def test_layouts_and_types_in_turn_on_every_isa(target, turn, tmp_path):
         harness.native_python("-c", RUN_FRAMES, cwd=tmp_path)
     for format, (y,) in np.load(tmp_path / "results.npz").items():
         assert np.array_equal(y, twin(frames[format], format, shape, dtype=dtype, **steps)), format
+
+
+def test_a_picture_beside_other_inputs(tmp_path):
+    b = tnncc.GraphBuilder()
+    factor, image = b.input("scale_factor", (1, 2)), b.input("image", (1, 3, 4, 6))
+    graph = b.build({"y": b.relu(image), "z": factor * 2})
+    model = tnncc.load_package(tnncc.compile(graph, tmp_path / "m", scale=0.5, resize="stretch")).Model()
+    outputs = model.run_image(frame := frame_of("rgb", 9, 9), inputs={"scale_factor": [[1, 3]]})
+    assert np.array_equal(outputs["y"][0], twin(frame, "rgb", (1, 3, 4, 6), scale=(0.5,), resize="stretch"))
+    assert outputs["z"].tolist() == [[2, 6]]
+    with pytest.raises(ValueError, match=r"beside its picture, the model takes the inputs \['scale_factor'\]"):
+        model.run_image(frame)
+
+
+def test_preprocessing_for_one_of_two_pictures_is_refused(tmp_path):
+    b = tnncc.GraphBuilder()
+    graph = b.build(b.input("left", (1, 3, 4, 4)) + b.input("right", (1, 3, 4, 4)))
+    with pytest.raises(tnncc.Error, match=r"one picture input, not 'left'.* --fix"):
+        tnncc.compile(graph, tmp_path / "m", scale=0.5)

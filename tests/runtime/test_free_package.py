@@ -32,6 +32,10 @@ def model(folder):
     return tnncc.load_package(folder).Model(2)
 
 
+def arena_bytes(model):
+    return model._arenas.reserve(0)[1]
+
+
 def test_a_tensor_is_described_as_before_and_has_bounds(model):
     (name, shape, dtype), bounds = model.inputs[0], ((1, 4), (3, 3), (2, 600), (2, 600))
     assert (name, shape, dtype, model.inputs[0].bounds) == ("x", (1, 3, 512, 512), np.float32, bounds)
@@ -54,14 +58,14 @@ def test_a_size_that_does_not_fit_is_refused_by_the_package_and_the_interpreter(
         model(np.zeros(shape))
     with pytest.raises(tnncc.ShapeError, match="input 'x'"):
         tnncc.interpret(network(), {"x": np.zeros(shape)})
-    assert not model._arenas
+    assert arena_bytes(model) == 0
 
 
 def test_memory_follows_the_sizes_in_use(model):
     model(noise(1, 3, 8, 8))
-    assert sum(len(arena.bytes) for arena in model._arenas) < 1 << 20
+    assert 0 < arena_bytes(model) < 1 << 20
     model(noise(2, 3, 400, 400))
-    assert [len(arena.bytes) > 10 << 20 for arena in model._arenas] == [True]
+    assert arena_bytes(model) > 10 << 20
 
 
 def test_callers_and_late_workers_never_mix_up_their_sizes(model):

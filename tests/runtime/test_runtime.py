@@ -3,7 +3,6 @@
 import concurrent.futures
 import copy
 import gc
-import os
 import pickle
 import re
 import shutil
@@ -19,8 +18,8 @@ import pytest
 
 import tnncc
 from harness import assert_same_outputs, native_python
-from tnncc.runtime import cpu, memory
-from tnncc.runtime.package import Package
+from tnncc.packaging import weights
+from tnncc.runtime.package import Package, read_manifest
 
 SHAPE = (1, 3, 40, 48)
 MEAN, SCALE = [100.0, 110.0, 120.0], [0.01, 0.02, 0.03]
@@ -267,34 +266,6 @@ print(on_threads(8)(x)[0].tobytes() == net.Model()(x)[0].tobytes())
 """) == ["1", "1", "True"]
 
 
-@pytest.mark.parametrize(
-    ("membership", "files", "quotas"),
-    [
-        ("0::/", {"cpu.max": "150000 100000"}, [1.5]),
-        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "50000 100000"}, [0.5]),
-        (
-            "2:cpu,cpuacct:/docker/x",
-            {"cpu,cpuacct/cpu.cfs_quota_us": "200", "cpu,cpuacct/cpu.cfs_period_us": "100"},
-            [2],
-        ),
-        (
-            "4:cpuset:/\n2:cpuacct,cpu:/a",
-            {"cpu,cpuacct/a/cpu.cfs_quota_us": "300", "cpu,cpuacct/a/cpu.cfs_period_us": "100", "cpuset/tasks": ""},
-            [3],
-        ),
-        ("2:cpu:/\n3:memory:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, []),
-    ],
-)
-def test_threads_respect_a_cgroup_quota(tmp_path, monkeypatch, membership, files, quotas):
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert list(cpu.cpu_quotas(membership, tmp_path)) == quotas
-    monkeypatch.setattr(cpu, "cpu_quotas", lambda *_: quotas)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
-    assert cpu.usable_cpus() == (max(int(quotas[0]), 1) if quotas else 16)
-
-
 def test_a_model_pickles_without_its_weights(net, script):
     data = pickle.dumps(net.Model(threads=1))
     assert len(data) < 1000
@@ -320,9 +291,7 @@ assert np.array_equal(first.Model()(x)[0], second.Model()(x)[0])
 print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
 """
     loaded = native_python("-c", PRELUDE + text, cwd=tmp_path).stdout.split()
-    assert {name for name in loaded if not re.search("cython|^_sysconfigdata|^_[a-z0-9]+_[0-9a-f]{10}$", name)} - {
-        "numpy"
-    } == {
+    assert {name for name in loaded if not re.search("cython|^_sysconfigdata|^tnncc_core$", name)} - {"numpy"} == {
         "first",
         "second",
     }
@@ -379,10 +348,20 @@ def test_a_loaded_package_outlives_its_replacement_by_renaming(folder, tmp_path)
     assert same(model(X), before)
 
 
-def test_the_checksum_of_large_weights_sees_any_lost_page(monkeypatch):
-    monkeypatch.setattr(memory, "_MOST_CHECKED", 4096)
-    data = np.random.default_rng(0).integers(0, 256, 20 * 4096 + 64, np.uint8)
-    for start in range(0, len(data), 4096):
-        damaged = data.copy()
-        damaged[start : start + 4096] = 0
-        assert memory.weights_checksum(damaged) != memory.weights_checksum(data)
+def test_the_checksum_of_large_weights_sees_any_lost_page(graph, tmp_path, monkeypatch):
+    monkeypatch.setattr(weights, "_MOST_CHECKED", 1024)
+    folder = tnncc.compile(graph, tmp_path / "net", mean=MEAN, scale=SCALE, bgr=True)
+    assert read_manifest(folder)["weights"]["sampled"] < 512 and Package(folder, "net")
+    data = (folder / "weights.bin").read_bytes()
+    pages = range(4096, len(data) - 4096, 4096)
+    assert pages
+    for start in pages:
+        (folder / "weights.bin").write_bytes(data[:start] + bytes(4096) + data[start + 4096 :])
+        with pytest.raises(ImportError, match="is damaged:"):
+            Package(folder, "net")
+
+
+def test_a_profile_has_a_time_for_each_step_of_the_manifest(net, folder):
+    steps, seconds = net.Model().profile({"picture": X})
+    assert steps == read_manifest(folder)["variants"][0]["steps"]
+    assert seconds.shape == (len(steps),) and (seconds >= 0).all() and seconds.sum() > 0

@@ -1,8 +1,11 @@
 /* Drives two compiled models, `first` and `second`, as `caller MODE FIRST_WEIGHTS SECOND_WEIGHTS`. */
+#define _POSIX_C_SOURCE 200809L
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "first.h"
 #include "second.h"
@@ -77,11 +80,45 @@ static void mistakes(const char *second_weights) {
     free(x.data), free(y.data);
 }
 
+static int is_forking = 1;
+
+static void *keep_busy(void *unused) {
+    tnncc_tensor x, y;
+    prepare(&x, &y, 8);
+    while (__atomic_load_n(&is_forking, __ATOMIC_RELAXED)) first_run(model, &x, 1, &y, 1);
+    free(x.data), free(y.data);
+    return unused;
+}
+
+static void forks(void) {
+    pthread_t caller;
+    tnncc_tensor x, y;
+    prepare(&x, &y, 8);
+    char *expected = malloc(y.bytes);
+    first_run(model, &x, 1, &y, 1);
+    memcpy(expected, y.data, y.bytes);
+    memset(y.data, 0, y.bytes);
+    pthread_create(&caller, NULL, keep_busy, NULL);
+    int ran = 0;
+    for (int status = 0; ran < 200 && !status; ran += !status) {
+        if (!fork()) {
+            alarm(20); /* ends a hang */
+            _exit(first_run(model, &x, 1, &y, 1) || memcmp(expected, y.data, y.bytes));
+        }
+        wait(&status);
+    }
+    __atomic_store_n(&is_forking, 0, __ATOMIC_RELAXED);
+    pthread_join(caller, NULL);
+    printf("%d children ran\n", ran);
+    free(expected), free(x.data), free(y.data);
+}
+
 int main(int argc, char **argv) {
     tnncc_status status = first_create(argv[2], 2, &model);
     if (status || argc != 4) show(status);
     else if (!strcmp(argv[1], "isa")) puts(first_isa(model));
     else if (!strcmp(argv[1], "results")) results(argv[3]);
+    else if (!strcmp(argv[1], "forks")) forks();
     else mistakes(argv[3]);
     first_destroy(model);
     return 0;

@@ -91,7 +91,7 @@ def test_debians_python_headers_serve_too(tmp_path, monkeypatch):
     headers = Path("/usr/include", toolchain.python_headers().name)
     if not (headers / "Python.h").exists():
         pytest.skip(f"there are no Python headers in {headers}")
-    for module in ("toolchain", "extension"):
+    for module in ("toolchain", "objects"):
         monkeypatch.setattr(f"tnncc.packaging.{module}.python_headers", lambda: headers)
     compile_tiny(tmp_path, "--target", "armhf")
     armhf_python("-c", CHECK, cwd=tmp_path)
@@ -156,7 +156,7 @@ def test_only_weights_that_cannot_overflow_take_two_multiplies_to_a_widening():
 
 
 def test_a_model_too_large_for_32_bits_is_refused_before_any_build(tmp_path, monkeypatch):
-    monkeypatch.setattr(package, "build_extension", None)
+    monkeypatch.setattr(package, "compile_kernels", None)
     b = tnncc.GraphBuilder()
     graph = b.build(b.relu(b.input("x", (1024, 1024, 200))))
     with pytest.raises(tnncc.Error, match=r"32-bit process: it needs 1,601 MiB, over the limit of 1,536 MiB .* 1,600"):

@@ -1,5 +1,6 @@
 """The C library: the package's bytes with no Python, and a status and a message for each mistake."""
 
+import ctypes
 import os
 import re
 import shutil
@@ -15,7 +16,7 @@ import tnncc
 from onnx_models import noise, write_onnx
 from tnncc.packaging.machines import PORTS
 from tnncc.runtime.frames import FORMATS
-from tnncc.targets.catalog import ISAS, host_machine
+from tnncc.targets.catalog import host_machine
 from tnncc.tools.emulator import EMULATORS, run_emulated
 
 CALLER = Path(__file__).with_name("caller.c")
@@ -142,9 +143,41 @@ def test_it_stays_out_of_a_wheel(built, tmp_path):
     assert not [name for name in zipfile.ZipFile(wheel).namelist() if "first" in Path(name).name]
 
 
-def test_it_can_test_for_every_feature():
-    known = set(re.findall(r'\{"(\w+)",', (harness.ROOT / "tnncc/packaging/c/linux.c").read_text()))
-    assert known == {feature for isa in ISAS.values() for feature in isa.features}
+def test_no_name_in_our_c_is_one_that_a_models_function_could_have():
+    endings = set(re.findall(r"\bNAME(_\w+)", (harness.ROOT / "tnncc/packaging/c/NAME.h").read_text()))
+    sources = [*harness.ROOT.glob("tnncc/packaging/c/*.c"), *harness.ROOT.glob("runtime/core/*.[ch]")]
+    names = {name for path in sources for name in re.findall(r"\b(\w+)\(", path.read_text())}
+    assert {name for name in names if name.endswith(tuple(endings)) and "NAME" not in name} == {"pthread_create"}
+
+
+def undefined_symbols(archive):
+    """For each object file."""
+    members = subprocess.check_output(["nm", "-u", archive], text=True).strip().split("\n\n")
+    return {name[:-1]: {line.split()[-1] for line in lines} for name, *lines in map(str.splitlines, members)}
+
+
+def test_kernels_are_freestanding_and_the_rest_links_with_any_glibc(built):
+    needs = undefined_symbols(built / "first/libfirst.a")
+    of_library = needs.pop("library.o")
+    assert len(needs) == 3 and set().union(*needs.values()) <= {"memcpy", "memset", "memmove"}
+    # The headers of glibc 2.38 rename these to functions that older ones lack.
+    assert "mmap64" in of_library and not [name for name in of_library if re.search("scanf|strto[u]?l|atoi", name)]
+
+
+def test_a_child_that_is_forked_during_a_call_can_run(built):
+    assert call(built, "forks") == b"200 children ran\n"
+
+
+def test_large_weights_are_checked_as_they_were_written(tmp_path):
+    b, weights = tnncc.GraphBuilder(), np.random.default_rng(0).random((3300, 3300), np.float32)
+    folder = tnncc.compile(b.build(b.dense(b.input("x", (1, 3300)), weights)), tmp_path / "net", library=True)
+    library, model = ctypes.CDLL(folder / "libnet.so"), ctypes.c_void_p()
+    assert library.net_create(bytes(folder / "weights.bin"), 1, ctypes.byref(model)) == 0
+    library.net_destroy(model)
+    with (folder / "weights.bin").open("r+b") as file:
+        file.seek(10_000 * 4096)
+        file.write(bytes(4096))
+    assert library.net_create(bytes(folder / "weights.bin"), 1, ctypes.byref(model)) == 2
 
 
 def test_it_chooses_the_instruction_set_that_the_package_does(tmp_path):
@@ -156,13 +189,14 @@ def test_it_chooses_the_instruction_set_that_the_package_does(tmp_path):
     ("machine", "options", "cpu", "too_old", "lacking"),
     [
         ("aarch64", {"cpu": "pi5", "precision": "fp16"}, "cortex-a76", "cortex-a72", "asimddp"),
-        pytest.param("armv7l", {"target": "armhf"}, "cortex-a7", "cortex-a9,neon=off", "neon", marks=pytest.mark.slow),
+        ("armv7l", {"target": "armhf"}, "cortex-a7", "cortex-a9,neon=off", "neon"),
     ],
 )
 def test_on_arm(tmp_path, machine, options, cpu, too_old, lacking):
     if reason := harness.why_not_emulated(machine):
         pytest.skip(reason)
     build(tmp_path, [f"{PORTS[machine].triplet}-gcc", "-static"], **options)
+    os.utime(tmp_path / "first/weights.bin", (1 << 32, 1 << 32))  # a 32-bit `stat` fails on a date after 2038
     alone = tnncc.compile(network(12), tmp_path / "alone", **options)
     qemu, (results,) = [EMULATORS[machine].program, "-cpu"], run_emulated(alone, [{"x": X}])
     assert call(tmp_path, "results", runner=[*qemu, cpu]) == expected(results["y"])

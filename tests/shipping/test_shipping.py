@@ -17,10 +17,10 @@ import pytest
 
 import tnncc
 from harness import ROOT, arm64_python, armhf_python, assert_compiles_right, cli, native_python
-from tnncc import driver
-from tnncc.codegen import units
-from tnncc.codegen.module import generate
-from tnncc.packaging import extension
+from tnncc import cache, driver
+from tnncc.codegen.program import units
+from tnncc.codegen.program.module import generate
+from tnncc.packaging.objects import compile_kernels
 from tnncc.packaging.toolchain import find_toolchain
 from tnncc.packaging.weights import WeightStore
 from tnncc.targets.catalog import host_machine
@@ -103,6 +103,14 @@ def test_avx512_is_passed_over_or_refused_on_haswell(tmp_path):
     assert re.search("ImportError: .* lacks avx512f.*: rebuild it with --target x86_64 --isa avx2", stderr)
 
 
+@on_x86
+@pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="qemu-x86_64 is not installed: run scripts/setup-arm64")
+def test_an_emulated_cpu_is_asked_itself_and_not_the_hosts_cpuinfo(tmp_path):
+    tnncc.compile(FIXTURES / "b0_w0_t0.quantized.tnnproto", tmp_path / "tiny", target="x86_64")
+    script = "import numpy, tiny; m = tiny.Model(); m(numpy.zeros(m.inputs[0].shape)); print(m.isa)"
+    assert run("qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", script, cwd=tmp_path).stdout.split() == ["avx2"]
+
+
 def test_a_recompiled_wheel_has_a_new_version_and_replaces_the_old_one(tmp_path):
     first, second = compile_tiny(tmp_path, "--wheel"), compile_tiny(tmp_path, "--wheel", "--mean", "1")
     assert first != second
@@ -125,20 +133,29 @@ def test_cc_is_honoured_and_builds_are_cached_and_reproducible(tmp_path, monkeyp
     files, links = build("cold", "1")
     assert links == 1
     assert build("cached", "2") == (files, 1)
-    [entry] = (tmp_path / "cache").iterdir()
-    entry.write_bytes(entry.read_bytes()[:-1])
+    for entry in (tmp_path / "cache").iterdir():
+        entry.write_bytes(entry.read_bytes()[:-1])
     assert build("damaged cache", "3") == (files, 2)
 
 
 def test_the_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
     monkeypatch.setenv("TNNCC_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(extension, "_CACHE_BYTES", 2500)
+    monkeypatch.setattr(cache, "_MOST_BYTES", 2500)
     for age, key in enumerate("ab"):
-        extension._remember(key, bytes(1000))
+        cache.remember(key, bytes(1000))
         os.utime(tmp_path / f"{key}.library", (age, age))
-    extension._cached("a")
-    extension._remember("c", bytes(1000))
-    assert [key for key in "abc" if extension._cached(key)] == ["a", "c"]
+    cache.cached("a")
+    cache.remember("c", bytes(1000))
+    assert [key for key in "abc" if cache.cached(key)] == ["a", "c"]
+
+
+def test_a_changed_header_is_built_again():
+    b, core, toolchain = tnncc.GraphBuilder(), resolve_target().core, find_toolchain(host_machine())
+    module = module_of(b.build(b.relu(b.input("x", (4,)))))
+    assert compile_kernels(module, core, toolchain).files
+    module.headers["common.pxi"] += b"this is not Cython\n"
+    with pytest.raises(tnncc.BuildError, match=r"(?s)kernels failed.*this is not Cython"):
+        compile_kernels(module, core, toolchain)
 
 
 @on_x86
@@ -184,10 +201,12 @@ def test_a_module_in_several_units_gives_the_same_results(monkeypatch):
     assert_compiles_right(graph, resolve_target().core)
 
 
-def test_the_headers_that_all_units_share_hold_nothing_that_must_be_run():
-    for path in (ROOT / "tnncc/codegen/include").glob("*.pxi"):
+def test_the_headers_hold_nothing_that_must_be_run():
+    headers = list((ROOT / "tnncc/codegen/include").rglob("*.pxi"))
+    assert headers
+    for path in headers:
         statements = re.findall(r"^(?:cdef )?[\w *\[\]]+ = .*", path.read_text(), re.MULTILINE)
-        assert path.name == "team.pxi" or not [line for line in statements if line[0] != " "], path.name
+        assert not [line for line in statements if line[0] != " "], path.name
 
 
 def test_source_does_not_grow_with_weights_or_with_repeated_blocks():

@@ -13,7 +13,7 @@ from tnncc import driver
 from tnncc.ir import ops
 from tnncc.packaging.toolchain import Toolchain, find_toolchain
 from tnncc.passes.manager import PassManager
-from tnncc.quantization.measures import output_sqnr
+from tnncc.quantization.diagnosis.metrics import output_sqnr
 from tnncc.runtime.package import read_manifest
 from tnncc.targets.catalog import CPUS, TYPICAL, core_of_parts, host_machine
 from tnncc.targets.target import resolve_target

@@ -10,16 +10,16 @@ import tnncc
 from harness import assert_same_outputs, cli, merged, prefixed, run_compiled
 from tnncc import driver
 from tnncc.api import declare_preprocessing
-from tnncc.formats.request import Request
-from tnncc.formats.samples import InputReader, Samples
+from tnncc.formats.common.request import Request
+from tnncc.formats.inputs.samples import InputReader, Samples
 from tnncc.formats.tnn.model import SCALE_SUFFIX, parse_model
 from tnncc.formats.tnn.reader import read_proto
 from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret
 from tnncc.ir.types import Quant
+from tnncc.quantization.calibration.statistics import KL_BINS
 from tnncc.quantization.scheme import TNN_FILES, Scheme
-from tnncc.quantization.statistics import KL_BINS
-from tnncc.quantization.weights import quantize_weights
+from tnncc.quantization.weights.quantize import quantize_weights
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "quantizer"
 EXPECTED = dict(np.load(FIXTURES / "expected.npz"))

@@ -12,7 +12,7 @@ import tnncc
 from harness import assert_same_outputs, cli
 from onnx_models import ints, noise, onnx_runtime, write_onnx
 from tnncc import driver
-from tnncc.formats.request import Request
+from tnncc.formats.common.request import Request
 from tnncc.formats.tnn.reader import read_proto
 from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret, random_inputs

@@ -13,7 +13,7 @@ from harness import ROOT, cli, native_python
 from onnx_models import write_onnx
 from tnncc.cli.main import COMMANDS
 from tnncc.cli.report import table
-from tnncc.codegen.dispatch import Dispatcher
+from tnncc.codegen.program.dispatch import Dispatcher
 from tnncc.ir import ops
 from tnncc.passes import fuse_conv_bias
 

@@ -11,7 +11,6 @@ import argparse
 from tnncc import api, progress
 from tnncc.cli import options, packages, report, values
 from tnncc.errors import Error
-from tnncc.packaging.loading import load_package
 from tnncc.packaging.package import is_package
 from tnncc.targets.catalog import CPUS, TYPICAL, runs_here
 from tnncc.tools.bench import benchmark
@@ -37,7 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
     if is_package(arguments.model):  # then --input-shape chooses among the shapes that it takes
         shapes, arguments.input_shape = options.only_request(arguments).shapes, []
     with packages.package_of(arguments) as folder, progress.stage("Measuring"):
-        result = benchmark(load_package(folder).Model(arguments.threads), arguments.seconds, arguments.layers, shapes)
+        result = benchmark(folder, arguments.threads, arguments.seconds, arguments.layers, shapes)
     report.emit(arguments, result, _print)
 
 

@@ -16,8 +16,8 @@ from typing import Any
 from tnncc import api, driver, progress
 from tnncc.cli import options, report, values
 from tnncc.errors import Error
-from tnncc.formats.request import Request
-from tnncc.formats.samples import InputReader, Sample, Samples
+from tnncc.formats.common.request import Request
+from tnncc.formats.inputs.samples import InputReader, Sample, Samples
 from tnncc.ir.fitting import other_sizes
 from tnncc.ir.graph import Graph
 from tnncc.ir.index import least, most
@@ -25,11 +25,12 @@ from tnncc.ir.interpreter import interpret, random_inputs
 from tnncc.packaging.toolchain import find_toolchain
 from tnncc.passes.infer_shapes import infer_shapes
 from tnncc.passes.manager import Context, PassManager
-from tnncc.quantization.choices import before_choices
+from tnncc.quantization.diagnosis.choices import before_choices
+from tnncc.quantization.diagnosis.sensitivity import evenly
 from tnncc.quantization.scheme import OUR_KERNELS, Scheme
 from tnncc.quantization.selection import check_excluded
-from tnncc.quantization.sensitivity import evenly
-from tnncc.tools import counterpart, plot
+from tnncc.tools import float_pairing as counterpart
+from tnncc.tools import plot
 from tnncc.tools.check import CompiledCheck
 from tnncc.tools.half import compare_half
 from tnncc.tools.int8 import check_input_ranges, compare_int8

@@ -13,8 +13,8 @@ from typing import Any
 from tnncc import api, driver, progress
 from tnncc.cli import values
 from tnncc.errors import Error
-from tnncc.formats.request import Request
-from tnncc.formats.samples import InputReader, Samples
+from tnncc.formats.common.request import Request
+from tnncc.formats.inputs.samples import InputReader, Samples
 from tnncc.ir.graph import Graph
 from tnncc.ir.pixels import RESIZES
 from tnncc.passes import pipeline

@@ -17,12 +17,12 @@ from pathlib import Path
 from tnncc import api, progress
 from tnncc.cli import options, packages, report, values
 from tnncc.errors import Error, TnnccWarning
-from tnncc.formats.pictures import PICTURES, whole_picture
-from tnncc.formats.samples import InputReader, Sample
+from tnncc.formats.inputs.pictures import PICTURES, whole_picture
+from tnncc.formats.inputs.samples import InputReader, Sample
 from tnncc.runtime.package import read_manifest
 from tnncc.tools import draw
 from tnncc.tools import run as tool
-from tnncc.tools.findings import find_boxes, find_mask
+from tnncc.tools.detections import find_boxes, find_mask
 from tnncc.tools.labels import labels_in, read_labels
 
 _DEFAULT_TOP = 5

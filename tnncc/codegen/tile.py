@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from tnncc.codegen.code import Function, Loop
-from tnncc.codegen.tensor import Pointer, Span
-from tnncc.codegen.vectors import Vectors, spell
+from tnncc.codegen.emit.functions import Function, Loop
+from tnncc.codegen.emit.tensors import Pointer, Span
+from tnncc.codegen.emit.vectors import Vectors, spell
 from tnncc.ir.index import Index, ceil_div, is_free, maximum, most, round_up
 from tnncc.ir.schedule import LONGEST_HALF_SUM
 from tnncc.ir.types import ALIGNMENT

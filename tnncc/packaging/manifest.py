@@ -26,7 +26,7 @@ def variant_entry(graph: Graph, core: Core, module: Module) -> dict[str, Any]:
         if y.type.is_free:
             entry["room"] = typical(ceiling(y.type.size))
             entry["bounds"] = [(max(least(extent), 0), most(extent)) for extent in with_sizes(y.shape, narrowed)]
-    entry = {
+    return {
         "isa": core.isa.name,
         "cpu": core.name,
         "features": core.isa.features,
@@ -36,8 +36,8 @@ def variant_entry(graph: Graph, core: Core, module: Module) -> dict[str, Any]:
         "scratch_bytes": module.scratch_bytes,
         "steps": module.steps,
         "takes_frames": module.takes_frames,
+        "plan": {"words": module.table_words, "refusals": module.refusals, "counts": bool(graph.measures)},
     }
-    return entry | {"plan": {**module.plan._asdict(), "counts": bool(graph.measures)}} if module.plan else entry
 
 
 def _tensor(name: str, node: Value) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Writes the folder that users import: extensions, weights, a manifest and a copy of the runtime."""
+"""Writes the folder that users import: an extension, weights, a manifest and a copy of the runtime."""
 
 import json
 import shutil
@@ -10,8 +10,6 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tnncc import limits, progress
 from tnncc._version import __version__
 from tnncc.errors import BuildError, LimitError
@@ -21,16 +19,16 @@ from tnncc.ir.graph import Graph
 from tnncc.ir.index import ceil_div
 from tnncc.ir.pixels import Preprocessing
 from tnncc.ir.sizes import typical
-from tnncc.packaging.extension import Extension, build_extension
+from tnncc.packaging.extension import compile_binding, link_extension
 from tnncc.packaging.library import build_library
 from tnncc.packaging.machines import PORTS
 from tnncc.packaging.manifest import variant_entry
+from tnncc.packaging.objects import Objects, compile_kernels
 from tnncc.packaging.toolchain import Toolchain
 from tnncc.packaging.weights import WeightStore
 from tnncc.packaging.wheel import wheel_name, write_wheel
-from tnncc.runtime.cpu import usable_cpus
-from tnncc.runtime.memory import weights_checksum
 from tnncc.runtime.package import FORMAT_VERSION
+from tnncc.targets.host import usable_cpus
 from tnncc.targets.isa import Core
 
 _INIT = '''\
@@ -59,7 +57,9 @@ Model.__doc__ = (Model.__doc__ or "") + "\\n" + Model._package.describe()
 '''
 
 
-class Variant(NamedTuple):
+class Generated(NamedTuple):
+    """One variant, before it is compiled."""
+
     graph: Graph
     core: Core
     module: Module
@@ -86,7 +86,7 @@ def check_replaceable(folder: Path) -> None:
 
 
 def write_package(
-    variants: Iterable[Variant],
+    variants: Iterable[Generated],
     weights: WeightStore,
     toolchain: Toolchain,
     folder: Path,
@@ -98,13 +98,14 @@ def write_package(
     check_replaceable(folder)
     if PORTS[toolchain.machine].bits == 32:
         variants = _within_32_bits(variants, weights)
-    built, graph = _build(variants, toolchain, library)
-    files = {"__init__.py": _INIT.encode(), "py.typed": b""}
+    built = _build(variants, toolchain)
+    extension = link_extension(built.binding, built.entries, built.kernels, toolchain)
+    files = {"__init__.py": _INIT.encode(), "py.typed": b"", f"{extension.name}.abi3.so": extension.library}
+    files |= built.sources
     for source in resources.files("tnncc.runtime").iterdir():
         if source.name.endswith(".py"):
             files[f"_runtime/{source.name}"] = source.read_bytes()
-    for _, extension in built:
-        files |= extension.files
+    module = {"module": extension.name, "module_crc": zlib.crc32(extension.library)}
 
     with staging(folder) as scratch:
         new = scratch / "package"
@@ -113,13 +114,13 @@ def write_package(
             "tnncc_package": FORMAT_VERSION,
             "compiler": __version__,
             "machine": toolchain.machine,
-            "preprocessing": vars(graph.preprocessing or Preprocessing()),
-            "metadata": graph.metadata,
-            "weights": _write_weights(weights, new / "weights.bin"),
-            "variants": [{"module": x.name, "module_crc": zlib.crc32(x.library), **entry} for entry, x in built],
+            "preprocessing": vars(built.preprocessing),
+            "metadata": built.metadata,
+            "weights": weights.write(new / "weights.bin"),
+            "variants": [module | entry for entry in built.entries],
         }
         if library:
-            files |= build_library(folder.name, manifest, [x.kernels for _, x in built if x.kernels], toolchain)
+            files |= build_library(folder.name, manifest, built.kernels, toolchain)
         manifest["files"] = sorted({name.partition("/")[0] for name in files} | {"manifest.json", "weights.bin"})
         for name, data in files.items():
             (new / name).write_bytes(data)
@@ -139,7 +140,7 @@ def write_package(
     return list(moves.values())[-1]
 
 
-def _within_32_bits(variants: Iterable[Variant], weights: WeightStore) -> Iterator[Variant]:
+def _within_32_bits(variants: Iterable[Generated], weights: WeightStore) -> Iterator[Generated]:
     """Passes variants on while the package fits. A call maps all of the weights, and the largest variant's arena."""
     arena = tensors = 0
     for variant in variants:
@@ -159,26 +160,34 @@ def _mib(size: int) -> str:
     return f"{ceil_div(size, 1 << 20):,} MiB"
 
 
-def _build(
-    variants: Iterable[Variant], toolchain: Toolchain, for_c: bool
-) -> tuple[list[tuple[dict[str, Any], Extension]], Graph]:
-    """Each variant's manifest entry and extension, and the last graph. One is generated while others are compiled."""
-    pool, stop, jobs = ThreadPoolExecutor(usable_cpus()), threading.Event(), []
+class _Built(NamedTuple):
+    binding: Objects
+    entries: list[dict[str, Any]]  # in the manifest, for each variant
+    kernels: list[Objects]  # for each variant
+    sources: dict[str, bytes]  # the generated Cython and its headers, which are shipped for reading
+    preprocessing: Preprocessing
+    metadata: dict[str, str]
+
+
+def _build(variants: Iterable[Generated], toolchain: Toolchain) -> _Built:
+    """One variant is generated while those before it are compiled."""
+    pool, stop = ThreadPoolExecutor(usable_cpus()), threading.Event()
+    entries, modules, jobs = [], [], []
     try:
+        binding = pool.submit(compile_binding, toolchain, stop)
         for graph, core, module in variants:
-            jobs.append(
-                (variant_entry(graph, core, module), pool.submit(build_extension, module, core, toolchain, stop, for_c))
-            )
-        built = [(entry, job.result()) for entry, job in progress.track(jobs, "Compiling kernels", len(jobs))]
+            entries.append(variant_entry(graph, core, module))
+            modules.append(module)
+            jobs.append(pool.submit(compile_kernels, module, core, toolchain, stop))
+        kernels = [job.result() for job in progress.track(jobs, "Compiling kernels", len(jobs))]
+        sources = {}
+        for module, objects in zip(modules, kernels):
+            sources |= {f"{objects.prefix}.pyx": module.source.encode(), **module.headers}
+        preprocessing = graph.preprocessing or Preprocessing()
+        return _Built(binding.result(), entries, kernels, sources, preprocessing, graph.metadata)
     finally:
         stop.set()
         pool.shutdown(cancel_futures=True)
-    return built, graph
-
-
-def _write_weights(weights: WeightStore, path: Path) -> dict[str, Any]:
-    weights.write(path)
-    return {"bytes": weights.size, "sha256": weights.digest, "checksum": weights_checksum(np.memmap(path, mode="r"))}
 
 
 def _keep_foreign_files(old: Path, new: Path) -> None:

@@ -12,18 +12,19 @@ from pathlib import Path
 
 from tnncc.errors import BuildError, TnnccWarning
 from tnncc.packaging.machines import PORTS
+from tnncc.runtime import core as runtime_core
 from tnncc.targets.catalog import host_machine
 from tnncc.targets.isa import Core, Machine
 
 _FLAGS = [
     *("-O2", "-g0", "-fPIC", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno", "-fvisibility=hidden", "-w"),
     "-ffp-contract=off",  # a multiply and an add that the compiler fused would change int8 results
-    *("-ffunction-sections", "-fdata-sections"),  # so that the C library can leave Python's part out
     "-U_FORTIFY_SOURCE",
     "-DNDEBUG",
-    "-DPy_LIMITED_API=0x030A0000",
-    "-DCYTHON_LIMITED_API",
 ]
+SHARED_LIBRARY_FLAGS = ["-shared", "-Wl,-z,max-page-size=65536"]  # some arm64 kernels have 64 KiB pages
+_PYTHON_FLAGS = ["-DPy_LIMITED_API=0x030A0000", "-DCYTHON_LIMITED_API"]
+_FREESTANDING = ["-fno-stack-protector"]  # it would call libc
 _GCC_FLAGS = [
     # One function for each kernel keeps builds short, profiles readable, and accumulators in their registers.
     *("-fno-inline-functions-called-once", "-fno-inline-functions", "-fno-inline-small-functions"),
@@ -53,10 +54,17 @@ class Toolchain:
     command: tuple[str, ...]
     version: str
 
-    def flags(self, core: Core) -> list[str]:
+    def runtime_flags(self) -> list[str]:
+        """For code that runs before the CPU is known, and so on every CPU of the machine."""
+        return [*_FLAGS, *PORTS[self.machine].baseline, *runtime_core.FLAGS]
+
+    def kernel_flags(self, core: Core) -> list[str]:
         tuning = [] if "clang" in self.version else _GCC_FLAGS + (_IN_ORDER if core.in_order else _OUT_OF_ORDER)
-        config = ["-include", _CROSS_CONFIG] if self.is_cross else []
-        return [*_FLAGS, *tuning, *config, *PORTS[self.machine].baseline, *core.isa.flags]
+        return [*_FLAGS, *_FREESTANDING, *tuning, *PORTS[self.machine].baseline, *core.isa.flags]
+
+    def python_flags(self) -> list[str]:
+        """For all that Cython writes, which includes Python's headers."""
+        return [*_PYTHON_FLAGS, "-include", _CROSS_CONFIG] if self.is_cross else _PYTHON_FLAGS
 
     def supports(self, core: Core) -> bool:
         command = [*self.command, *core.isa.flags, "-xc", "-c", "-", "-o", os.devnull]

@@ -8,7 +8,7 @@ from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.index import is_free
 from tnncc.ir.sizes import typical
-from tnncc.quantization.measures import are_class_scores
+from tnncc.quantization.diagnosis.metrics import are_class_scores
 from tnncc.quantization.scheme import Scheme
 
 _LONGEST_SUM = 1 << 15  # products of bytes that leave half of int32 for the bias

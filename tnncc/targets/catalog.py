@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from tnncc.errors import UnsupportedError
 from tnncc.ir.types import DType
-from tnncc.runtime.cpu import cpu_info, missing_features, process_machine
+from tnncc.runtime.machine import process_machine
 from tnncc.targets import arm, armv7, generic, x86
+from tnncc.targets.host import cpu_info, missing_features
 from tnncc.targets.isa import ISA, Core, Machine
 
 # Best first.

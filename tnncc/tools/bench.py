@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,10 @@ import numpy as np
 from tnncc.errors import ShapeError
 from tnncc.ir.parser import size_value
 from tnncc.ir.types import Array
+from tnncc.packaging.loading import load_package
+from tnncc.runtime.package import read_manifest
 from tnncc.targets.catalog import TYPICAL
+from tnncc.tools.old_packages import profiler_of
 from tnncc.tools.peak import kind_of, measure_peaks
 
 _WARM_UP_RUNS = 2
@@ -17,28 +21,26 @@ _FEWEST_RUNS, _MOST_RUNS = 5, 10_000
 
 
 def benchmark(
-    model: Any, seconds: float, layers: bool = False, shapes: Mapping[str, Sequence[Any]] = {}
+    folder: Path, threads: int | None, seconds: float, layers: bool = False, shapes: Mapping[str, Sequence[Any]] = {}
 ) -> dict[str, Any]:
     """Time calls of a package's `Model` for about `seconds`, and with `layers` its steps for as long again.
 
     An input that `shapes` lacks has the one that the model describes, but for the sizes that it shares with another.
     """
-    inputs, sizes = _inputs(model, shapes)
+    model = load_package(folder).Model(threads)
+    profile = profiler_of(model)
+    entries = read_manifest(folder)["variants"][0]["inputs"]
+    arrays, sizes = _inputs(entries, shapes)
+    inputs = {x["name"]: array for x, array in zip(entries, arrays)}
     try:
-        call, inputs = model._prepare(inputs)
+        steps = [_at_sizes(step, sizes) for step in profile(inputs).steps]
     except ValueError as error:
         raise ShapeError(str(error)) from None
-    steps = [_at_sizes(step, sizes) for step in call.variant.steps]
 
-    def time_call() -> int:
-        start = time.perf_counter_ns()
-        model(*inputs)
-        return time.perf_counter_ns() - start
-
-    def time_steps() -> Array:
-        clock = np.zeros(len(steps) + 1, np.int64)
-        model._forward(call, inputs, clock)
-        return np.diff(clock)
+    def time_call() -> float:
+        start = time.perf_counter()
+        model(*arrays)
+        return time.perf_counter() - start
 
     times = _milliseconds(time_call, seconds)
     operations = sum(step["operations"] for step in steps)
@@ -54,15 +56,15 @@ def benchmark(
         "gflops": _rate(operations, np.median(times)),
     }
     if layers:
-        step_times = _milliseconds(time_steps, seconds)
+        step_times = _milliseconds(lambda: profile(inputs).seconds, seconds)
         peaks = measure_peaks(TYPICAL[model.isa], model.threads)
         report |= {"peak_gflops": peaks, "layers": _steps(steps, step_times, peaks)}
     return report
 
 
-def _inputs(model: Any, shapes: Mapping[str, Sequence[Any]]) -> tuple[list[Array], dict[str, int]]:
+def _inputs(entries: list[dict[str, Any]], shapes: Mapping[str, Sequence[Any]]) -> tuple[list[Array], dict[str, int]]:
     """Noise, and the value of each free size."""
-    entries, sizes = model._package.variants[0].entry["inputs"], dict[str, int]()
+    sizes: dict[str, int] = {}
     if unknown := shapes.keys() - {x["name"] for x in entries}:
         raise ShapeError(f"there is no input {min(unknown)!r}; the inputs are {[x['name'] for x in entries]}")
     if not all(isinstance(extent, int) for shape in shapes.values() for extent in shape):
@@ -74,9 +76,9 @@ def _inputs(model: Any, shapes: Mapping[str, Sequence[Any]]) -> tuple[list[Array
     return [_noise(tuple(shapes.get(x["name"], shape)), np.dtype(x["dtype"])) for x, shape in zip(entries, own)], sizes
 
 
-def _at_sizes(step: dict[str, Any], sizes: Mapping[str, int]) -> dict[str, Any]:
+def _at_sizes(described: Mapping[str, Any], sizes: Mapping[str, int]) -> dict[str, Any]:
     """What depends on the data stays as it typically is."""
-    step = dict(step)
+    step = dict(described)
     words, work = step.pop("sizes", step["shape"]), step.pop("work", step["operations"])
     shape = [size_value(str(word), sizes) or extent for word, extent in zip(words, step["shape"])]
     return step | {"shape": shape, "operations": size_value(str(work), sizes) or step["operations"]}
@@ -90,11 +92,11 @@ def _noise(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 def _milliseconds(measure: Callable[[], Any], seconds: float) -> Array:
     for _ in range(_WARM_UP_RUNS):
         measure()
-    nanoseconds: list[Any] = []
+    results: list[Any] = []
     deadline = time.perf_counter() + seconds
-    while len(nanoseconds) < _FEWEST_RUNS or (time.perf_counter() < deadline and len(nanoseconds) < _MOST_RUNS):
-        nanoseconds.append(measure())
-    return np.array(nanoseconds) / 1e6
+    while len(results) < _FEWEST_RUNS or (time.perf_counter() < deadline and len(results) < _MOST_RUNS):
+        results.append(measure())
+    return np.array(results) * 1e3
 
 
 def _rate(operations: int, milliseconds: float) -> float:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tnncc import driver, progress
-from tnncc.formats.samples import Sample
+from tnncc.formats.inputs.samples import Sample
 from tnncc.ir.graph import Graph
 from tnncc.ir.interpreter import interpret, trace
 from tnncc.ir.types import Array
@@ -15,7 +15,7 @@ from tnncc.passes import pipeline
 from tnncc.passes.assign_layouts import assign_layouts
 from tnncc.passes.manager import Context, Pass, PassManager
 from tnncc.passes.plan_memory import plan_memory
-from tnncc.quantization.measures import output_sqnr, relative_error
+from tnncc.quantization.diagnosis.metrics import output_sqnr, relative_error
 from tnncc.targets.isa import Machine
 from tnncc.tools.run import run_package
 from tnncc.tools.ties import follow_ties, rankings

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tnncc.errors import BuildError
-from tnncc.formats.samples import Sample
+from tnncc.formats.inputs.samples import Sample
 from tnncc.packaging.machines import PORTS
 from tnncc.runtime.package import read_manifest
 from tnncc.targets.catalog import host_machine

@@ -13,8 +13,8 @@ from tnncc.ir.types import DTYPES, DType
 from tnncc.passes import pipeline
 from tnncc.passes.lower_precision import half_layers, largest, lower_precision
 from tnncc.passes.manager import Context, PassManager
-from tnncc.quantization.choices import Judge
-from tnncc.quantization.measures import decibels, noise_and_signal
+from tnncc.quantization.diagnosis.choices import Judge
+from tnncc.quantization.diagnosis.metrics import decibels, noise_and_signal
 
 _NAMED = 3  # layers, when none overflows
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tnncc import progress
 from tnncc.errors import Error, TnnccWarning
-from tnncc.formats.samples import Sample
+from tnncc.formats.inputs.samples import Sample
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.index import is_free
@@ -18,10 +18,10 @@ from tnncc.ir.op import Movement
 from tnncc.ir.ops.quantized import in_steps, quant_of
 from tnncc.ir.sizes import typical
 from tnncc.ir.types import WIDE_LIMIT, Array, Quant
-from tnncc.quantization.choices import Judge
-from tnncc.quantization.grids import HEADROOM
-from tnncc.quantization.measures import decibels
-from tnncc.quantization.roundings import WeightRounding, float_twins, output_noises, real, roundings
+from tnncc.quantization.calibration.parameters import HEADROOM
+from tnncc.quantization.diagnosis.choices import Judge
+from tnncc.quantization.diagnosis.metrics import decibels
+from tnncc.quantization.diagnosis.roundings import WeightRounding, float_twins, output_noises, real, roundings
 
 HISTOGRAM_STEPS = np.arange(-512, 513)  # a byte's range, signed or not, with room on both sides for what is clipped
 

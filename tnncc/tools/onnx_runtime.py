@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tnncc.formats.request import Declared, Request
-from tnncc.formats.samples import Sample
+from tnncc.formats.common.request import Declared, Request
+from tnncc.formats.inputs.samples import Sample
 from tnncc.ir.graph import Graph
 from tnncc.tools.check import all_values, compare, compare_with_ties, first_difference
 from tnncc.tools.ties import rankings

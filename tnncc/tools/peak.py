@@ -1,25 +1,24 @@
 """Measures the most arithmetic that this CPU can do: one register tile, on operands that never leave the cache."""
 
+import ctypes
 import functools
-import importlib.util
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tnncc.codegen.code import INDEX, Function, Library
-from tnncc.codegen.module import assemble
-from tnncc.codegen.tensor import Pointer
+from tnncc.codegen.emit.functions import INDEX, Function, Library
+from tnncc.codegen.emit.tensors import Pointer
+from tnncc.codegen.emit.vectors import Vectors
+from tnncc.codegen.program.module import assemble
 from tnncc.codegen.tile import Tile
-from tnncc.codegen.vectors import Vectors
 from tnncc.generated import Module
 from tnncc.ir.index import variable
 from tnncc.ir.types import BYTES
-from tnncc.packaging.extension import build_extension
-from tnncc.packaging.toolchain import find_toolchain
+from tnncc.packaging.objects import compile_kernels
+from tnncc.packaging.toolchain import SHARED_LIBRARY_FLAGS, find_toolchain
+from tnncc.packaging.workspace import workspace
 from tnncc.targets.catalog import host_machine
 from tnncc.targets.cost import best_tile
 from tnncc.targets.isa import Core, MultiplyStep
@@ -28,11 +27,6 @@ _STEPS = 32  # their operands fit in the first-level cache
 _REPEATS = 2000  # under a millisecond, so that most rounds are not interrupted
 _ROUNDS = 200
 _BUFFER_BYTES = 1 << 16
-
-_ENTRY = """
-def repeat(int step, size_t memory, Py_ssize_t repeats):
-    with nogil:
-        run_tile(step, <uint8_t*>memory, repeats)"""
 
 
 def kind_of(dtype: str) -> str:
@@ -59,7 +53,7 @@ def step_rates(core: Core, threads: int) -> dict[MultiplyStep, float]:
         counts.append(_REPEATS * _STEPS * rows // step.m * cols // step.n)
         with root.block(f"if step == {index}"):
             root.line(root.call(_tile(library, step, rows, cols), *arguments[1:]))
-    repeat = _load(assemble(library, root.finished("run_tile"), _ENTRY), core).repeat
+    repeat = _load(assemble(library, root.finished("run_tile")), core)
     times = (_nanoseconds(functools.partial(repeat, index), threads) for index in range(len(counts)))
     return {step: count / time for step, count, time in zip(core.isa.steps, counts, times)}
 
@@ -80,15 +74,16 @@ def _tile(library: Library, step: MultiplyStep, rows: int, cols: int) -> Functio
 
 
 def _load(module: Module, core: Core) -> Any:
-    built = build_extension(module, core, find_toolchain(host_machine()))
-    with tempfile.TemporaryDirectory(prefix="tnncc-") as folder:
-        path = Path(folder, f"{built.name}.abi3.so")
-        path.write_bytes(built.library)
-        spec = importlib.util.spec_from_file_location(built.name, path)
-        assert spec and spec.loader
-        extension = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(extension)
-    return extension
+    """The module's `run_tile`, as a function that releases the GIL."""
+    toolchain = find_toolchain(host_machine())
+    objects = compile_kernels(module, core, toolchain)
+    # The function is hidden, like all that a module exports, so a variable holds its address.
+    pointer = f"void {objects.prefix}_run_tile(void); void (*run_tile)(void) = {objects.prefix}_run_tile;"
+    with workspace("the measure of the peak", objects.files | {"pointer.c": pointer.encode()}) as place:
+        place.run([*toolchain.command, "-fPIC", *SHARED_LIBRARY_FLAGS, "pointer.c", *objects.files, "-o", "peak.so"])
+        library = ctypes.CDLL(str(place.folder / "peak.so"))
+    prototype = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p, ctypes.c_ssize_t)
+    return prototype.in_dll(library, "run_tile")
 
 
 def _nanoseconds(repeat: Any, threads: int) -> float:

@@ -11,12 +11,12 @@ import numpy as np
 
 from tnncc.errors import Error, FormatError, ShapeError, located
 from tnncc.files import write_files
-from tnncc.formats.pictures import PICTURES, whole_picture
-from tnncc.formats.samples import InputReader, Sample, Samples
+from tnncc.formats.inputs.pictures import PICTURES, whole_picture
+from tnncc.formats.inputs.samples import InputReader, Sample, Samples
 from tnncc.ir.pixels import Preprocessing
 from tnncc.ir.types import Array, TensorType, dtype_of
 from tnncc.packaging.loading import load_package
-from tnncc.runtime.image import Axis, misfit
+from tnncc.runtime.image import AxisRange, misfit
 from tnncc.runtime.package import read_manifest
 from tnncc.tools.emulator import is_emulated, run_emulated
 
@@ -48,7 +48,7 @@ def input_readers(folder: Path) -> list[InputReader]:
     readers = []
     for inputs in (variant["inputs"] for variant in read_manifest(folder)["variants"]):
         types = {x["name"]: TensorType(x["shape"], dtype_of(x["dtype"])) for x in inputs}
-        readers.append(InputReader(types, axes={x["name"]: Axis.of(x) for x in inputs}))
+        readers.append(InputReader(types, axes={x["name"]: AxisRange.of(x) for x in inputs}))
     return readers
 
 

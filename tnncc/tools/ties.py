@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tnncc.formats.samples import Sample
+from tnncc.formats.inputs.samples import Sample
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.fitting import bind_sizes
@@ -13,7 +13,7 @@ from tnncc.ir.graph import Graph, Node
 from tnncc.ir.interpreter import trace
 from tnncc.ir.sizes import with_sizes
 from tnncc.ir.types import Array
-from tnncc.quantization.measures import relative_error
+from tnncc.quantization.diagnosis.metrics import relative_error
 
 Ranking = Node[ops.ArgReduce]
 

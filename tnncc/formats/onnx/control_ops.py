@@ -7,9 +7,9 @@ import numpy as np
 
 from tnncc import limits
 from tnncc.errors import FormatError, FreeSizeError, ShapeError, UnsupportedError
+from tnncc.formats.common.shape_arithmetic import ShapeBuilder
 from tnncc.formats.onnx.node import OnnxNode, translates
 from tnncc.formats.onnx.refusals import LostValueError
-from tnncc.formats.shape_arithmetic import ShapeBuilder
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
 from tnncc.ir.index import maximum

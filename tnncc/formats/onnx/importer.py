@@ -12,13 +12,13 @@ from google.protobuf.message import DecodeError
 from tnncc import limits
 from tnncc.errors import Error, FormatError, FreeSizeError, ShapeError, TnnccWarning, UnsupportedError, located
 from tnncc.files import read_bytes
-from tnncc.formats import fallback
+from tnncc.formats.common import fallback
+from tnncc.formats.common.request import Declared, Request
+from tnncc.formats.common.shape_arithmetic import ShapeBuilder
+from tnncc.formats.common.unsupported import Refusal, Step, last_good_tensors, refuse_layers
 from tnncc.formats.onnx.tensors import boundary_dtype, inner_dtype, own_dtype
 from tnncc.formats.onnx.translator import LOST, Scope, Translator
 from tnncc.formats.onnx.walk import check_size, computed_from, live_nodes, opset_of, qualified, reads, text
-from tnncc.formats.request import Declared, Request
-from tnncc.formats.shape_arithmetic import ShapeBuilder
-from tnncc.formats.unsupported import Refusal, Step, last_good_tensors, refuse_layers
 from tnncc.ir.graph import Graph
 from tnncc.ir.types import TensorType
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tnncc.errors import FormatError, UnsupportedError
-from tnncc.formats.advice import UnsupportedFormError
+from tnncc.formats.common.advice import UnsupportedFormError
 from tnncc.formats.composites import volumes
 from tnncc.formats.composites.einsum import einsum
 from tnncc.formats.onnx.node import OnnxNode, defined_by_function, translates

@@ -7,8 +7,8 @@ from typing import Any
 import onnx
 
 from tnncc.errors import FormatError, ShapeError, UnsupportedError
-from tnncc.formats.advice import UnsupportedFormError
-from tnncc.formats.shape_arithmetic import ShapeBuilder
+from tnncc.formats.common.advice import UnsupportedFormError
+from tnncc.formats.common.shape_arithmetic import ShapeBuilder
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
 from tnncc.ir.sizes import require

@@ -3,9 +3,9 @@
 import onnx
 
 from tnncc.errors import UnsupportedError
-from tnncc.formats.advice import UnsupportedFormError
+from tnncc.formats.common.advice import UnsupportedFormError
+from tnncc.formats.common.unsupported import Refusal
 from tnncc.formats.onnx.walk import DEFAULT_DOMAINS, kind_of, name_of, text
-from tnncc.formats.unsupported import Refusal
 
 
 class LostValueError(Exception):

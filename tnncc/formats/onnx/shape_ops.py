@@ -8,7 +8,7 @@ import numpy as np
 
 from tnncc import limits
 from tnncc.errors import FreeSizeError, UnsupportedError
-from tnncc.formats.advice import UnsupportedFormError
+from tnncc.formats.common.advice import UnsupportedFormError
 from tnncc.formats.onnx.node import OnnxNode, defined_by_function, translates
 from tnncc.formats.onnx.tensors import as_inner, inner_dtype
 from tnncc.ir import ops

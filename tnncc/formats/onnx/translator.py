@@ -12,7 +12,9 @@ import onnx
 
 from tnncc import limits
 from tnncc.errors import FormatError, FreeSizeError, UnsupportedError, located
-from tnncc.formats.advice import UnsupportedFormError
+from tnncc.formats.common.advice import UnsupportedFormError
+from tnncc.formats.common.shape_arithmetic import ShapeBuilder
+from tnncc.formats.common.unsupported import Refusal
 from tnncc.formats.onnx import (  # noqa: F401  (they fill the table)
     control_ops,
     fused_ops,
@@ -29,8 +31,6 @@ from tnncc.formats.onnx.own_types import OwnTypes
 from tnncc.formats.onnx.refusals import LostValueError, refused_form, unknown_op
 from tnncc.formats.onnx.tensors import read_tensor
 from tnncc.formats.onnx.walk import Functions, kind_of, live_nodes, name_of, opset_of, reads, text
-from tnncc.formats.shape_arithmetic import ShapeBuilder
-from tnncc.formats.unsupported import Refusal
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
 from tnncc.ir.types import DType

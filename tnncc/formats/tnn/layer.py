@@ -9,8 +9,8 @@ import numpy as np
 import numpy.typing as npt
 
 from tnncc.errors import FormatError
-from tnncc.formats.advice import UnsupportedFormError
-from tnncc.formats.shape_arithmetic import ShapeBuilder
+from tnncc.formats.common.advice import UnsupportedFormError
+from tnncc.formats.common.shape_arithmetic import ShapeBuilder
 from tnncc.formats.tnn.model import Record
 from tnncc.formats.tnn.proto import Layer, Params
 from tnncc.ir import ops

@@ -9,10 +9,11 @@ import numpy as np
 from tnncc import limits
 from tnncc.errors import FormatError, UnsupportedError, located
 from tnncc.files import read_bytes, read_text
-from tnncc.formats import fallback
-from tnncc.formats.advice import UnsupportedFormError
-from tnncc.formats.request import Request
-from tnncc.formats.shape_arithmetic import ShapeBuilder
+from tnncc.formats.common import fallback
+from tnncc.formats.common.advice import UnsupportedFormError
+from tnncc.formats.common.request import Request
+from tnncc.formats.common.shape_arithmetic import ShapeBuilder
+from tnncc.formats.common.unsupported import Refusal, Step, last_good_tensors, refuse_layers
 from tnncc.formats.tnn import (  # noqa: F401  (they fill the table)
     detection_layers,
     index_layers,
@@ -27,7 +28,6 @@ from tnncc.formats.tnn.layer import LAYERS, TnnLayer, widened
 from tnncc.formats.tnn.model import SCALE_SUFFIX, Weights, parse_model
 from tnncc.formats.tnn.proto import Layer, Params, Proto, needed_layers, parse_proto
 from tnncc.formats.tnn.random_weights import without_shape_arithmetic
-from tnncc.formats.unsupported import Refusal, Step, last_good_tensors, refuse_layers
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.types import DTYPES, Array, Quant, TensorType

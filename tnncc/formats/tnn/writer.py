@@ -10,14 +10,14 @@ import numpy as np
 
 from tnncc.errors import ShapeError, TnnccWarning, UnsupportedError, located
 from tnncc.files import write_files
-from tnncc.formats.request import Request
+from tnncc.formats.common.request import Request
+from tnncc.formats.common.unsupported import refuse_layers
 from tnncc.formats.tnn.model import SCALE_SUFFIX, Record, Weights, print_model
 from tnncc.formats.tnn.proto import LONGEST_FIELD, Layer, Proto, print_proto
 from tnncc.formats.tnn.reader import build_graph
 from tnncc.formats.tnn.writing import detection_layers, ends, int8_layers, integers, legalize, reshaping, scatters  # noqa: F401
 from tnncc.formats.tnn.writing.draft import STORED, WRITERS, Blob, Draft, Line, copy_of, layer_of
 from tnncc.formats.tnn.writing.names import Names
-from tnncc.formats.unsupported import refuse_layers
 from tnncc.ir.fitting import other_sizes
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.interpreter import interpret, random_inputs

@@ -72,8 +72,8 @@ from tnncc.ir.ops.pool import AveragePool, MaxPool, Pool
 from tnncc.ir.ops.quantized import Dequantize, QConv, QRelu, Quantize, Retag, Saturate
 from tnncc.ir.ops.recurrent import Recur
 from tnncc.ir.ops.reduce import ArgReduce, Reduce, Statistic, reduction
-from tnncc.ir.ops.regions import RoiAlign
 from tnncc.ir.ops.resize import Resample, Resize, resample
+from tnncc.ir.ops.roi_align import RoiAlign
 from tnncc.ir.ops.scatter import Scatter
 from tnncc.ir.ops.shape import (
     Broadcast,

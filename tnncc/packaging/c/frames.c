@@ -1,65 +1,80 @@
-#include "frame-placement.h"
+/* Checks the frames of a call, and places them in the input. */
 
-#include "error-message.h"
+/* From `geometry.py`, which the Python package uses too. */
+int64_t EXPORTED(clip_edge)(int64_t edge, int64_t size);
+void EXPORTED(place_box)(
+    int64_t width, int64_t height, int64_t input_width, int64_t input_height, int crops, int letterboxes, int64_t *box);
+double EXPORTED(frame_coordinate)(double x, double box_start, double box_stop, double region_start, double region_stop);
 
 enum { LONGEST_SIDE = 1 << 24 };
-static const int PLANES[] = {1, 1, 1, 1, 1, 2, 2, 3}, PIXEL_BYTES[] = {3, 3, 4, 4, 1, 1, 1, 1};
+static const int PLANES[] = {1, 1, 1, 1, 1, 2, 2, 3};      /* by tnncc_format */
+static const int PIXEL_BYTES[] = {3, 3, 4, 4, 1, 1, 1, 1}; /* in the first plane */
 
-#define REFUSE(format, ...) FAIL(TNNCC_BAD_ARGUMENT, "frame %d " format, index, __VA_ARGS__)
+#define BAD_FRAME(format, ...) FAIL(TNNCC_BAD_ARGUMENT, "frame %d " format, index, __VA_ARGS__)
 
-static tnncc_status check(const tnncc_frame *frame, int index) {
+static tnncc_status check_frame(const tnncc_frame *frame, int index) {
     const int format = frame->format, width = frame->width, height = frame->height;
-    if (format < TNNCC_RGB || format > TNNCC_I420) return REFUSE("has the unknown format %d", format);
+    if (format < TNNCC_RGB || format > TNNCC_I420) return BAD_FRAME("has the unknown format %d", format);
     if (width < 1 || height < 1 || width > LONGEST_SIDE || height > LONGEST_SIDE)
-        return REFUSE("cannot be %dx%d", width, height);
+        return BAD_FRAME("cannot be %dx%d", width, height);
     if (PLANES[format] > 1 && (width % 2 || height % 2))
-        return REFUSE("is %dx%d, but its format needs even sizes", width, height);
+        return BAD_FRAME("is %dx%d, but its format needs even sizes", width, height);
     for (int i = 0; i < PLANES[format]; i++) {
         const int row = i && format == TNNCC_I420 ? width / 2 : width * PIXEL_BYTES[format];
-        if (!frame->planes[i]) return REFUSE("has null for its plane %d", i);
+        if (!frame->planes[i]) return BAD_FRAME("has null for its plane %d", i);
         if (frame->pitches[i] < row && frame->pitches[i] > -row)
-            return REFUSE("has the pitch %td in plane %d, whose rows have %d bytes", frame->pitches[i], i, row);
+            return BAD_FRAME("has the pitch %td in plane %d, whose rows have %d bytes", frame->pitches[i], i, row);
     }
     return TNNCC_OK;
 }
 
-static int64_t within(int64_t edge, int64_t most) { return edge < 0 ? 0 : edge > most ? most : edge; }
-
-/* Rounded to even with no help from libm, and at least 1. */
-static int64_t scaled(int64_t side, double scale) {
-    const int64_t rounded = (int64_t)(side * scale + 0x1p52 - 0x1p52);
-    return rounded ? rounded : 1;
-}
-
-tnncc_status place_frame(
-    const tnncc_frame *frame, int index, Resize resize, int64_t height, int64_t width, tnncc_placement *placement) {
-    if (check(frame, index)) return TNNCC_BAD_ARGUMENT;
+static tnncc_box region_of(const tnncc_frame *frame) {
     const tnncc_box given = frame->region;
-    tnncc_box part = {0, 0, frame->width, frame->height};
-    if (given.left || given.top || given.right || given.bottom)
-        part = (tnncc_box){within(given.left, part.right), within(given.top, part.bottom),
-                           within(given.right, part.right), within(given.bottom, part.bottom)};
-    const int across = part.right - part.left, down = part.bottom - part.top;
-    if (across < 1 || down < 1) return REFUSE("is %dx%d, and its region has none of that", frame->width, frame->height);
-    if (resize == RESIZE_NONE && (across != width || down != height))
-        return REFUSE("is %dx%d, but the model takes %dx%d: compile it with --resize", across, down, (int)width, (int)height);
-    int64_t wide = width, tall = height;
-    if (resize == RESIZE_CROP || resize == RESIZE_LETTERBOX) {
-        const double x = (double)width / across, y = (double)height / down;
-        const double scale = (x < y) == (resize == RESIZE_LETTERBOX) ? x : y;
-        wide = scaled(across, scale), tall = scaled(down, scale);
-    }
-    const int64_t left = (width - wide) / 2, top = (height - tall) / 2;
-    *placement = (tnncc_placement){part, {left, top, left + wide, top + tall}};
+    if (!given.left && !given.top && !given.right && !given.bottom) return (tnncc_box){0, 0, frame->width, frame->height};
+    return (tnncc_box){EXPORTED(clip_edge)(given.left, frame->width), EXPORTED(clip_edge)(given.top, frame->height),
+                       EXPORTED(clip_edge)(given.right, frame->width), EXPORTED(clip_edge)(given.bottom, frame->height)};
+}
+
+static tnncc_status place_frame(const tnncc_frame *frame, int index, int height, int width, tnncc_placement *placement) {
+    if (check_frame(frame, index)) return TNNCC_BAD_ARGUMENT;
+    const tnncc_box region = region_of(frame);
+    const int across = region.right - region.left, down = region.bottom - region.top;
+    if (across < 1 || down < 1) return BAD_FRAME("is %dx%d, and its region has none of that", frame->width, frame->height);
+    if (RESIZE == RESIZE_NONE && (across != width || down != height))
+        return BAD_FRAME("is %dx%d, but the model takes %dx%d: compile it with --resize", across, down, width, height);
+    int64_t box[4];
+    EXPORTED(place_box)(across, down, width, height, RESIZE == RESIZE_CROP, RESIZE == RESIZE_LETTERBOX, box);
+    *placement = (tnncc_placement){region, {box[0], box[1], box[2], box[3]}};
     return TNNCC_OK;
 }
 
-void map_to_frame(const tnncc_placement *placement, float *points, size_t count) {
-    const tnncc_box to = placement->region, from = placement->box;
-    const double across = (double)(to.right - to.left) / (from.right - from.left);
-    const double down = (double)(to.bottom - to.top) / (from.bottom - from.top);
-    for (float *point = points; count--; point += 2) {
-        point[0] = ((double)point[0] - from.left) * across + to.left;
-        point[1] = ((double)point[1] - from.top) * down + to.top;
+tnncc_status NAME_run_frames(NAME_model *model, const tnncc_frame *frames, tnncc_placement *placements, int count,
+                             const int64_t *shape, tnncc_tensor *outputs, int output_count) {
+    if (!frames || !placements) return IS_NULL(frames ? "placements" : "frames");
+    tnncc_tensor input = SIGNATURES->tensors[0];
+    const bool has_kernels_type = input.type == TNNCC_FLOAT32 || input.type == TNNCC_INT8 || input.type == TNNCC_UINT8;
+    if (INPUTS != 1 || !DESCRIPTION.variants->write_frames || !has_kernels_type)
+        return FAIL(TNNCC_BAD_ARGUMENT, "frames need a model with one input, which is a picture of float32 or bytes");
+    if (shape && shape[0] != count)
+        return FAIL(TNNCC_BAD_ARGUMENT, "got %d frames for a batch of %lld", count, (long long)shape[0]);
+    for (int axis = 0; shape && axis < input.rank; axis++) input.shape[axis] = shape[axis];
+    input.shape[0] = count;
+    Call call;
+    if (prepare(model, &input, 1, outputs, output_count, &call)) return TNNCC_BAD_ARGUMENT;
+    const int height = input.shape[call.signature->height_axis], width = input.shape[call.signature->height_axis + 1];
+    for (int i = 0; i < count; i++)
+        if (place_frame(&frames[i], i, height, width, &placements[i])) return TNNCC_BAD_ARGUMENT;
+    FrameBatch batch = {(const Frame *)frames, (const Placement *)placements, count, height, width};
+    return finish(model, &call, &batch, outputs);
+}
+
+tnncc_status NAME_to_frame(const tnncc_placement *placement, float *points, size_t count) {
+    if (!placement || (!points && count)) return IS_NULL(placement ? "points" : "placement");
+    const tnncc_box box = placement->box, region = placement->region;
+    for (size_t i = 0; i < count; i++) {
+        float *point = points + 2 * i;
+        point[0] = EXPORTED(frame_coordinate)(point[0], box.left, box.right, region.left, region.right);
+        point[1] = EXPORTED(frame_coordinate)(point[1], box.top, box.bottom, region.top, region.bottom);
     }
+    return TNNCC_OK;
 }

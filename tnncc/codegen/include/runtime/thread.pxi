@@ -1,0 +1,30 @@
+# What a forward pass gets from the runtime. `kernels.h` describes each of these.
+
+cdef extern from "kernels.h" nogil:
+    """
+    #define claim(thread, items) (thread)->scheduler->claim(thread, items)
+    #define barrier(thread) (thread)->scheduler->barrier(thread)
+    #define finish_step(thread, step) (thread)->scheduler->finish_step(thread, step)
+    #define is_late(thread) (thread)->scheduler->is_late(thread)
+
+    /* A late thread may read the table while the next call writes it, so each access is atomic. */
+    #define read_address(word) __atomic_load_n(word, __ATOMIC_RELAXED)
+    #define read_word(word) ((Py_ssize_t)read_address(word))
+    #define write_word(word, value) __atomic_store_n(word, (char *)(Py_ssize_t)(value), __ATOMIC_RELAXED)
+    """
+    ctypedef struct Thread:
+        char* weights
+        char* arena
+        char** table
+        uint8_t* scratch
+        Py_ssize_t begin, end
+        bint resumed
+
+    bint claim(Thread* thread, Py_ssize_t items)
+    void barrier(Thread* thread)
+    void finish_step(Thread* thread, int step)
+    bint is_late(Thread* thread)
+
+    char* read_address(char** word)
+    Py_ssize_t read_word(char** word)
+    void write_word(char** word, Py_ssize_t value)

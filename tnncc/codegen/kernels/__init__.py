@@ -1,0 +1,1 @@
+"""One generator for each kernel. Each serves every instruction set."""

@@ -1,0 +1,69 @@
+"""What the kernels that work on images share: where their windows start, and how their results are finished."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tnncc.codegen.emit.formulas import apply, computing_in, store_offset
+from tnncc.codegen.emit.functions import Function
+from tnncc.codegen.emit.tensors import Pointer, Span, Tensor
+from tnncc.codegen.emit.vectors import Vectors
+from tnncc.ir.expression import Expression
+from tnncc.ir.index import Index, is_free
+from tnncc.ir.ops.window import Window
+from tnncc.ir.types import ALIGNMENT, Shape
+
+
+def window_origins(window: Window, x: Tensor, result: Shape) -> Tensor:
+    """For each result, the cell of the image `x` at which its window starts. The first lies in the padding."""
+    batch, channel, row, column = x.strides
+    strides = (batch, channel, row * window.stride[0], column * window.stride[1])
+    return replace(x, pointer=x.at(0, 0, -window.pads[0], -window.pads[1]), shape=result, strides=strides)
+
+
+class Epilogue:
+    """Applies an expression to runs of channels in registers, and stores them."""
+
+    def __init__(self, code: Function, expression: Expression | None, y: Tensor, extras: Sequence[Tensor]) -> None:
+        self.code, self.expression = code, expression
+        self.tensors = [tensor.as_image() for tensor in (y, *(extra.broadcast(y.shape) for extra in extras))]
+
+    def locate(self, pointers: Sequence[Pointer], pitches: Sequence[int]) -> None:
+        """Point at a tile, given for each of `tensors` its first element, and how far apart its pixels lie."""
+        self._pointers = [self.code.pointer(f"{pointer.base}_tile", pointer) for pointer in pointers]
+        self._pitches = pitches
+
+    def locate_row(self, *place: Index | Span) -> None:
+        """The same for a tile within a row, given its image, channel, row and column."""
+        self.locate([t.at(*place) for t in self.tensors], [t.strides[3] for t in self.tensors])
+
+    def prefetch(self, pixels: int, channels: int) -> None:
+        """Ask for a tile's lines of the result and of a residual now, so that they arrive while it is computed."""
+        for pointer, pitch in zip(self._pointers, self._pitches):
+            line = ALIGNMENT // pointer.itemsize
+            if not pitch or pixels == 1 or is_free(pitch):
+                continue
+            starts = {(i * pitch + start) // line * line for i in range(pixels) for start in range(0, channels, line)}
+            for start in sorted(starts):
+                self.code.line(f"prefetch_near({pointer + start})")
+
+    def finish(self, sums: Vectors, pixels: Sequence[Sequence[str]], channels: int) -> None:
+        """Store the tile. Each of `pixels` has its channels in registers of the type of `sums`."""
+        v = computing_in(self.code, self.expression, [sums.dtype, *(tensor.dtype for tensor in self.tensors)])
+        chunks, extras = list(v.chunks(channels)), range(1, len(self.tensors))
+        # An operand that is the same for every pixel is loaded once. The compiler cannot, as a store may alias it.
+        held = {
+            (k, start): v.let(f"e{k}_{start}_{v.dtype}", self._load(v, k, 0, start, count))
+            for k in extras
+            for start, count in chunks
+            if self._pitches[k] == 0 and len(pixels) > 1
+        }
+        for i, raw in enumerate(pixels):
+            values = []
+            for value, (start, count) in zip(v.converted(sums, raw), chunks):
+                others = [held.get((k, start)) or self._load(v, k, i, start, count) for k in extras]
+                values.append(apply(v, self.expression, [value, *others]))
+            v.store(self._pointers[0] + i * self._pitches[0], values, channels, store_offset(self.expression))
+
+    def _load(self, v: Vectors, k: int, pixel: int, start: int, count: int) -> str:
+        stride = self.tensors[k].strides[1]
+        return v.load(self._pointers[k] + pixel * self._pitches[k] + start * stride, count, stride)

@@ -1,0 +1,106 @@
+"""A kernel under construction, and the table that says which generator writes it. docs/kernels.md has the contract."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from tnncc.codegen.emit.functions import INDEX, Function, Library
+from tnncc.codegen.emit.tensors import Pointer, Tensor
+from tnncc.errors import UnsupportedError
+from tnncc.ir.index import Index, Size, renamed, variable
+from tnncc.ir.op import Op
+from tnncc.ir.sizes import sizes_in, with_sizes
+from tnncc.ir.types import Array
+
+Generator = TypeVar("Generator", bound=Callable[..., None])
+Tables = Callable[[Array], Tensor]  # stores a constant, and says where it is
+
+_GENERATORS: dict[type, Callable[..., None]] = {}
+
+
+class Kernel(Function):
+    """A function whose parameters are tensors. It remembers what its caller must pass for them."""
+
+    def __init__(self, library: Library, stem: str, tables: Tables) -> None:
+        super().__init__(library, stem)
+        self.arguments: list[tuple[str, Tensor]] = []  # each parameter's name, and its value as the caller knows it
+        self.size_arguments: list[Size] = []  # for each of `sizes`, the caller's
+        self.from_thread = ["begin", "end"]  # the fields of `Thread` that follow them
+        self.turns: Index = 1
+        self.takes_turn = False  # as a parameter, before those from the thread
+        self._tables = tables
+        self._own: dict[Size, Index] = {}
+
+    def own_sizes(self, *values: object) -> dict[Size, Index]:
+        """Make the free sizes in these parameters, under names of its own, so that equal kernels are found equal."""
+        self.size_arguments = sizes_in(*values)
+        self.takes_sizes([renamed(size, f"n{index}") for index, size in enumerate(self.size_arguments)])
+        self._own = {size: own.index for size, own in zip(self.size_arguments, self.sizes)}
+        return self._own
+
+    def as_caller_knows(self, index: Index) -> Index:
+        return with_sizes(index, {own: size.index for size, own in zip(self.size_arguments, self.sizes)})
+
+    def takes(self, name: str, tensor: Tensor, writes: bool = False) -> Tensor:
+        """Make `tensor` a parameter. Returns it as the kernel's body knows it."""
+        self.arguments.append((name, tensor))
+        pointer = self.pointer_parameter(name, replace(tensor.pointer, writable=writes))
+        return Tensor(pointer, *with_sizes((tensor.shape, tensor.strides), self._own), tensor.name)
+
+    def table(self, data: Array, name: str = "table") -> Tensor:
+        """An attribute of the op, as a constant in memory."""
+        name = f"{name}{len(self.arguments)}"
+        return self.takes(name, self._tables(data))
+
+    def repeats(self, turns: int) -> Index:
+        """Have all items done so many times, each turn after the last is complete. Returns the turn's number.
+
+        A kernel that also needs `scratch` must ask for that first.
+        """
+        self.turns = turns
+        self.takes_turn = True
+        self._last_parameters.insert(0, f"{INDEX} turn")
+        return variable("turn")
+
+    def scratch(self) -> tuple[Pointer, str]:
+        """The bytes that the op asked for, which no other thread uses, and a test of whether they are as it left them.
+
+        A thread gets its items in several calls. Only before the first is nothing known of its scratch.
+        """
+        self.from_thread[:0] = ["scratch", "resumed"]
+        self._last_parameters[:0] = ["uint8_t* scratch", "bint resumed"]
+        return Pointer("scratch", "u8", writable=True), "resumed"
+
+
+def generates(*kinds: type) -> Callable[[Generator], Generator]:
+    """Declare `generator(code, op, y, *operands)` for these ops, or for the ops with these schedules."""
+
+    def register(generator: Generator) -> Generator:
+        _GENERATORS.update(dict.fromkeys(kinds, generator))
+        return generator
+
+    return register
+
+
+def build_kernel(library: Library, tables: Tables, op: Op, y: Tensor, operands: Sequence[Tensor]) -> Kernel:
+    kinds = type(getattr(op, "schedule", None) or op).__mro__
+    if not (generator := next((_GENERATORS[kind] for kind in kinds if kind in _GENERATORS), None)):
+        raise UnsupportedError(f"there is no kernel for {op.mnemonic}")
+    code = Kernel(library, generator.__name__ if hasattr(op, "schedule") else op.mnemonic, tables)
+    op = with_sizes(op, code.own_sizes(*((x.shape, x.strides) for x in (*operands, y)), op))
+    taken = list(map(code.takes, _operand_names(generator, len(operands)), operands))
+    y = code.takes("y", y, writes=True)
+    code.summary = f"{taken[0].type} -> {y.type}"
+    generator(code, op, y, *taken)
+    return code
+
+
+def _operand_names(generator: Callable[..., Any], count: int) -> list[str]:
+    """The kernel's parameters are named after its generator's."""
+    names: list[str] = []
+    for parameter in list(inspect.signature(generator).parameters.values())[3:]:
+        if parameter.kind == parameter.VAR_POSITIONAL:
+            return names + [f"{parameter.name.removesuffix('s')}{i}" for i in range(count - len(names))]
+        names.append(parameter.name)
+    return names

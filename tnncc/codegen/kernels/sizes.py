@@ -1,0 +1,49 @@
+"""Kernels that turn sizes into tensors and back, and those whose data decides how many results they have."""
+
+from tnncc.codegen.emit.functions import Loop
+from tnncc.codegen.emit.tensors import Tensor
+from tnncc.codegen.kernels.kernel import Kernel, generates
+from tnncc.ir import ops
+
+
+@generates(ops.Sizes)
+def sizes(code: Kernel, op: ops.Sizes, y: Tensor, x: Tensor) -> None:
+    for _ in code.shared([Loop("once", 1)]):
+        for index, value in enumerate(op.values):
+            code.line(f"{y.pointer[index]} = {value}")
+
+
+@generates(ops.Arange)
+def arange(code: Kernel, op: ops.Arange, y: Tensor, start: Tensor) -> None:
+    for _ in code.shared([Loop("once", 1)]):
+        with code.loop("i", op.count) as i:
+            code.line(f"{y.at(i)[0]} = {start.pointer[0]} + {i}")
+
+
+@generates(ops.TruePlaces)
+def true_places(code: Kernel, op: ops.TruePlaces, y: Tensor, x: Tensor) -> None:
+    for _ in code.shared([Loop("once", 1)]):
+        count = code.index("count", "0")
+        with code.loop("i", x.shape[0]) as i:
+            code.line(f"{y.pointer[count + 1]} = {i}")
+            code.line(f"{count} += {x.at(i)[0]} != 0")
+        code.line(f"{y.pointer[0]} = {count}")
+
+
+@generates(ops.Suppress)
+def suppress(
+    code: Kernel,
+    op: ops.Suppress,
+    y: Tensor,
+    boxes: Tensor,
+    scores: Tensor,
+    most: Tensor,
+    overlap: Tensor,
+    least: Tensor | None = None,
+) -> None:
+    """The work is in `nms.pxi`."""
+    code.library.headers |= {"ranking", "nms"}
+    pointers = (y.pointer, boxes.pointer, scores.pointer, code.scratch()[0])
+    settings = (most.pointer[0], overlap.pointer[0], least is not None, least.pointer[0] if least else 0)
+    for _ in code.shared([Loop("once", 1)]):
+        code.line(f"suppress({', '.join(map(str, [*pointers, *scores.shape, op.room, *settings]))})")

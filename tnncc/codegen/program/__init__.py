@@ -1,0 +1,1 @@
+"""Puts the kernels together: the module, the stages of its forward pass, and its table of sizes."""

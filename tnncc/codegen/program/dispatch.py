@@ -1,0 +1,92 @@
+"""Says where each value lies, and asks for the kernels that compute a node."""
+
+from collections.abc import Callable
+
+from tnncc.codegen.emit.functions import Library
+from tnncc.codegen.emit.tensors import Pointer, Tensor
+from tnncc.codegen.kernels import (
+    attention,  # noqa: F401
+    depthwise,  # noqa: F401
+    elementwise,  # noqa: F401
+    gemm,  # noqa: F401
+    indexing,  # noqa: F401
+    matmul,  # noqa: F401
+    pool,  # noqa: F401
+    recurrent,  # noqa: F401
+    reduce,  # noqa: F401
+    resample,  # noqa: F401
+    roi_align,  # noqa: F401
+    sizes,  # noqa: F401
+    strips,  # noqa: F401
+    winograd,  # noqa: F401
+)
+from tnncc.codegen.kernels.halo import fill_halo
+from tnncc.codegen.kernels.kernel import Kernel, build_kernel
+from tnncc.codegen.program.size_table import SizeTable
+from tnncc.ir.graph import Graph, Value
+from tnncc.ir.memory import constant_order, external_buffers
+from tnncc.ir.needs import Need
+from tnncc.ir.op import Assembly, View
+from tnncc.ir.ops.shape import Copy
+from tnncc.ir.strides import dense_strides
+from tnncc.ir.types import Array, Layout, Shape, dtype_of
+
+Store = Callable[[Array], int]  # keeps a constant's elements, in C order, and says at which byte of the weights
+
+
+class Dispatcher:
+    def __init__(self, graph: Graph, library: Library, store: Store, table: SizeTable) -> None:
+        self.graph, self.library, self.store, self.table = graph, library, store, table
+        self.external = {name: i for i, name in enumerate(external_buffers(graph))}
+        self._filled: set[object] = set()
+
+    def kernels(self, node: Value) -> list[Kernel]:
+        """What computes this node. A view needs nothing, and nor does a concat whose parts are in place."""
+        if isinstance(node.op, View):
+            return []
+        y, needs = self._placed(node, node.type.placed), node.needs.operands
+        operands = [self._operand(x, need, y) for x, need in zip(node.operands, needs)]
+        if not isinstance(node.op, Assembly):
+            return [build_kernel(self.library, self._table, node.op, y, operands)]
+        parts = node.op.parts(node.operand_types, node.type.placed)
+        return [
+            build_kernel(self.library, self._table, Copy(), self._placed(x, part), [source])
+            for x, source, part in zip(node.operands, operands, parts)
+            if x.type.layout != part
+        ]
+
+    def preparation(self, node: Value) -> list[Kernel]:
+        """What must be done by the end of the step before this node's: filling the halos that it reads."""
+        kernels = []
+        for x, need in zip(node.operands, node.needs.operands):
+            if any(need.halo) and (key := (x.type.layout, x.shape, need.halo)) not in self._filled:
+                self._filled.add(key)
+                kernels.append(Kernel(self.library, "fill_halo", self._table))
+                fill_halo(kernels[-1], self._placed(x, x.type.placed), need)
+        return kernels
+
+    def address(self, x: Value) -> Pointer:
+        return self._table(x.data).pointer if x.is_constant else self._placed(x, x.type.placed).pointer
+
+    def _operand(self, x: Value, need: Need, y: Tensor) -> Tensor:
+        if x.is_constant:
+            return self._constant(x.data, constant_order(x.type.rank, need, y.strides))
+        return self._placed(x, x.type.placed)
+
+    def _table(self, data: Array) -> Tensor:
+        return self._constant(data, tuple(range(data.ndim)))
+
+    def _constant(self, data: Array, order: Shape) -> Tensor:
+        address = Pointer("weights", "u8") + self.store(data.transpose(order))
+        return Tensor(address.cast(dtype_of(data.dtype)), data.shape, dense_strides(data.shape, order))
+
+    def _placed(self, x: Value, layout: Layout) -> Tensor:
+        if layout.buffer in self.external:
+            buffer = Pointer(f"read_address(table + {self.external[layout.buffer]})", "u8", writable=True)
+        else:
+            buffer = Pointer("arena", "u8", writable=True) + self.table.offset(layout.buffer)
+        offset = self.table.in_source(layout.offset)
+        strides = list(layout.strides)
+        if x.shape[1:2] == (1,):  # a single channel counts as contiguous
+            strides[1] = 1
+        return Tensor((buffer + offset * x.type.itemsize).cast(x.type.dtype), x.shape, tuple(strides), x.name)

@@ -1,0 +1,127 @@
+"""What a module does on entry: it checks the inputs' shapes, and works out where each buffer lies.
+
+The answers go in a table of words, after the addresses of the tensors. Each stage of the forward pass reads its share.
+With fixed shapes the answers are constants, so the table holds only the addresses.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+from tnncc.codegen.emit.functions import Definition, Function, Library
+from tnncc.generated import Refusal
+from tnncc.ir.fitting import disagreement, limiting_layers
+from tnncc.ir.graph import Graph
+from tnncc.ir.index import Index, Size, ceiling, most, products, renamed, variable
+from tnncc.ir.memory import arena_bytes, external_buffers, slots
+from tnncc.ir.sizes import is_limit, only_size, sizes_in, with_sizes
+
+_SAFE_PRODUCT = 1 << 48  # sums of these cannot overflow
+
+
+class SizeTable:
+    """Says which word holds each size, and each buffer's offset in the arena."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.slots = slots(graph) if graph.sizes else []  # the groups of buffers that are placed on entry
+        self.fixed_bytes = 0 if graph.sizes else arena_bytes(graph)  # for those that `plan-memory` placed for good
+        words = itertools.count(len(external_buffers(graph)))
+        self.sizes = {size: next(words) for size in graph.sizes}
+        self.buffers = {buffer: word for slot, word in zip(self.slots, words) for buffer in slot.buffers}
+        self.length = next(words)
+        # A size's own name comes from the model, so it must not reach the source.
+        self.names: dict[Size, Index] = {size: renamed(size, f"size{i}").index for i, size in enumerate(self.sizes)}
+
+    def in_source(self, index: Index) -> Index:
+        """`index`, with each size under the name of its variable."""
+        return with_sizes(index, self.names)
+
+    def offset(self, buffer: str) -> Index:
+        return variable(self.read(self.buffers[buffer])) if buffer in self.buffers else self.graph.addresses[buffer]
+
+    @staticmethod
+    def read(word: int) -> str:
+        return f"read_word(table + {word})"
+
+
+def fit_function(library: Library, table: SizeTable, scratch: Index) -> tuple[Definition, list[Refusal]]:
+    """`Fit`, as `kernels.h` describes it, and the reasons that it may give."""
+    graph, code = table.graph, Function(library, "fit", "int")
+    code.parameter("const int64_t*", "shapes")
+    code.parameter("Py_ssize_t*", "table")
+    code.parameter("int64_t*", "sizes")
+    refusals = []
+    for test, inputs, cause in _checks(code, table, ceiling(scratch)):
+        refusals.append(Refusal(inputs, cause))
+        with code.block(f"if {test}"):
+            code.line(f"return {len(refusals)}")
+    for size in graph.input_sizes:
+        code.line(f"table[{table.sizes[size]}] = {table.names[size]}")
+    arena = _place_buffers(code, table)
+    tensors = [x.type.nbytes for x in (*graph.inputs, *graph.outputs.values())]
+    for index, size_in_bytes in enumerate([arena, *(table.in_source(ceiling(x)) for x in (scratch, *tensors))]):
+        code.line(f"sizes[{index}] = {size_in_bytes}")
+    code.line("return 0")
+    return code.finished("fit"), refusals
+
+
+def _place_buffers(code: Function, table: SizeTable) -> Index:
+    """Each slot starts where the highest of those below it ends. Returns the size of the arena."""
+    arena = code.let("int64_t", "arena", table.fixed_bytes)
+    for index, slot in enumerate(table.slots):
+        ends = code.array("int64_t", "ends", len(table.slots))
+        start = code.let("int64_t", "start", 0)
+        for other in slot.above:
+            code.line(f"{start} = larger_size({start}, {ends}[{other}])")
+        code.line(f"table[{table.buffers[slot.buffers[0]]}] = {start}")
+        code.line(f"{ends}[{index}] = {variable(start) + table.in_source(slot.size)}")
+        code.line(f"{arena} = larger_size({arena}, {ends}[{index}])")
+    return variable(arena)
+
+
+def _checks(code: Function, table: SizeTable, scratch: Index) -> Iterator[tuple[str, list[int], str]]:
+    """Reads the sizes. Yields each test for a fault, with the inputs to blame and its cause."""
+    graph, places = table.graph, itertools.count(len(table.graph.inputs))  # the extents follow the ranks
+    for index, x in enumerate(graph.inputs):
+        yield f"shapes[{index}] != {x.type.rank}", [index], ""
+    owners: dict[Size, tuple[int, int]] = {}
+    for index, x in enumerate(graph.inputs):
+        for (axis, extent), place in zip(enumerate(x.shape), places):
+            if not (size := only_size(extent)):
+                yield f"shapes[{place}] != {extent}", [index], f"axis {axis} must be {extent}" if graph.sizes else ""
+            elif size in owners:
+                first, its_axis = owners[size]
+                cause = f"axis {axis} of '{x.name}' must equal axis {its_axis} of '{graph.inputs[first].name}'"
+                yield f"shapes[{place}] != {table.names[size]}", [first, index], cause
+            else:
+                owners[size], name = (index, axis), code.let("int64_t", str(table.names[size]), f"shapes[{place}]")
+                outside = f"axis {axis} must be in {size.least}..{size.most}"
+                tests = (f"{name} < {size.least}", f"{name} > {size.most}")
+                for test, layer in zip(tests, limiting_layers(graph, size)):
+                    reason = f", as layer '{layer}' needs" if layer else "; --input-shape gives other ranges"
+                    yield test, [index], outside + reason
+
+    def blamed(*sizes: Size) -> list[int]:
+        return sorted({owners[size][0] for size in sizes})
+
+    amounts = [scratch, *(slot.size for slot in table.slots), *(ceiling(y.type.size) for y in graph)]
+    terms = (factors for amount in amounts for _, *factors in products(amount))
+    for factors in dict.fromkeys(tuple(each) for each in terms if most(math.prod(each)) > _SAFE_PRODUCT):
+        product = " * ".join(f"<double>({table.in_source(factor)})" for factor in factors)
+        yield f"{product} > {_SAFE_PRODUCT}.0", blamed(*sizes_in(*factors)), "no memory could hold what it needs then"
+    for condition in itertools.filterfalse(is_limit, graph.conditions):
+        yield f"not {with_sizes(condition, table.names)}", blamed(*sizes_in(condition)), disagreement(graph, condition)
+
+
+def find_shapes_function(library: Library, table: SizeTable) -> Definition:
+    """`FindShapes`, as `kernels.h` describes it."""
+    code, extents = Function(library, "find_shapes"), [x for y in table.graph.outputs.values() for x in y.shape]
+    code.parameter("const Py_ssize_t*", "table")
+    code.parameter("int64_t*", "shapes")
+    for size in sizes_in(*extents):
+        code.let("int64_t", str(table.names[size]), f"table[{table.sizes[size]}]")
+    for index, extent in enumerate(extents):
+        code.line(f"shapes[{index}] = {table.in_source(extent)}")
+    code.line("return")
+    return code.finished("find_shapes")

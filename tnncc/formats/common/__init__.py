@@ -1,0 +1,1 @@
+"""What the model readers share: the request, the refusals, and arithmetic on shapes."""

@@ -1,0 +1,114 @@
+"""What happens when a model cannot take its free sizes: a batch of one, or else fixed shapes that are known to work."""
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from tnncc.errors import FreeSizeError, LimitError, ShapeError, TnnccWarning, UnsupportedError
+from tnncc.formats.common.request import Request
+from tnncc.formats.common.shape_arithmetic import ShapeBuilder
+from tnncc.formats.common.unsupported import flag
+from tnncc.ir.extents import Extent
+from tnncc.ir.fitting import settled, wanted_sizes
+from tnncc.ir.graph import Graph
+from tnncc.ir.index import least, most
+from tnncc.ir.sizes import depends_on_data, sizes_in, typical, with_sizes
+from tnncc.ir.solver import nearest_solution
+
+T = TypeVar("T")
+Reader = Callable[[Request, ShapeBuilder], None]  # builds the model's graph
+
+_MOST_READS = 12  # in search of shapes to suggest
+
+
+def _outcome(attempt: Callable[[], T]) -> T | FreeSizeError:
+    try:
+        return attempt()
+    except FreeSizeError as error:
+        return error
+
+
+def or_with_a_batch_of_one(attempt: Callable[[bool], T], has_open_batch: Callable[[], bool]) -> T | FreeSizeError:
+    """Many models declare a dynamic batch and work only on one item. `attempt` is told whether to leave it free."""
+    first = _outcome(lambda: attempt(True))
+    if not isinstance(first, FreeSizeError) or not has_open_batch():
+        return first
+    second = _outcome(lambda: attempt(False))
+    if not isinstance(second, FreeSizeError):
+        warnings.warn(f"the batch is fixed at 1, as it cannot be free: {first}", TnnccWarning, stacklevel=3)
+    return second
+
+
+def read(reader: Reader, request: Request) -> Graph:
+    """The model's graph. If a layer refuses its free sizes, the error suggests shapes at which it was read."""
+    reading = _Reading(reader)
+
+    def has_open_batch() -> bool:
+        return any(sizes_in(x.shape[:1]) for x in reading.graph.inputs if x.name not in request.shapes)
+
+    result = or_with_a_batch_of_one(lambda free: reading.run(replace(request, frees_batch=free)), has_open_batch)
+    if isinstance(result, FreeSizeError):
+        raise reading.with_advice(result)
+    return result
+
+
+class _Reading:
+    """Runs a reader again and again. It keeps the last request, and as much of the graph as that gave."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+        self.request = Request()
+        self.graph = Graph()
+
+    def run(self, request: Request) -> Graph:
+        builder = ShapeBuilder()
+        self.request, self.graph = request, builder.graph
+        self.reader(request, builder)
+        return settled(builder.graph)
+
+    def with_advice(self, error: FreeSizeError) -> ShapeError | UnsupportedError:
+        """`error` came from the last run."""
+        free = [x.name for x in self.graph.inputs if x.type.is_free]
+        try:
+            graph = next(self._graphs_at_fixed_sizes(error), None) if free else None
+        except UnsupportedError as other:
+            return UnsupportedError(f"{error}\nand at fixed sizes too there are {other}")
+        if graph is None:
+            return error
+        shapes = {x.name: ",".join(map(str, x.shape)) for x in graph.inputs if x.name in free}
+        flags = " ".join(flag("--input-shape", f"{name}:{shape}") for name, shape in shapes.items())
+        return FreeSizeError(f"{error}. Give fixed sizes, with flags such as {flags}")
+
+    def _graphs_at_fixed_sizes(self, error: FreeSizeError) -> Iterator[Graph]:
+        """At sizes that the conditions give, and then at those that the file itself has."""
+        original = self.request
+        with contextlib.suppress(ShapeError, LimitError):
+            yield from self._solved(error)
+        fixed = {name: shape for name, shape in original.shapes.items() if all(isinstance(x, int) for x in shape)}
+        if len(fixed) < len(original.shapes):
+            with contextlib.suppress(ShapeError, LimitError):
+                graph = self.run(replace(original, shapes=fixed))
+                yield self.run(self._with_shapes({x.name: typical(x.shape) for x in graph.inputs}))
+
+    def _solved(self, error: FreeSizeError | None) -> Iterator[Graph]:
+        """Fixes the sizes that each error is about, and so learns the conditions of the layers behind it."""
+        for _ in range(_MOST_READS):
+            graph = self.graph
+            needed = [error.condition] if error and error.condition is not None else []
+            if not graph.input_sizes or depends_on_data(*needed):
+                return
+            if (values := nearest_solution([*graph.conditions, *needed], wanted_sizes(graph))) is None:
+                return
+            chosen = {size: values[size] for size in sizes_in(*needed) or values}
+            shapes = {x.name: with_sizes(x.shape, chosen) for x in graph.inputs}
+            ranges = {name: [(least(extent), most(extent)) for extent in shape] for name, shape in shapes.items()}
+            result = _outcome(functools.partial(self.run, self._with_shapes(ranges)))
+            error = result if isinstance(result, FreeSizeError) else None
+            if isinstance(result, Graph) and not result.input_sizes:
+                yield result
+
+    def _with_shapes(self, shapes: Mapping[str, Sequence[Extent]]) -> Request:
+        return replace(self.request, shapes={**self.request.shapes, **shapes})

@@ -1,0 +1,74 @@
+"""Applies a request to a model that is a graph already. The ONNX and TNN readers apply it as they read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from tnncc.errors import Error
+from tnncc.formats.common.request import Request
+from tnncc.ir import ops
+from tnncc.ir.builder import Builder
+from tnncc.ir.extents import Extent, input_shape
+from tnncc.ir.fitting import limiting_layers, settled
+from tnncc.ir.graph import Graph, Value
+from tnncc.ir.index import Index, Size, least, most
+from tnncc.ir.op import Constant
+from tnncc.ir.sizes import only_size, sizes_in, typical
+from tnncc.ir.types import DTYPES
+
+
+def narrowed(graph: Graph, request: Request) -> Graph:
+    """`graph`, or a copy of it that stops where the request does, with constants for its fixed inputs."""
+    if request.shapes:
+        graph = _resized(graph, request.shapes)
+    declared = {x.name: typical(x.shape) for x in graph.inputs}
+    if not (request.stop_at or request.fixed):
+        return graph
+    if free := [x.name for x in graph.inputs if x.name in request.fixed and x.type.is_free]:
+        raise Error(f"cannot fix input '{free[0]}', whose size is free: give its shape too")
+    tensors = {node.name: node for node in graph} | graph.outputs
+    outputs = {name: tensors[name] for name in request.outputs(list(graph.outputs), tensors)}
+    needed = graph.upstream([*outputs.values(), *graph.measures])
+    dtypes = {x.name: DTYPES[x.type.dtype] for x in graph.inputs}
+    remaining, values = replace(request, shapes={}).inputs(declared, dtypes, {node.name for node in needed})
+
+    b = Builder(Graph(preprocessing=graph.preprocessing, metadata=dict(graph.metadata)))
+    twins: dict[Value, Value] = {}
+    for x in graph.inputs:
+        if x.name in remaining:
+            twins[x] = b.input(x.name, x.type)
+        elif x in needed:
+            twins[x] = b.graph.add(Constant(), (), x.type, x.name, data=values[x.name])
+    for node in graph:
+        if node in needed and node not in twins:
+            operands = [twins[operand] for operand in node.operands]
+            twins[node] = b.graph.add(node.op, operands, node.known_type, node.name, node.layers, data=node.known_data)
+    for name, node in outputs.items():
+        is_inner_int8 = name not in graph.outputs and node.known_type and node.type.is_quantized
+        b.stem, b.layers = name, node.layers
+        b.graph.outputs[name] = b(ops.Dequantize(), twins[node]) if is_inner_int8 else twins[node]
+    b.graph.erase_dead()
+    known = set(b.graph.input_sizes)
+    b.graph.conditions = {each: layer for each, layer in graph.conditions.items() if known.issuperset(sizes_in(each))}
+    return b.graph
+
+
+def _resized(graph: Graph, shapes: Mapping[str, Sequence[Extent]]) -> Graph:
+    """Its free sizes may be narrowed, or fixed."""
+    inputs, sizes = {x.name: x.shape for x in graph.inputs}, dict[Size, Index]()
+    for name, extents in shapes.items():
+        wanted, own = input_shape(extents, ()), inputs.get(name, ())
+        within = (_may_become(graph, old, new) for old, new in zip(own, wanted))
+        if name not in inputs or len(own) != len(wanted) or not all(within):
+            raise Error("the input shapes of a .tnnir are fixed, or can only be narrowed; edit its first lines")
+        for size, new in zip(map(only_size, own), wanted):
+            if size and (narrow := only_size(new)):
+                new = replace(narrow, name=size.name, typical=min(max(size.typical, narrow.least), narrow.most)).index
+            if size and sizes.setdefault(size, new) != new:
+                raise Error(f"{size} is one size wherever an input has it, but it is given two ranges")
+    return settled(graph.copy(sizes)) if sizes else graph
+
+
+def _may_become(graph: Graph, old: Index, new: Index) -> bool:
+    """A range may pass an end that a layer set, as that layer's condition then sets it again."""
+    sets_least, sets_most = limiting_layers(graph, size) if (size := only_size(old)) else (None, None)
+    return bool((sets_least or least(old) <= least(new)) and (sets_most or most(new) <= most(old)))

@@ -1,0 +1,1 @@
+"""A model's inputs, from pictures, camera frames and array files."""

@@ -1,0 +1,24 @@
+/* The functions of the public header, over the runtime's core. They check their arguments and word the errors. */
+
+#include "core.c"
+#include "public-header.h"
+
+typedef enum { RESIZE_NONE, RESIZE_STRETCH, RESIZE_CROP, RESIZE_LETTERBOX } Resize;
+
+typedef struct { /* what the manifest says of a variant, beyond what the core needs */
+    const tnncc_tensor *tensors; /* the inputs, then the outputs */
+    const int64_t *bounds;       /* the least and the most, for each axis of each input */
+    const char *const *refusals; /* by the number that `fit` gives */
+    int height_axis;             /* of a picture input */
+} Signature;
+
+/* Generated: DESCRIPTION, SIGNATURES, WEIGHTS, INPUTS, OUTPUTS, TABLE_WORDS, RESIZE and METADATA. */
+#include "tables.h"
+
+#include "messages.c"
+
+#include "lifetime.c"
+#include "queries.c"
+#include "running.c"
+
+#include "frames.c"

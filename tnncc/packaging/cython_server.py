@@ -1,0 +1,52 @@
+"""A fork server that translates Cython files to C. `translate.py` starts it, with a socket as its standard input.
+
+Importing Cython takes longer than translating a small module, so it is done once, here. Each request then gets a fork
+of this process, so that several run side by side, and none sees the global state that another leaves.
+
+A request is a file's path, with the writing end of a pipe. The fork writes its process id to the pipe, on a line of its
+own. Then come Cython's messages, and last, if all went well, the line "translated".
+"""
+
+import gc
+import importlib
+import os
+import signal
+import socket
+import sys
+import traceback
+
+from Cython.Compiler import Main
+
+_LONGEST_PATH = 4096
+
+
+def translate(path: bytes, pipe: int) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(pipe, stream.fileno())
+    print(os.getpid(), flush=True)
+    folder, source = os.path.split(os.fsdecode(path))
+    os.chdir(folder)  # so that no path of this computer reaches the C file
+    if not Main.compile(source).num_errors:
+        print("translated", flush=True)
+
+
+def serve(requests: socket.socket) -> None:
+    while True:
+        path, pipes, _, _ = socket.recv_fds(requests, _LONGEST_PATH, 1)
+        if not path:
+            return
+        if os.fork() == 0:
+            try:
+                translate(path, pipes[0])
+            except Exception:  # noqa: BLE001  (it is reported, and the fork must not go on serving)
+                traceback.print_exc()
+            os._exit(0)
+        os.close(pipes[0])
+
+
+if __name__ == "__main__":
+    gc.disable()  # Cython's trees live to the end, so collecting would only walk them again and again
+    importlib.import_module("Cython.Compiler.ParseTreeTransforms")  # it builds the lexer
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the system then reaps the forks
+    serve(socket.socket(fileno=0))
+    os.killpg(0, signal.SIGKILL)  # the compiler has gone, so nobody wants what the forks are making

@@ -1,0 +1,74 @@
+"""Compiles Cython to object files, through the build cache."""
+
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+from tnncc import cache
+from tnncc.generated import Module
+from tnncc.packaging.toolchain import Toolchain, python_headers
+from tnncc.packaging.workspace import workspace
+from tnncc.runtime import core as runtime_core
+from tnncc.targets.host import usable_cpus
+from tnncc.targets.isa import Core
+
+
+class Objects(NamedTuple):
+    prefix: str  # of the symbols that they export. It is a hash of all that went into them
+    files: dict[str, bytes]
+
+
+def compile_kernels(module: Module, core: Core, toolchain: Toolchain, stop: threading.Event | None = None) -> Objects:
+    units = [unit.encode() for unit in module.units]
+    headers = module.headers | freestanding_headers()
+    flags = toolchain.kernel_flags(core)
+    prefix = prefix_for(core.isa.name, toolchain, flags, units, headers)
+    sources = {f"{prefix}_{index}.pyx": unit for index, unit in enumerate(units)}
+    return compile_cython(f"the {core.isa.name} kernels", prefix, sources, headers, toolchain, flags, stop)
+
+
+def freestanding_headers() -> dict[str, bytes]:
+    sources = runtime_core.sources()
+    return {name: sources[name] for name in ("freestanding.pxi", "kernels.h")}
+
+
+def prefix_for(stem: str, toolchain: Toolchain, *inputs: object) -> str:
+    key = cache.key_of(toolchain, toolchain.header_shims(), metadata.version("cython"), sys.version, *inputs)
+    return f"_{stem}_{key[:16]}"
+
+
+def compile_cython(
+    product: str,
+    prefix: str,
+    sources: Mapping[str, bytes],
+    headers: Mapping[str, bytes],
+    toolchain: Toolchain,
+    flags: Sequence[str],
+    stop: threading.Event | None = None,
+) -> Objects:
+    """`prefix` must be what `prefix_for` gives for these sources, headers and flags, as it is the cache's key too."""
+    shims = {f"shims/{path}": text.encode() for path, text in toolchain.header_shims().items()}
+    includes = [f"-I{python_headers()}", "-Ishims", *toolchain.python_flags()]
+    compiler = [*toolchain.command, *flags, *includes, f"-DPREFIX={prefix}"]
+    stopped = stop or threading.Event()
+
+    def compiled(source: str) -> tuple[str, bytes]:
+        stem, key = Path(source).stem, cache.key_of(prefix, source)
+        if (data := cache.cached(key)) is None:
+            with workspace(product, {**headers, **shims, source: sources[source]}) as place:
+                place.cythonize(source, stopped)
+                place.run([*compiler, "-c", f"{stem}.c"], stopped)
+                data = place.read(f"{stem}.o")
+            cache.remember(key, data)
+        return f"{stem}.o", data
+
+    with ThreadPoolExecutor(usable_cpus()) as pool:
+        try:
+            return Objects(prefix, dict(pool.map(compiled, sources)))
+        except KeyboardInterrupt:
+            stopped.set()
+            raise

@@ -1,0 +1,83 @@
+"""Writes what the C code must know of a manifest, as constant tables. Names from the model go in only as numbers."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tnncc.runtime.image import channel_axis
+from tnncc.runtime.package import STAMP_BYTES, weights_stamp
+
+Entry = Mapping[str, Any]
+
+
+def description_source(variants: Sequence[Entry], prefixes: Sequence[str], linkage: str) -> str:
+    """Defines DESCRIPTION, as `description.h` declares it. Each variant's functions start with its prefix."""
+    lines, rows = ['#include "description.h"'], []
+    for index, (variant, prefix) in enumerate(zip(variants, prefixes)):
+        types = {"fit": "Fit", "find_shapes": "FindShapes", "forward": "Work"}
+        if variant["takes_frames"]:
+            types["write_frames"] = "Work"
+        lines += [f"{type} {prefix}_{name};" for name, type in types.items()]
+        lines.append(_array("char *const", f"FEATURES_{index}", [*map(json.dumps, variant["features"]), "NULL"]))
+        fields = [json.dumps(variant["isa"]), f"FEATURES_{index}", variant["plan"]["words"]]
+        rows.append(_braced([*fields, *(f"{prefix}_{name}" for name in types)]))
+    tensors = len(variants[0]["inputs"]) + len(variants[0]["outputs"])
+    description = _braced(["VARIANTS", len(variants), tensors, _most_table_words(variants)])
+    lines += [_array("Variant", "VARIANTS", rows), f"{linkage} const Description DESCRIPTION = {description};"]
+    return "\n".join([*lines, ""])
+
+
+def library_tables(manifest: Entry, prefixes: Sequence[str]) -> str:
+    """All that `library.c` expects of `tables.h`."""
+    variants, weights = manifest["variants"], manifest["weights"]
+    stamp = _escaped(weights_stamp(weights["sha256"]))
+    weights_file = _braced([f"{weights['bytes']}u", stamp, STAMP_BYTES, weights["sampled"], f"{weights['checksum']}u"])
+    metadata = [_escaped(text) for pair in manifest["metadata"].items() for text in pair]
+    lines = [
+        description_source(variants, prefixes, linkage="static"),
+        f"enum {{ INPUTS = {len(variants[0]['inputs'])}, OUTPUTS = {len(variants[0]['outputs'])} }};",
+        f"enum {{ TABLE_WORDS = {_most_table_words(variants)} }};",
+        f"static const WeightsFile WEIGHTS = {weights_file};",
+        f"static const Resize RESIZE = RESIZE_{str(manifest['preprocessing']['resize']).upper()};",
+        _array("char *const", "METADATA", [*metadata, "NULL"]),
+    ]
+    signatures = []
+    for index, variant in enumerate(variants):
+        tensors = variant["inputs"] + variant["outputs"]
+        bounds = [each for x in variant["inputs"] for each in x.get("bounds") or zip(x["shape"], x["shape"])]
+        refusals = [_escaped(cause) for _, cause in variant["plan"]["refusals"]]
+        lines += [
+            _array("tnncc_tensor", f"TENSORS_{index}", map(_tensor, tensors)),
+            _array("int64_t", f"BOUNDS_{index}", [*(bound for pair in bounds for bound in pair), 0]),
+            _array("char *const", f"REFUSALS_{index}", ["NULL", *refusals]),
+        ]
+        height_axis = 2 if channel_axis(tensors[0]["shape"]) == 1 else 1
+        signatures.append(_braced([f"TENSORS_{index}", f"BOUNDS_{index}", f"REFUSALS_{index}", height_axis]))
+    return "\n".join([*lines, _array("Signature", "SIGNATURES", signatures), ""])
+
+
+def _most_table_words(variants: Sequence[Entry]) -> int:
+    return max(variant["plan"]["words"] for variant in variants)
+
+
+def _braced(items: Iterable[object]) -> str:
+    return "{" + ", ".join(map(str, items)) + "}"
+
+
+def _array(type: str, name: str, items: Iterable[object]) -> str:
+    return f"static const {type} {name}[] = {_braced(items)};"
+
+
+def _escaped(text: str | bytes) -> str:
+    """A C string in which every byte is a number, so that none can be taken for code."""
+    data = text.encode("utf-8", "backslashreplace") if isinstance(text, str) else text
+    return '"' + "".join(f"\\{byte:03o}" for byte in data) + '"'
+
+
+def _tensor(entry: Entry) -> str:
+    shape, type = entry["shape"], f"TNNCC_{entry['dtype'].upper()}"
+    size = entry.get("room", math.prod(shape)) * np.dtype(entry["dtype"]).itemsize
+    return _braced([_escaped(entry["name"]), type, len(shape), _braced(shape or [0]), f"{size}u"])

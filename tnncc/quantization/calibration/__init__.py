@@ -1,0 +1,1 @@
+"""Gathers statistics of activations, and chooses their quantization parameters."""

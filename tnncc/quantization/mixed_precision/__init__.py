@@ -1,0 +1,1 @@
+"""Chooses the layers that need more than 8 bits."""

@@ -1,0 +1,1 @@
+"""Quantizes weights and biases."""
