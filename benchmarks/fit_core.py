@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from tnncc.targets.target import resolve_target
-from tnncc.tools.peak import step_rates
+from tnncc.tools.peak import multiply_rates
 
 # Prints the best of several rounds, in nanoseconds: for a cycle, for a vector load from the nearest cache, and for a
 # byte from memory. A chain of dependent additions takes one cycle each on every core.
@@ -56,7 +56,7 @@ def main() -> None:
         flags = ["-O2", *core.isa.flags, f"-DVECTOR_BYTES={4 * core.isa.lanes}"]
         subprocess.run(["gcc", *flags, "-xc", "-", "-o", f"{folder}/probe"], input=PROBE, text=True, check=True)
         cycle, load, byte = map(float, subprocess.check_output([f"{folder}/probe"]).split())
-    per_cycle = {step.name: round(rate * cycle, 2) for step, rate in step_rates(core, threads=1).items()}
+    per_cycle = {each.name: round(rate * cycle, 2) for each, rate in multiply_rates(core, threads=1).items()}
     cache = private_cache_bytes() or core.cache_bytes
     print(f"# At {1 / cycle:.2f} GHz")
     speeds = f"{per_cycle}, {cycle / load:.2g}, {cache >> 10} << 10, {cycle / byte:.2g}"

@@ -10,7 +10,7 @@ through the real package too, and through ncnn's fp16, to show that the twin err
 import argparse
 import shutil
 import tempfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import wheels
@@ -23,13 +23,16 @@ from workload import Workload
 
 import tnncc
 from tnncc import driver
+from tnncc.codegen.emit.spellings import VectorType
 from tnncc.formats.inputs.samples import InputReader, Samples
 from tnncc.ir.pixels import Preprocessing
+from tnncc.microkernels.broadcast import Broadcast
+from tnncc.microkernels.depthwise import FloatChannels
+from tnncc.microkernels.half_sums import HalfSums
 from tnncc.packaging.toolchain import find_toolchain
 from tnncc.passes.manager import Context, PassManager
 from tnncc.targets.catalog import CPUS
 from tnncc.targets.generic import GENERIC
-from tnncc.targets.isa import MultiplyStep, VectorType
 
 CORE = CPUS["cortex-a76"]
 
@@ -41,11 +44,26 @@ _WIDENING = {
     "splat_f16": "widened(half_one({0}), 0)",
     "from_f16": "widened({*})",
 }
-_STEP = MultiplyStep(
-    *("fma16", 1, 8, 1, "f16", "f16", "f16", "__m256", "__m256"),
-    *("half_one({0})", "half_load({0}, 8)", "half_fma({1}, {2}, {0})"),
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _HalfBroadcast(HalfSums, Broadcast):
+    pass
+
+
+_FMA = _HalfBroadcast(
+    name="fma16",
+    inputs="f16",
+    weights="f16",
+    sums="f16",
+    lanes=8,
+    input_ctype="__m256",
+    weight_ctype="__m256",
+    load_inputs="half_one({0})",
+    load_weights="half_load({0}, 8)",
+    multiply_add="half_fma({1}, {2}, {0})",
 )
-TWIN = replace(
+EMULATED = replace(
     GENERIC,
     features=("avx2", "fma", "f16c"),
     flags=("-mavx2", "-mfma", "-mf16c"),
@@ -55,7 +73,8 @@ TWIN = replace(
         "f32": replace(GENERIC.vectors["f32"], spellings={**GENERIC.vectors["f32"].spellings, **_WIDENING}),
         "f16": VectorType("__m256", 8, {ours: f"half_{name}({{*}})" for ours, name in _NAMES.items()}),
     },
-    steps=(*GENERIC.steps, _STEP),
+    microkernels=(*GENERIC.microkernels, _FMA),
+    depthwise_microkernels=(*GENERIC.depthwise_microkernels, FloatChannels(name="fma16", lanes=8, sums="f16")),
 )
 
 
@@ -72,7 +91,7 @@ def main() -> None:
     halves = driver.lowered(graph, CORE, PassManager(Context(precision="f16")))
     with tempfile.TemporaryDirectory() as scratch:
         twin = driver.build_package(
-            [(halves, replace(CORE, isa=TWIN))], find_toolchain("x86_64"), Path(scratch, "twin")
+            [(halves, replace(CORE, isa=EMULATED))], find_toolchain("x86_64"), Path(scratch, "twin")
         )
         models = driver.native_model(graph), tnncc.load_package(twin).Model()
         exact, found = ([model(*sample.values()) for sample in samples] for model in models)

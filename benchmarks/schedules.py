@@ -25,7 +25,7 @@ from tnncc import driver
 from tnncc.ir.interpreter import random_inputs
 from tnncc.ir.schedule import Gemm, Schedule
 from tnncc.ir.sizes import typical
-from tnncc.targets import cost
+from tnncc.schedules import search
 
 RIVALS: dict[str, Callable[[Schedule], bool]] = {
     "chosen": lambda _: True,
@@ -35,13 +35,12 @@ RIVALS: dict[str, Callable[[Schedule], bool]] = {
 
 
 def build(graph: tnncc.Graph, is_wanted: Callable[[Schedule], bool]) -> Any:
-    every = cost.algorithms
+    every = search.candidates
 
     def some(*arguments: Any) -> list[Schedule]:
         return list(filter(is_wanted, every(*arguments))) or every(*arguments)
 
-    cost.best_algorithm.cache_clear()
-    with mock.patch.object(cost, "algorithms", some):
+    with mock.patch.object(search, "candidates", some):
         return driver.native_model(graph, threads=1)
 
 

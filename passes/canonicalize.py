@@ -188,10 +188,16 @@ def matmul_to_dense(node: Value, rw: Rewriter) -> None:
     rw.replace(node, ops.reshape(rw, y, node.shape))
 
 
+@pattern(ops.RecurInPanels)
+def upgrade_stored_op(node: Node[ops.RecurInPanels], rw: Rewriter) -> None:
+    rw.replace(node, node.op.upgrade(rw, *node.operands))
+
+
 canonicalize = pattern_pass(
     "canonicalize",
     "Drop ops that do nothing, and give each common idiom one spelling.",
     [
+        upgrade_stored_op,
         constant_to_the_right,
         drop_identity,
         drop_neutral_operand,

@@ -1,3 +1,5 @@
+"""The last choice of a convolution's schedule. A tile's rows must lie evenly spaced, so it waits for the layouts."""
+
 from collections.abc import Sequence
 
 from tnncc.ir import ops
@@ -5,13 +7,12 @@ from tnncc.ir.graph import Graph, Node, Value
 from tnncc.ir.memory import constant_order
 from tnncc.ir.op import Op
 from tnncc.ir.ops.conv import as_image
-from tnncc.ir.schedule import Gemm
+from tnncc.ir.schedule import Depthwise, Gemm
 from tnncc.ir.strides import broadcast_strides, dense_strides, merged_axes
 from tnncc.ir.types import Shape, TensorType
 from tnncc.passes.manager import Context, graph_pass
-from tnncc.targets import cost
-
-_WORTH_SHARING = 1 << 16  # weights
+from tnncc.schedules import depthwise, search
+from tnncc.schedules.problem import Problem
 
 
 @graph_pass("choose-tiles")
@@ -37,13 +38,14 @@ def _tiled(
     """`others` are its operands after the first. With no `line`, tiles keep to their rows."""
     if not (isinstance(op, ops.Conv) and (schedule := op.schedule)):
         return op
-    schedule = schedule.replace(by_rows=line is None) if isinstance(schedule, Gemm) else schedule
-    problem = cost.Problem.of(op, operands, result)
-    shared = context.panels_of(others[0].data).setdefault(schedule.packing, set())
-    if context.common_panel and others[0].type.size >= _WORTH_SHARING:
-        shared.add(context.common_panel)
-    schedule = cost.tiled(context.core, problem, schedule, line or result.shape[3], shared)
-    shared.add(getattr(schedule, "panel", 1))
+    problem, weights = Problem.of(op, operands, result), others[0]
+    if isinstance(schedule, Depthwise):
+        return op.replace(schedule=depthwise.tiled(context.core, problem, schedule))
+    if isinstance(schedule, Gemm):
+        schedule = schedule.replace(by_rows=line is None)
+    panels = context.packing.panels(weights, schedule)
+    schedule = search.tiled(context.core, problem, schedule, line or result.shape[3], panels)
+    context.packing.record(weights, schedule)
     return op.replace(schedule=schedule)
 
 

@@ -40,6 +40,13 @@ def start_over(node: Value, rw: Rewriter) -> None:
     rw.replace(node, y)
 
 
+@pattern(ops.PackedRecurrent)
+def unpack_recurrent(node: Node[ops.PackedRecurrent], rw: Rewriter) -> None:
+    packed, _, *others = node.operands
+    weights = node.op.schedule.unpack(packed.data, node.op.weights)
+    rw.replace(node, rw(node.op.layer.replace(schedule=None), weights, *others))
+
+
 @pattern(Op)
 def expand_composite(node: Value, rw: Rewriter) -> None:
     if hasattr(node.op, "expand"):
@@ -67,5 +74,5 @@ def unpackable_conv(node: Node[ops.Conv], rw: Rewriter) -> None:
 decompose = pattern_pass(
     "decompose",
     "Rewrite each op that has no kernel into ops that have.",
-    [start_over, narrow_conv_transpose, expand_composite, unpackable_conv],
+    [start_over, unpack_recurrent, narrow_conv_transpose, expand_composite, unpackable_conv],
 )

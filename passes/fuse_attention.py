@@ -9,14 +9,14 @@ import numpy as np
 
 from tnncc.ir import ops
 from tnncc.ir.expression import Apply, Argument, Expression, Number
-from tnncc.ir.graph import Graph, Node, Value
+from tnncc.ir.graph import Node, Value
 from tnncc.ir.index import is_free, surely
-from tnncc.ir.rewrite import Rewriter, apply_patterns, pattern
+from tnncc.ir.rewrite import Rewriter, pattern
 from tnncc.ir.sizes import typical
 from tnncc.ir.types import Array, Shape, TensorType
 from tnncc.passes.canonicalize import scalar
 from tnncc.passes.fuse_elementwise import Body
-from tnncc.passes.manager import Context, graph_pass
+from tnncc.passes.manager import pattern_pass
 
 _FEWEST_QUERIES = 4
 _LARGEST_HEAD = 1024  # its block of queries must stay in the cache
@@ -160,7 +160,9 @@ def attention(node: Node[ops.MatMul], rw: Rewriter) -> None:
     softmax, after = found
     if softmax.op != ops.Softmax(softmax.type.rank - 1) or not (chain := _scoring(softmax.operands[0])):
         return
-    inner = {*chain, softmax, *after, *[right] * is_turned}
+    inner = {*chain, softmax, *after}
+    if is_turned:
+        inner.add(right)
     if any(x.is_output or not inner.issuperset(set(x.users) - {node}) for x in inner):
         return rw.decline("the scores or the weights are needed as they are")
     values = rw(_swaps(left.type.rank), left) if is_turned else right
@@ -191,8 +193,8 @@ def _softmax_before(weights: Value) -> tuple[Value, list[Value]] | None:
     return (weights, since) if isinstance(weights.op, ops.Softmax) else None
 
 
-@graph_pass("fuse-attention")
-def fuse_attention(graph: Graph, context: Context) -> None:
-    """Join two products and the softmax between them into one op, unless the products are to be in half precision."""
-    if context.precision != "f16" or not context.core.isa.multiplies("f16"):
-        apply_patterns(graph, [zero_rows_after_product, attention], context.trace)
+fuse_attention = pattern_pass(
+    "fuse-attention",
+    "Join two products and the softmax between them into one op.",
+    [zero_rows_after_product, attention],
+)

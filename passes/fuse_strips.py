@@ -8,7 +8,7 @@ from tnncc.ir.ops.window import Windowed
 from tnncc.ir.rewrite import Rewriter, apply_patterns, pattern
 from tnncc.ir.sizes import typical
 from tnncc.passes.manager import Context, graph_pass
-from tnncc.targets import cost
+from tnncc.schedules.problem import leaves_cache
 from tnncc.targets.isa import Core
 
 _MOST_REPEATED = 1 / 12  # of an image's rows, which two threads may both compute where their shares meet
@@ -25,7 +25,7 @@ def _extend(node: Value, rw: Rewriter, core: Core) -> None:
         return
     if not x.only_user or x in others:
         return rw.decline("the image is needed whole")
-    if not cost.leaves_cache(core, x.type.nbytes):
+    if not leaves_cache(core, x.type.nbytes):
         return rw.decline("the image stays in the cache anyway")
     if typical(x.shape[3]) < _NARROWEST:
         return rw.decline("the image is too narrow")

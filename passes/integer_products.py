@@ -12,11 +12,10 @@ import numpy as np
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Node, Value
 from tnncc.ir.index import is_free
+from tnncc.ir.ops.quantized import weight_zeros
 from tnncc.ir.rewrite import Rewriter, pattern
-from tnncc.ir.types import BYTES, DTYPES, NO_PADS, Array, Quant, along
+from tnncc.ir.types import BYTES, DTYPES, NO_PADS, Quant, along
 from tnncc.passes.manager import pattern_pass
-
-_LONGEST_SUM = 2**31 // 255**2
 
 
 class _Centred(NamedTuple):
@@ -46,21 +45,11 @@ def _is_one_byte(zero: Value, like: Value) -> bool:
     return zero.type.size == 1 and zero.op == ops.Cast("f32") and zero.operands[0].type.dtype == like.type.dtype
 
 
-def _weight_zeros(weights: Array) -> Array | None:
-    """For each filter, the least that must be added to make its weights int8."""
-    rows = weights.reshape(len(weights), -1)
-    zeros = np.maximum(-128 - rows.min(1), 0) + np.minimum(127 - rows.max(1), 0)
-    fits = (
-        (rows == np.rint(rows)).all()
-        and np.ptp(rows, axis=1).max() <= 255
-        and -128 <= zeros.min() <= zeros.max() <= 127
-    )
-    return zeros.astype(np.int32) if fits and rows.shape[1] <= _LONGEST_SUM else None
-
-
 def multiplies_bytes(graph: Graph) -> bool:
+    if any(isinstance(node.op, ops.Recurrent) and node.operands[0].type.dtype in BYTES for node in graph):
+        return True
     convs = (node.operands for node in graph if isinstance(node.op, ops.Conv))
-    return any(_Centred.of(x) and w.is_constant and _weight_zeros(w.data) is not None for x, w, *_ in convs)
+    return any(_Centred.of(x) and w.is_constant and weight_zeros(w.data) is not None for x, w, *_ in convs)
 
 
 def _bordered(rw: Rewriter, x: Value, fill: Value, axis: int, before: int, after: int) -> Value:
@@ -75,7 +64,7 @@ def integer_product(node: Node[ops.Conv], rw: Rewriter) -> None:
     op, (source, weights, bias, *_), rank = node.op, node.operands, node.type.rank
     if not ((centred := _Centred.of(source)) and weights.is_constant and bias.is_constant) or op.epilogue:
         return
-    zeros = _weight_zeros(weights.data)
+    zeros = weight_zeros(weights.data)
     if zeros is None or weights.shape[1] == 1 or is_free(*op.pads):
         return rw.decline("the weights are not bytes, or the float kernel is as fast")
     x, zero, dtype = centred.bytes, centred.zero and ops.reshape(rw, centred.zero, ()), centred.bytes.type.dtype

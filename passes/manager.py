@@ -9,15 +9,13 @@ from tnncc.errors import Error, located
 from tnncc.ir.graph import Graph
 from tnncc.ir.index import assuming
 from tnncc.ir.rewrite import Pattern, Trace, apply_patterns
-from tnncc.ir.schedule import Schedule
-from tnncc.ir.types import Array, DType
+from tnncc.ir.types import DType
 from tnncc.ir.verifier import verify
 from tnncc.quantization.calibration.statistics import Observer, Statistics
 from tnncc.quantization.scheme import Scheme
+from tnncc.schedules.packing_plan import PackingPlan
 from tnncc.targets.generic import ANY_CORE
 from tnncc.targets.isa import Core
-
-Panels = dict[Schedule, set[int]]  # for each order in which some weights are packed, the widths in use
 
 
 @dataclass
@@ -29,13 +27,8 @@ class Context:
     scheme: Scheme = field(default_factory=Scheme)
     observer: Observer | None = None  # runs the calibration samples
     statistics: Statistics | None = None  # left by `calibrate` for `lower-int8`
-    panels: dict[object, Panels] = field(default_factory=dict)  # left by `choose-tiles` for the next variant
-    common_panel: int | None = None  # where variants have vectors of different widths, one that suits them all
+    packing: PackingPlan = field(default_factory=PackingPlan)  # for all the variants of a package
     trace: Trace | None = None  # hears of each pattern that fires or declines
-
-    def panels_of(self, weights: Array) -> Panels:
-        """Weights are known by their shape and a sample. Mistaking two for one could only cost a little speed."""
-        return self.panels.setdefault((weights.shape, weights.flat[:: weights.size // 251 + 1].tobytes()), {})
 
 
 @dataclass(frozen=True)

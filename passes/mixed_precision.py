@@ -13,7 +13,7 @@ from tnncc.quantization.diagnosis.metrics import are_class_scores
 from tnncc.quantization.mixed_precision.noise_model import predict_noises
 from tnncc.quantization.mixed_precision.planner import Choice, Planner
 from tnncc.quantization.selection import carries_bytes, select
-from tnncc.targets.timing import Timing
+from tnncc.schedules.timing import Timing
 
 _log = logging.getLogger(__name__)
 

@@ -16,21 +16,34 @@ from tnncc.passes.manager import Context, graph_pass
 
 @graph_pass("pack-weights")
 def pack_weights(graph: Graph, context: Context) -> None:
-    """Put each convolution's weights in the order and the type that its kernel reads."""
+    """Put each layer's weights in the order and the type that its kernel reads."""
     b = Builder(graph)
     for node in graph.computed():
         b.stem, b.near, before = node.name, node, node.operands
-        if isinstance(node.op, ops.Strips):
-            stages, others = zip(*(_packed(b, op, each) for op, each in node.op.split(before)))
-            node.op, operands = node.op.replace(stages=stages), [x for each in others for x in each]
-        elif isinstance(node.op, ops.Resample):
-            operands = _clamped(b, node.op, *before)
-        else:
-            node.op, operands = _packed(b, node.op, before[1:])
-        if tuple(operands) != before[1:]:
-            graph.set_operands(node, [before[0], *operands])
+        node.op, operands = _with_packed_constants(b, node.op, before)
+        if tuple(operands) != before:
+            graph.set_operands(node, operands)
             for x in before:
                 graph.erase_if_dead(x)
+
+
+def _with_packed_constants(b: Builder, op: Op, operands: Sequence[Value]) -> tuple[Op, list[Value]]:
+    first, *others = operands
+    if isinstance(op, ops.Strips):
+        stages, each_others = zip(*(_packed(b, stage, own) for stage, own in op.split(operands)))
+        return op.replace(stages=stages), [first, *(x for own in each_others for x in own)]
+    if isinstance(op, ops.Resample):
+        return op, [first, *_clamped(b, op, *operands)]
+    if isinstance(op, ops.Recurrent) and op.schedule and op.schedule.layout:
+        weights = first.data
+        totals = weights.sum(1, np.int32) if weights.dtype.kind == "i" else np.zeros(len(weights), np.int32)
+        return ops.PackedRecurrent(op, first.shape), [
+            b.constant(op.schedule.pack(weights)),
+            b.constant(totals),
+            *others,
+        ]
+    op, others = _packed(b, op, others)
+    return op, [first, *others]
 
 
 def _packed(b: Builder, op: Op, others: Sequence[Value]) -> tuple[Op, list[Value]]:

@@ -2,22 +2,26 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from tnncc.ir import ops
-from tnncc.ir.graph import Node, Value
+from tnncc.ir.graph import Graph, Node, Value
 from tnncc.ir.index import ceil_div, is_free, most, surely
-from tnncc.ir.rewrite import Rewriter, pattern
+from tnncc.ir.rewrite import Pattern, Rewriter, apply_patterns, pattern
 from tnncc.ir.sizes import typical
 from tnncc.passes.canonicalize import scalar, small_power
 from tnncc.passes.decompose import FEW_CHANNELS
-from tnncc.passes.manager import pattern_pass
+from tnncc.passes.manager import Context, graph_pass
+from tnncc.schedules.problem import Problem
+from tnncc.schedules.search import least_cycles
+from tnncc.targets.isa import Core
 
 _LONG_REDUCTION = 256
 _SPARSE = 0.6  # the share of taps that meet the image, below which bands repay their own copies of the weights,
 _BAND_PIXELS = 48  # if each has this many pixels to use them on
-_MANY_CHANNELS = 64
+_CYCLES_TO_MOVE = 4  # an element, through a padding and a transposition
 
 
 @pattern(ops.Conv)
@@ -46,7 +50,9 @@ def _bands(node: Node[ops.Conv], axis: int) -> list[tuple[range, range]]:
 def skip_padded_taps(node: Node[ops.Conv], rw: Rewriter) -> None:
     """A filter that is wide for its image meets mostly padding. Each band of the result gets only the taps it needs."""
     op, (x, weights, bias, *_) = node.op, node.operands
-    for axis in range(2) if x.type.rank == 4 and any(op.pads) and not op.epilogue else ():
+    if x.type.rank != 4 or not any(op.pads) or op.epilogue:
+        return
+    for axis in range(2):
         if is_free(x.shape[2 + axis], *op.pads):
             continue
         bands, kernel = _bands(node, axis), weights.shape[2 + axis]
@@ -63,18 +69,29 @@ def skip_padded_taps(node: Node[ops.Conv], rw: Rewriter) -> None:
         return rw.replace(node, ops.concat(rw, parts, 2 + axis))
 
 
-@pattern(ops.Conv)
-def undilate(node: Node[ops.Conv], rw: Rewriter) -> None:
-    """The pixels that a dilated filter joins form small images. As a batch, those can take Winograd's algorithm."""
+def _undilating(core: Core) -> Pattern:
+    @pattern(ops.Conv)
+    def undilate(node: Node[ops.Conv], rw: Rewriter) -> None:
+        """The pixels that a dilated filter joins form small images. As a batch, those can take Winograd's algorithm."""
+        op, (x, weights, *_) = node.op, node.operands
+        is_plain = op == ops.Conv(pads=op.dilation * 2, dilation=op.dilation) and weights.shape[2:] == (3, 3)
+        if not is_plain or max(op.dilation) == 1 or x.type.dtype != "f32" or is_free(*x.shape[2:]):
+            return
+        dilated = Problem.of(op, node.operand_types, node.type)
+        batch, filters, *size = dilated.result
+        result = (batch * math.prod(op.dilation), filters, *map(ceil_div, size, op.dilation))
+        moving = typical(x.type.size + node.type.size) * _CYCLES_TO_MOVE
+        if least_cycles(core, replace(dilated, result=result, dilation=(1, 1))) + moving > least_cycles(core, dilated):
+            return rw.decline("it would save too few multiplies to repay moving the pixels")
+        _as_small_images(node, rw)
+
+    return undilate
+
+
+def _as_small_images(node: Node[ops.Conv], rw: Rewriter) -> None:
     op, (x, weights, bias, *_) = node.op, node.operands
-    is_plain = op == ops.Conv(pads=op.dilation * 2, dilation=op.dilation) and weights.shape[2:] == (3, 3)
-    if not is_plain or max(op.dilation) == 1 or x.type.dtype != "f32" or is_free(*x.shape[2:]):
-        return
     (batch, channels, *size), (down, across) = x.shape, op.dilation
-    rows, columns = small = list(map(ceil_div, size, op.dilation))
-    positions = [min(ceil_div(side, patch) * (patch + 2) for patch in range(2, 6)) for side in small]
-    if down * across * math.prod(positions) > _SPARSE * 9 * math.prod(size) or min(weights.shape[:2]) < _MANY_CHANNELS:
-        return rw.decline("it would save too few multiplies to repay moving the pixels")
+    rows, columns = map(ceil_div, size, op.dilation)
     x = ops.Pad((0,) * 4, (0, 0, rows * down - size[0], columns * across - size[1])).expand(rw, x)
     apart = ops.Transpose((0, 3, 5, 1, 2, 4))
     x = rw(apart, ops.reshape(rw, x, (batch, channels, rows, down, columns, across)))
@@ -165,17 +182,26 @@ def _is_gelu_gate(gate: Value, x: Value) -> bool:
 @pattern(ops.Mul)
 def spelled_out_gelu(node: Value, rw: Rewriter) -> None:
     """x * (erf(x / sqrt(2)) + 1) * 0.5, in any order, takes twice the instructions of gelu(x)."""
-    for x, gate, half in itertools.permutations(factors) if len(factors := _factors(node)) == 3 else ():
+    if len(factors := _factors(node)) != 3:
+        return
+    for x, gate, half in itertools.permutations(factors):
         if x.shape == node.shape and half.is_constant and (half.data == 0.5).all() and _is_gelu_gate(gate, x):
             rw.absorb(gate.operands[0], gate)
             return rw.replace(node, rw(ops.Gelu(), x))
 
 
-specialize = pattern_pass(
-    "specialize",
-    "Rewrite ops into ones whose kernel is faster for these shapes.",
-    [
-        *(channel_multiplier, skip_padded_taps, undilate, constant_gather),
-        *(resample_rows_last, join_gathers, split_long_reduction, small_power, spelled_out_gelu),
-    ],
-)
+@graph_pass("specialize")
+def specialize(graph: Graph, context: Context) -> None:
+    """Rewrite ops into ones whose kernel is faster for these shapes."""
+    patterns = [
+        channel_multiplier,
+        skip_padded_taps,
+        _undilating(context.core),
+        constant_gather,
+        resample_rows_last,
+        join_gathers,
+        split_long_reduction,
+        small_power,
+        spelled_out_gelu,
+    ]
+    apply_patterns(graph, patterns, context.trace)

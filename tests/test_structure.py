@@ -14,10 +14,13 @@ ALLOWED = {
     **{name: set() for name in BASE},
     "ir": set(),
     "formats": {"ir", "runtime"},
-    "targets": {"ir", "runtime"},
+    "codegen.emit": {"ir"},
+    "microkernels": {"ir", "codegen.emit"},
+    "targets": {"ir", "runtime", "codegen.emit", "microkernels"},
+    "schedules": {"ir", "targets", "microkernels"},
     "quantization": {"ir"},
-    "passes": {"ir", "targets", "quantization"},
-    "codegen": {"ir", "targets"},
+    "passes": {"ir", "targets", "microkernels", "schedules", "quantization"},
+    "codegen": {"ir", "codegen.emit", "targets", "microkernels", "schedules"},
     "packaging": {"ir", "targets", "runtime"},
     "graph_builder": {"ir"},
 }
@@ -37,19 +40,24 @@ def file_imports(path):
 
 
 def imports(part):
-    place = ROOT / part if (ROOT / part).is_dir() else ROOT / "tnncc" / part
+    place = ROOT / part if (ROOT / part).is_dir() else ROOT / "tnncc" / part.replace(".", "/")
     paths = place.rglob("*.py") if place.is_dir() else [place.with_suffix(".py")]
     return [name for path in paths for name in file_imports(path)]
 
 
 def test_every_part_has_its_place():
     parts = {path.stem for path in (ROOT / "tnncc").iterdir() if not path.name.startswith("__")}
-    assert parts - {"py"} | {"passes"} == set(ALLOWED)
+    assert parts - {"py"} | {"passes", "codegen.emit"} == set(ALLOWED)
 
 
 @pytest.mark.parametrize("part", sorted(ALLOWED))
 def test_imports_run_one_way(part):
-    assert {name.split(".")[1] for name in imports(part) if name.startswith("tnncc.")} <= {part, *BASE, *ALLOWED[part]}
+    allowed = tuple(f"tnncc.{each}." for each in (part, *BASE, *ALLOWED[part]))
+    assert not [name for name in imports(part) if name.startswith("tnncc.") and not f"{name}.".startswith(allowed)]
+
+
+def test_no_test_module_is_imported():
+    assert not [name for name in imports("tests") if name.startswith("test_")]
 
 
 def test_the_runtime_imports_only_numpy():

@@ -35,6 +35,7 @@ from tnncc.quantization.diagnosis.self_check import check_against_float, warn_if
 from tnncc.quantization.scheme import OUR_KERNELS, TNN_FILES, Choice, Scheme
 from tnncc.quantization.selection import check_excluded
 from tnncc.runtime.image import channel_axis, picture_index
+from tnncc.schedules.packing_plan import PackingPlan
 from tnncc.targets.target import Target, resolve_target
 
 Shapes = Mapping[str, Sequence[Extent]]
@@ -295,12 +296,11 @@ def compile(
     if len({(tuple(x.name for x in graph.inputs), tuple(graph.outputs)) for graph in graphs}) != 1:
         raise Error("the graphs of one package must have the same inputs and outputs")
     cores = driver.variants(chosen, graphs, toolchain)
-    widths = {core.isa.lanes for core in cores}
-    common_panel = max(widths) if len(widths) > 1 else None
 
     def build(leaves_batch_free: bool) -> Path:
         sources = graphs if leaves_batch_free else [x.copy(dict.fromkeys(_open_batches(x), 1)) for x in graphs]
-        lowering = PassManager(Context(precision=chosen.precision, scheme=scheme, common_panel=common_panel))
+        packing = PackingPlan([core.isa.lanes for core in cores])
+        lowering = PassManager(Context(precision=chosen.precision, scheme=scheme, packing=packing))
         variants = ((_taking_frames(driver.lowered(x, core, lowering)), core) for core in cores for x in sources)
         return driver.build_package(variants, toolchain, folder, wheel, library)
 

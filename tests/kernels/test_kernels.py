@@ -16,8 +16,8 @@ from nets import Net
 from tnncc import driver
 from tnncc.ir.schedule import Gemm, Winograd
 from tnncc.packaging.toolchain import find_toolchain
-from tnncc.passes import choose_tiles
 from tnncc.passes.manager import Context, PassManager
+from tnncc.schedules import packing_plan
 from tnncc.targets.catalog import CPUS, TYPICAL, host_core, host_machine
 
 FAMILIES = {
@@ -63,10 +63,11 @@ def test_tiles_and_orders_that_are_tuned_for_a_core(family, cpu):
 
 @pytest.mark.parametrize("family", [CONV, INT8_CONV], ids=["float", "int8"])
 def test_tiles_that_read_several_narrow_panels(family, monkeypatch, tmp_path):
-    monkeypatch.setattr(choose_tiles, "_WORTH_SHARING", 0)
+    monkeypatch.setattr(packing_plan, "_WORTH_SHARING", 0)
     core = host_core()
     graph, inputs = family.build(sorted(family.core), core.isa.lanes)
-    lowered = driver.lowered(driver.simplified(graph), core, PassManager(Context(common_panel=core.isa.lanes)))
+    plan = packing_plan.PackingPlan([core.isa.lanes // 2, core.isa.lanes])
+    lowered = driver.lowered(driver.simplified(graph), core, PassManager(Context(packing=plan)))
     in_parts = {type(each) for node in lowered for _, each in node.op.algorithms if getattr(each, "part", None)}
     assert in_parts >= ({Gemm, Winograd} if family is CONV else {Gemm})
     package = driver.build_package([(lowered, core)], find_toolchain(host_machine()), tmp_path / "m")

@@ -34,4 +34,4 @@ def test_chains_match_the_references(target):
         harness.assert_same_outputs(harness.run_compiled(graph, target, feed), interpret(graph, feed), tolerance)
     # The default method's weights let every x86 instruction set take four bytes a step.
     depths = {s.schedule.depth for c in found for s in c.stages if isinstance(getattr(s, "schedule", None), Gemm)}
-    assert depths == {max(step.k for step in target.isa.steps)} or depths == {4, 8}  # i8mm, but for the stem
+    assert depths == {max(each.depth for each in target.isa.microkernels)} or depths == {4, 8}  # i8mm, but for the stem

@@ -78,11 +78,12 @@ def test_a_full_disk_keeps_the_previous_output(out):
     assert snapshot(out) == before
 
 
-def test_a_file_size_limit_that_cython_meets_is_one_line(tmp_path):
+def test_a_file_size_limit_that_cython_meets_is_one_line(tmp_path, tmp_path_factory):
     def shrink():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))  # over the .pyx, and under the C
 
-    options = {"env": os.environ | {"TNNCC_CACHE_DIR": str(tmp_path)}, "capture_output": True, "text": True}
+    environment = os.environ | {"TNNCC_CACHE_DIR": str(tmp_path_factory.mktemp("cache"))}
+    options = {"env": environment, "capture_output": True, "text": True}
     done = subprocess.run(COMPILE, cwd=tmp_path, preexec_fn=shrink, timeout=TIMEOUT, **options)
     assert done.stderr == "tnncc: error: cannot build in the temporary folder (TMPDIR): File too large\n"
     assert done.returncode == 1 and not list(tmp_path.iterdir())

@@ -10,12 +10,13 @@ import numpy as np
 
 from tnncc.errors import FormatError, located
 from tnncc.files import read_bytes, read_text, write_files
+from tnncc.ir import ops
 from tnncc.ir.graph import Graph
+from tnncc.ir.op import Op
 from tnncc.ir.parser import parse_graph
 from tnncc.ir.types import DTYPES, Array, TensorType
 
-# 2 added free sizes, metadata and resizing. A graph with none of them is written as 1, for earlier releases to read.
-VERSION = 2
+VERSION = 3
 
 _HEADER = re.compile(r"^// tnnir (\d{1,9})(?:, weights ([0-9a-f]{64}))?[ \t]*$", re.MULTILINE)
 _EMBEDDED = re.compile(r"^// data (\S*)[ \t]*$", re.MULTILINE)
@@ -26,10 +27,21 @@ def _weights_path(path: Path) -> Path:
     return path.with_suffix(".tnnweights")
 
 
+def _oldest_format(graph: Graph) -> int:
+    """That can hold the graph, so that earlier releases read as many files as they can."""
+    if any(map(_needs_format_3, (node.op for node in graph))):
+        return 3
+    return 2 if graph.sizes or graph.metadata or (graph.preprocessing and graph.preprocessing.resize) else 1
+
+
+def _needs_format_3(op: Op) -> bool:
+    is_new_nms = isinstance(op, ops.Suppress) and op != ops.Suppress(op.room)
+    return is_new_nms or isinstance(op, ops.Recurrent) or any(schedule for _, schedule in op.algorithms)
+
+
 def _text(graph: Graph, weights: bytearray) -> str:
     body = graph.text(weights)
-    is_new = graph.sizes or graph.metadata or (graph.preprocessing and graph.preprocessing.resize)
-    header = f"// tnnir {VERSION if is_new else 1}"
+    header = f"// tnnir {_oldest_format(graph)}"
     if weights:
         header += f", weights {hashlib.sha256(weights).hexdigest()}"
     return f"{header}\n{body}"

@@ -51,7 +51,7 @@ class Op(Record):
     @property
     def algorithms(self) -> list[tuple[str, Record | None]]:
         """For the profiler: each op that it computes, with its schedule if it has one."""
-        return [(self.mnemonic, None)]
+        return [(self.mnemonic, getattr(self, "schedule", None))]
 
 
 class Input(Op, name="input"):

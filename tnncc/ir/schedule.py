@@ -1,7 +1,7 @@
-"""How a convolution is computed: its algorithm, its multiply step, its tile, and the order of its packed weights.
+"""Schedules: how a layer that multiplies is computed. Each names a microkernel, a register tile and a weight layout.
 
 A schedule is the contract between the passes and the kernel. `select-kernels` makes it, and `choose-tiles` fills in
-its sizes. Weights come in as [out, in / groups, height, width].
+a convolution's sizes. A convolution's weights come in as [out, in / groups, height, width].
 """
 
 import math
@@ -45,17 +45,24 @@ def partners(weights: Shape, groups: int, dilation: Pair) -> Array:
 
 
 class Schedule(Record):
-    step: str = ""  # the name of one of the instruction set's multiply steps
+    step: str = ""  # the name of one of the instruction set's microkernels
 
     def __post_init__(self) -> None:
         super().__post_init__()
         sizes = [value for value in vars(self).values() if type(value) is int]
         require(all(0 < size <= 4096 for size in sizes), "a schedule's sizes must be between 1 and 4096")
 
+
+class ConvSchedule(Schedule):
     @property
-    def packing(self) -> "Schedule":
+    def packing(self) -> Schedule:
         """What decides the order of the packed weights, apart from the width of a panel."""
         return self
+
+    @property
+    def panel(self) -> int:
+        """How many filters are packed together."""
+        return 1
 
     def packed_type(self, weights: DType) -> DType:
         return weights
@@ -86,7 +93,7 @@ class Schedule(Record):
         return False
 
 
-class Gemm(Schedule, name="gemm"):
+class Gemm(ConvSchedule, name="gemm"):
     """Implicit im2col: a tile of `rows` pixels by `cols` filters stays in registers for the whole reduction.
 
     Packed as [groups, panels, steps, panel, depth]: a panel is `cols` filters, and each step multiplies `depth`
@@ -109,6 +116,11 @@ class Gemm(Schedule, name="gemm"):
     @property
     def works_by_rows(self) -> bool:
         return not self.weights_outer
+
+    @property
+    def may_overread(self) -> bool:
+        """Whether `input_need` leaves room for a load of several steps at the end of a run."""
+        return self.loaded > 1
 
     @property
     def panel(self) -> int:
@@ -159,7 +171,7 @@ class Gemm(Schedule, name="gemm"):
         return rows[:, : filters // groups, :, :length].reshape(filters, height, width, channels).transpose(0, 3, 1, 2)
 
 
-class Depthwise(Schedule, name="depthwise"):
+class Depthwise(ConvSchedule, name="depthwise"):
     """A tile of `pixels` results for `lanes` channels, which loads each input once for each kernel row.
 
     Packed as [channel blocks, height / depth, width, lanes * depth], as `weights`.
@@ -210,15 +222,15 @@ class WinogradScratch(NamedTuple):
     size: int
 
 
-class Winograd(Schedule, name="winograd"):
+class Winograd(ConvSchedule, name="winograd"):
     """Winograd's algorithm for patches of `patch` results, `block` patches at a time.
 
     Each position of a transformed patch is a matrix product over the channels, with a register tile of `rows` patches
     by `cols` filters. Packed as [panels, filter rows, filter columns, channels / depth, panel * depth], transformed.
 
     Bytes take the `exact` form: both operands become 16-bit integers, and the 32-bit sums may wrap, since the result
-    is the direct sum times a known gain, modulo 2^32. bfloat16 is transformed in float32. It is rounded
-    again for a step that has a `depth`, which only the smallest transforms can bear, and otherwise stays float32.
+    is the direct sum times a known gain, modulo 2^32. bfloat16 is transformed in float32. Only the smallest
+    transforms can bear being rounded again, so for the others it stays `widened`.
     """
 
     patch: Pair = (2, 2)
@@ -229,6 +241,8 @@ class Winograd(Schedule, name="winograd"):
     exact: bool = False
     depth: int = 1
     part: int | None = None  # as `Gemm` has it
+    widened: bool = False
+    sum_bytes: int = 4
 
     @property
     def panel(self) -> int:
@@ -249,7 +263,7 @@ class Winograd(Schedule, name="winograd"):
         return np.kron(*(axis.filter for axis in self.transforms(weights)))
 
     def packed_type(self, weights: DType) -> DType:
-        return "i16" if self.exact else "f32" if weights == "bf16" and self.depth == 1 else weights
+        return "i16" if self.exact else "f32" if self.widened else weights
 
     def packed_shape(self, weights: Shape, groups: int) -> Shape:
         require(groups == 1, "Winograd's kernel has no groups")
@@ -277,7 +291,7 @@ class Winograd(Schedule, name="winograd"):
 
     def scratch_layout(self, weights: Shape, itemsize: int) -> WinogradScratch:
         """Positions lie an odd number of cache lines apart, so that they do not share one cache set."""
-        sizes = (2, 4) if self.exact or self.depth > 1 else (itemsize, itemsize)
+        sizes = (itemsize, self.sum_bytes)
         positions = math.prod(len(axis.input) for axis in self.transforms(weights))
         pitch = round_up(weights[1], ALIGNMENT // sizes[0])
         inputs, products = (
@@ -289,3 +303,52 @@ class Winograd(Schedule, name="winograd"):
 
     def scratch(self, weights: Shape, itemsize: int) -> int:
         return self.scratch_layout(weights, itemsize).size
+
+
+class MatrixTiles(Schedule, name="matrix_tiles"):
+    """A product of two activations, in tiles of `rows` by `cols`."""
+
+    rows: int = 1
+    cols: int = 1
+    copies_panel: bool = False  # a thread first copies `cols` columns of the right operand into its scratch
+
+
+class AttentionTiles(Schedule, name="attention_tiles"):
+    """Both of attention's products have tiles of `queries` columns. Their rows are keys, and then features."""
+
+    queries: int = 1
+    keys: int = 1
+    features: int = 1
+    reads_runs: bool = False  # a step loads neighbouring elements of keys and values at once, and may pass their end
+
+
+class RecurrentTiles(Schedule, name="recurrent_tiles"):
+    """A tile is `rows` of the batch by all the gates of `units` units, so that their cell needs no other tile.
+
+    With a `layout`, the weights are packed in it, with a panel for each tile. Otherwise they are read as they are.
+    """
+
+    rows: int = 1
+    units: int = 1
+    layout: Gemm | None = None
+
+    def packed_shape(self, weights: Shape) -> Shape:
+        assert self.layout
+        filters, size = weights
+        return self.layout.packed_shape((filters // size * round_up(size, self.units), size, 1, 1), 1)
+
+    def pack(self, weights: Array) -> Array:
+        """From [gates * size, size]."""
+        assert self.layout
+        size = weights.shape[1]
+        gates = _padded(weights.reshape(-1, size, size), 1, self.units)
+        panels = gates.reshape(len(gates), -1, self.units, size).swapaxes(0, 1)
+        return self.layout.pack(panels.reshape(-1, size, 1, 1), 1)
+
+    def unpack(self, packed: Array, weights: Shape) -> Array:
+        assert self.layout
+        filters, size = weights
+        gates = filters // size
+        panels = self.layout.unpack(packed, (gates * round_up(size, self.units), size, 1, 1), 1)
+        by_gate = panels.reshape(-1, gates, self.units, size).swapaxes(0, 1).reshape(gates, -1, size)
+        return by_gate[:, :size].reshape(weights)

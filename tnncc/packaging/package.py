@@ -180,7 +180,7 @@ def _build(variants: Iterable[Generated], toolchain: Toolchain) -> _Built:
             modules.append(module)
             jobs.append(pool.submit(compile_kernels, module, core, toolchain, stop))
         kernels = [job.result() for job in progress.track(jobs, "Compiling kernels", len(jobs))]
-        sources = {}
+        sources: dict[str, bytes] = {}
         for module, objects in zip(modules, kernels):
             sources |= {f"{objects.prefix}.pyx": module.source.encode(), **module.headers}
         preprocessing = graph.preprocessing or Preprocessing()

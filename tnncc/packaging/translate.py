@@ -1,5 +1,6 @@
 """Translates Cython to C, in forks of one `cython_server.py`. That starts on first use, and ends with this process."""
 
+import atexit
 import contextlib
 import os
 import selectors
@@ -24,6 +25,12 @@ class _Server:
                 self._start()
             socket.send_fds(self._requests, [os.fsencode(source)], [pipe])
 
+    def close(self) -> None:
+        if self._process:
+            self._requests.close()
+            with contextlib.suppress(subprocess.TimeoutExpired):  # a fork of this process may hold the socket open
+                self._process.wait(timeout=1)
+
     def _start(self) -> None:
         self._requests, its_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
         command = [sys.executable, "-P", str(Path(__file__).with_name("cython_server.py"))]
@@ -34,13 +41,14 @@ class _Server:
 
 
 _server = _Server()
+atexit.register(_server.close)
 
 
 def translate(source: Path, stop: threading.Event) -> tuple[bool, str]:
     """Write the C file beside `source`. Returns whether that worked, and what Cython said."""
     reading, writing = os.pipe()
-    with open(reading, "rb", buffering=0) as pipe:
-        with open(writing, "wb"):
+    with os.fdopen(reading, "rb", buffering=0) as pipe:
+        with os.fdopen(writing, "wb"):
             _server.request(source, writing)
         output, selector = b"", selectors.PollSelector()
         selector.register(pipe, selectors.EVENT_READ)

@@ -2,8 +2,15 @@
 
 from dataclasses import replace
 
+from tnncc.codegen.emit.spellings import VectorType
+from tnncc.microkernels.broadcast import Broadcast
+from tnncc.microkernels.by_lane import ByLane
+from tnncc.microkernels.depthwise import FloatChannels, WideningChannels
+from tnncc.microkernels.half_sums import HalfByLane
+from tnncc.microkernels.small_matrix import SmallMatrix
+from tnncc.microkernels.widening import Widening
 from tnncc.targets import isa
-from tnncc.targets.isa import ISA, ChannelStep, Core, MultiplyStep, VectorType
+from tnncc.targets.isa import ISA, Core
 
 
 def _floats(bits: int) -> dict[str, str]:
@@ -54,67 +61,119 @@ _SHORTS = {
     "store_i16": "vst1q_s16({0}, {1})",
 }
 
-_FMLA = MultiplyStep(
-    *("fma", 1, 4, 1, "f32", "f32", "f32", "float32x4_t", "float32x4_t"),
+_FMLA = ByLane(
+    name="fma",
+    inputs="f32",
+    weights="f32",
+    sums="f32",
+    lanes=4,
+    input_ctype="float32x4_t",
+    weight_ctype="float32x4_t",
     load_inputs="load_lane({0})",
     load_weights="vld1q_f32({0})",
-    accumulate="fmla({0}, {1}, {2}, {3})",
-    by_lane=4,
-    load_lanes="vld1q_f32({0})",
+    multiply_add="fmla({0}, {1}, {2}, {3})",
+    steps_per_load=4,
+    load_all_lanes="vld1q_f32({0})",
 )
-_FMLA_HALF = MultiplyStep(
-    *("fma16", 1, 8, 1, "f16", "f16", "f16", "float16x8_t", "float16x8_t"),
+_FMLA_HALF = HalfByLane(
+    name="fma16",
+    inputs="f16",
+    weights="f16",
+    sums="f16",
+    lanes=8,
+    input_ctype="float16x8_t",
+    weight_ctype="float16x8_t",
     load_inputs="load_half_lane({0})",
     load_weights="load_halves({0}, 8)",
-    accumulate="fmla_half({0}, {1}, {2}, {3})",
+    multiply_add="fmla_half({0}, {1}, {2}, {3})",
+    steps_per_load=8,
+    load_all_lanes="load_halves({0}, 8)",
     spare_registers=1,  # its inputs must be in the first sixteen
-    by_lane=8,
-    load_lanes="load_halves({0}, 8)",
 )
-_SMULL = MultiplyStep(
-    *("smull", 1, 4, 2, "i8", "i8", "i32", "int8x8_t", "int8x8_t"),
+_SMULL = Broadcast(
+    name="smull",
+    inputs="i8",
+    weights="i8",
+    sums="i32",
+    lanes=4,
+    depth=2,
+    input_ctype="int8x8_t",
+    weight_ctype="int8x8_t",
     load_inputs="splat_pair({0})",
     load_weights="vld1_s8({0})",
-    accumulate="vpadalq_s16({0}, vmull_s8({1}, {2}))",
+    multiply_add="vpadalq_s16({0}, vmull_s8({1}, {2}))",
     spare_registers=4,
 )
-_SMLAL = MultiplyStep(
-    *("smlal", 1, 4, 4, "i8", "i8", "i32", "int16x8x2_t", "int8x16_t"),
+_SMLAL = Widening(
+    name="smlal",
+    inputs="i8",
+    weights="i8",
+    sums="i32",
+    lanes=4,
+    depth=4,
+    input_ctype="int16x8x2_t",
+    weight_ctype="int8x16_t",
     load_inputs="splat_pairs({0})",
     load_weights="vld1q_s8({0})",
-    halves=("smull({1}, {2})", "smlal2({0}, {1}, {2})"),
+    multiply_add="sadalp({0}, {1}, {2})",
     product_ctype="int16x8_t",
-    accumulate="sadalp({0}, {1}, {2})",
-    narrow_sum=2,
+    halves=("smull({1}, {2})", "smlal2({0}, {1}, {2})"),
 )
-_SMLAL_SHORTS = MultiplyStep(
-    *("smlal16", 1, 4, 1, "i16", "i16", "i32", "int16x8_t", "int16x4_t"),
+_SMLAL_SHORTS = ByLane(
+    name="smlal16",
+    inputs="i16",
+    weights="i16",
+    sums="i32",
+    lanes=4,
+    input_ctype="int16x8_t",
+    weight_ctype="int16x4_t",
     load_inputs="vld1q_dup_s16({0})",
     load_weights="vld1_s16({0})",
-    accumulate="smlal_lane({0}, {1}, {2}, {3})",
+    multiply_add="smlal_lane({0}, {1}, {2}, {3})",
+    steps_per_load=8,
+    load_all_lanes="vld1q_s16({0})",
     spare_registers=1,  # its inputs must be in the first sixteen
-    by_lane=8,
-    load_lanes="vld1q_s16({0})",
 )
-_SDOT = MultiplyStep(
-    *("sdot", 1, 4, 4, "i8", "i8", "i32", "int8x16_t", "int8x16_t"),
+_SDOT = ByLane(
+    name="sdot",
+    inputs="i8",
+    weights="i8",
+    sums="i32",
+    lanes=4,
+    depth=4,
+    input_ctype="int8x16_t",
+    weight_ctype="int8x16_t",
     load_inputs="load_quad({0})",
     load_weights="vld1q_s8({0})",
-    accumulate="sdot({0}, {1}, {2}, {3})",
-    by_lane=4,
-    load_lanes="vld1q_s8({0})",
+    multiply_add="sdot({0}, {1}, {2}, {3})",
+    steps_per_load=4,
+    load_all_lanes="vld1q_s8({0})",
 )
-_SMMLA = MultiplyStep(
-    *("smmla", 2, 2, 8, "i8", "i8", "i32", "int8x16_t", "int8x16_t"),
+_SMMLA = SmallMatrix(
+    name="smmla",
+    inputs="i8",
+    weights="i8",
+    sums="i32",
+    lanes=4,
+    depth=8,
+    input_ctype="int8x16_t",
+    weight_ctype="int8x16_t",
     load_inputs="load_two_rows({0}, {1})",
     load_weights="vld1q_s8({0})",
-    accumulate="smmla({0}, {1}, {2})",
+    multiply_add="smmla({0}, {1}, {2})",
     regroup=("low_halves({0}, {1})", "high_halves({0}, {1})"),
 )
-_CHANNEL_PAIRS = ChannelStep(
-    *("smlal_channels", 8, "int8x8_t", "vld1_s8({0})", "int16x8_t"),
+_FLOAT_CHANNELS = FloatChannels(name="fma", lanes=4, sums="f32")
+_HALF_CHANNELS = FloatChannels(name="fma16", lanes=8, sums="f16")
+_BYTE_CHANNELS = WideningChannels(
+    name="smlal_channels",
+    lanes=8,
+    sums="i32",
+    ctype="int8x8_t",
+    load="vld1_s8({0})",
+    product_ctype="int16x8_t",
     products=("vmull_s8({1}, {2})", "vmlal_s8({0}, {1}, {2})"),
-    accumulate=("vaddw_s16({0}, vget_low_s16({1}))", "vaddw_high_s16({0}, {1})"),
+    widen_add=("vaddw_s16({0}, vget_low_s16({1}))", "vaddw_high_s16({0}, {1})"),
 )
 
 NEON = ISA(
@@ -129,8 +188,8 @@ NEON = ISA(
         "i32": VectorType("int32x4_t", 4, _INTS),
         "i16": VectorType("int16x8_t", 8, _SHORTS),
     },
-    steps=(_FMLA, _SMULL, _SMLAL, _SMLAL_SHORTS),
-    channel_step=_CHANNEL_PAIRS,
+    microkernels=(_FMLA, _SMULL, _SMLAL, _SMLAL_SHORTS),
+    depthwise_microkernels=(_FLOAT_CHANNELS, _BYTE_CHANNELS),
 )
 DOTPROD = replace(
     NEON,
@@ -143,14 +202,15 @@ DOTPROD = replace(
         "f16": VectorType("float16x8_t", 8, _HALVES),
         "i32": NEON.vectors["i32"],
     },
-    steps=(_FMLA, _FMLA_HALF, _SDOT, _SMLAL_SHORTS),
+    microkernels=(_FMLA, _FMLA_HALF, _SDOT, _SMLAL_SHORTS),
+    depthwise_microkernels=(_FLOAT_CHANNELS, _HALF_CHANNELS, _BYTE_CHANNELS),
 )
 I8MM = replace(
     DOTPROD,
     name="i8mm",
     features=(*DOTPROD.features, "i8mm"),
     flags=("-march=armv8.2-a+fp16+dotprod+i8mm",),
-    steps=(*DOTPROD.steps, _SMMLA),
+    microkernels=(*DOTPROD.microkernels, _SMMLA),
 )
 
 _A53 = Core(

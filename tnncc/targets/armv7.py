@@ -2,8 +2,11 @@
 
 from dataclasses import replace
 
+from tnncc.codegen.emit.spellings import VectorType
+from tnncc.microkernels.broadcast import Broadcast, SaturatingBroadcast
+from tnncc.microkernels.depthwise import FloatChannels
 from tnncc.targets.generic import GENERIC
-from tnncc.targets.isa import FLOAT_HELPERS, INT_HELPERS, ISA, WIDE_STORES, Core, MultiplyStep, VectorType, helpers
+from tnncc.targets.isa import FLOAT_HELPERS, INT_HELPERS, ISA, WIDE_STORES, Core, helpers
 
 _FLOATS = {
     **FLOAT_HELPERS,
@@ -27,53 +30,58 @@ _INTS = {
     "from_f32": "nearest_ints({0})",
 }
 
-_VMLA = MultiplyStep(
+_VMLA = Broadcast(
     name="vmla",
-    m=1,
-    n=4,
-    k=1,
     inputs="f32",
     weights="f32",
     sums="f32",
+    lanes=4,
     input_ctype="float",
     weight_ctype="float32x4_t",
     load_inputs="({0})[0]",
     load_weights="vld1q_f32({0})",
-    accumulate="multiply_by_lane({*})",
+    multiply_add="multiply_by_lane({0}, {1}, {2})",
 )
 # Two multiplies to each widening. Only neighbouring weights that are both -128 could overflow it.
-_VMLAL = MultiplyStep(
+_VMLAL = SaturatingBroadcast(
     name="vmlal",
-    m=1,
-    n=4,
-    k=4,
     inputs="i8",
     weights="i8",
     sums="i32",
+    lanes=4,
+    depth=4,
     input_ctype="int8x16_t",
     weight_ctype="int8x8x2_t",
     load_inputs="splat_quad({0})",
     load_weights="vld2_s8({0})",
-    accumulate="multiply_quads({*})",
+    multiply_add="multiply_quads({0}, {1}, {2})",
     spare_registers=4,  # for the products of two rows at a time, which hides their latency
-    narrow_sum=2,
 )
-_VMULL = replace(
-    _VMLAL,
+_VMULL = Broadcast(
     name="vmull",
-    k=2,
+    inputs="i8",
+    weights="i8",
+    sums="i32",
+    lanes=4,
+    depth=2,
     input_ctype="int8x8_t",
     weight_ctype="int8x8_t",
     load_inputs="splat_pair({0})",
     load_weights="vld1_s8({0})",
-    accumulate="vpadalq_s16({0}, vmull_s8({1}, {2}))",
-    narrow_sum=0,
+    multiply_add="vpadalq_s16({0}, vmull_s8({1}, {2}))",
+    spare_registers=4,
 )
-_VMLAL_SHORTS = MultiplyStep(
-    *("vmlal16", 1, 4, 1, "i16", "i16", "i32", "int16x4_t", "int16x4_t"),
+_VMLAL_SHORTS = Broadcast(
+    name="vmlal16",
+    inputs="i16",
+    weights="i16",
+    sums="i32",
+    lanes=4,
+    input_ctype="int16x4_t",
+    weight_ctype="int16x4_t",
     load_inputs="vld1_dup_s16({0})",
     load_weights="vld1_s16({0})",
-    accumulate="vmlal_s16({0}, {1}, {2})",
+    multiply_add="vmlal_s16({0}, {1}, {2})",
 )
 
 ARMV7 = ISA(
@@ -85,7 +93,8 @@ ARMV7 = ISA(
     headers=("armv7",),
     registers=16,
     vectors={"f32": VectorType("float32x4_t", 4, _FLOATS), "i32": VectorType("int32x4_t", 4, _INTS)},
-    steps=(_VMLA, _VMLAL, _VMULL, _VMLAL_SHORTS),
+    microkernels=(_VMLA, _VMLAL, _VMULL, _VMLAL_SHORTS),
+    depthwise_microkernels=(FloatChannels(name="vmla", lanes=4, sums="f32"),),
 )
 
 # Without NEON, the C compiler splits each generic vector over four of the 32 scalar registers.

@@ -46,7 +46,7 @@ def _probe() -> ctypes.CDLL | None:
 
 @functools.cache
 def _probe_built_by(compiler: str) -> ctypes.CDLL | None:
-    command = [compiler, "-shared", "-fPIC", "-w", *core.FLAGS, "host.c", "-o", "host.so"]
+    command = [compiler, "-shared", "-fPIC", "-O1", "-s", "-w", *core.FLAGS, "host.c", "-o", "host.so"]
     key = cache.key_of(command, platform.machine(), platform.libc_ver(), core.sources())
     try:
         if (library := cache.cached(key)) is None:
@@ -54,7 +54,8 @@ def _probe_built_by(compiler: str) -> ctypes.CDLL | None:
             cache.remember(key, library)
         # From memory, since the temporary folder may forbid running code. The file stays open, to keep its name unique.
         file = os.memfd_create("tnncc-host")
-        os.write(file, library)
+        with os.fdopen(file, "wb", closefd=False) as stream:
+            stream.write(library)
         return ctypes.CDLL(f"/proc/self/fd/{file}")
     except (OSError, subprocess.CalledProcessError):
         message = f"cannot tell what this CPU can run, as `{shlex.join(command)}` fails: name it with --cpu or --isa"

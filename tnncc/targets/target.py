@@ -46,7 +46,7 @@ class Target:
 
 
 def _abilities(core: Core, types: Collection[str]) -> set[tuple[str, int]]:
-    return {(step.name, step.lanes) for step in core.isa.steps if step.inputs in types}
+    return {(each.name, each.lanes) for each in core.isa.microkernels if each.inputs in types}
 
 
 def resolve_target(

@@ -2,8 +2,11 @@
 
 from dataclasses import replace
 
+from tnncc.codegen.emit.spellings import VectorType
 from tnncc.ir.types import DType
-from tnncc.targets.isa import FLOAT_HELPERS, INT_HELPERS, ISA, WIDE_STORES, Core, MultiplyStep, VectorType, helpers
+from tnncc.microkernels.broadcast import Broadcast, FloatPairBroadcast, SaturatingBroadcast
+from tnncc.microkernels.depthwise import FloatChannels, StackedRows
+from tnncc.targets.isa import FLOAT_HELPERS, INT_HELPERS, ISA, WIDE_STORES, Core, helpers
 
 _INTEGER_NAMES = {"splat": "set1", "add": "add", "sub": "sub", "mul": "mullo"}
 
@@ -38,39 +41,93 @@ def _vectors(bits: int, own: dict[str, str]) -> dict[DType, VectorType]:
     }
 
 
-def _byte_step(bits: int, name: str, k: int, spare: int = 0, narrow_sum: int = 0) -> MultiplyStep:
-    """Unsigned inputs by signed weights. Its header has a function of the step's name."""
-    loads = ("splat_pair({0})", "load_pairs({0})") if k == 2 else ("splat_quad({0})", "load_quads({0})")
-    ctype = f"__m{bits}i"
-    return MultiplyStep(
-        name, 1, bits // 32, k, "u8", "i8", "i32", ctype, ctype, *loads, f"{name}({{*}})", spare, narrow_sum
+def _fma(bits: int) -> Broadcast:
+    return Broadcast(
+        name="fma",
+        inputs="f32",
+        weights="f32",
+        sums="f32",
+        lanes=bits // 32,
+        input_ctype=f"__m{bits}",
+        weight_ctype=f"__m{bits}",
+        load_inputs=f"_mm{bits}_set1_ps(({{0}})[0])",
+        load_weights="load_once({0})",
+        multiply_add=f"_mm{bits}_fmadd_ps({{1}}, {{2}}, {{0}})",
     )
 
 
-def _short_step(bits: int, name: str, instruction: str, spare: int = 0) -> MultiplyStep:
-    ctype, spellings = f"__m{bits}i", ("splat_two_shorts({0})", "load_short_pairs({0})", f"{instruction}({{*}})")
-    return MultiplyStep(name, 1, bits // 32, 2, "i16", "i16", "i32", ctype, ctype, *spellings, spare)
+def _on_bytes(kind: type[Broadcast], bits: int, name: str, depth: int, spare_registers: int = 0) -> Broadcast:
+    """Unsigned inputs by signed weights. The header has a function of this name."""
+    group = {2: "pair", 4: "quad"}[depth]
+    return kind(
+        name=name,
+        inputs="u8",
+        weights="i8",
+        sums="i32",
+        lanes=bits // 32,
+        depth=depth,
+        input_ctype=f"__m{bits}i",
+        weight_ctype=f"__m{bits}i",
+        load_inputs=f"splat_{group}({{0}})",
+        load_weights=f"load_{group}s({{0}})",
+        multiply_add=f"{name}({{*}})",
+        spare_registers=spare_registers,
+    )
 
 
-def _steps(bits: int) -> tuple[MultiplyStep, ...]:
-    ctype = f"__m{bits}"
-    spellings = f"_mm{bits}_set1_ps(({{0}})[0])", "load_once({0})", f"_mm{bits}_fmadd_ps({{1}}, {{2}}, {{0}})"
+def _on_shorts(bits: int, name: str, instruction: str, spare_registers: int = 0) -> Broadcast:
+    return Broadcast(
+        name=name,
+        inputs="i16",
+        weights="i16",
+        sums="i32",
+        lanes=bits // 32,
+        depth=2,
+        input_ctype=f"__m{bits}i",
+        weight_ctype=f"__m{bits}i",
+        load_inputs="splat_two_shorts({0})",
+        load_weights="load_short_pairs({0})",
+        multiply_add=f"{instruction}({{*}})",
+        spare_registers=spare_registers,
+    )
+
+
+def _without_vnni(bits: int) -> tuple[Broadcast, ...]:
     return (
-        MultiplyStep("fma", 1, bits // 32, 1, "f32", "f32", "f32", ctype, ctype, *spellings),
-        _byte_step(bits, "vpmaddwd", 2, spare=2),
-        _byte_step(bits, "vpmaddubsw", 4, spare=2, narrow_sum=2),
-        _short_step(bits, "vpmaddwd16", "vpmaddwd", spare=1),
+        _fma(bits),
+        _on_bytes(Broadcast, bits, "vpmaddwd", depth=2, spare_registers=2),
+        _on_bytes(SaturatingBroadcast, bits, "vpmaddubsw", depth=4, spare_registers=2),
+        _on_shorts(bits, "vpmaddwd16", "vpmaddwd", spare_registers=1),
+    )
+
+
+def _stacking(dot: Broadcast, stack: str) -> StackedRows:
+    """The depthwise microkernel that uses the same dot product."""
+    return StackedRows(
+        name=dot.name,
+        inputs=dot.inputs,
+        weights=dot.weights,
+        sums=dot.sums,
+        lanes=dot.lanes,
+        depth=dot.depth,
+        stack=stack,
+        load_weights=dot.load_weights,
+        multiply_add=dot.multiply_add,
     )
 
 
 def _with_vnni(isa: ISA, name: str, feature: str, flag: str) -> ISA:
     bits = 32 * isa.lanes
-    steps = (
-        isa.steps[0],
-        replace(_byte_step(bits, "vpdpbusd", 4), stack="stack_bytes({*})"),
-        replace(_short_step(bits, "vpdpwssd", "vpdpwssd"), stack="stack_shorts({*})"),
+    on_bytes, on_shorts = _on_bytes(Broadcast, bits, "vpdpbusd", depth=4), _on_shorts(bits, "vpdpwssd", "vpdpwssd")
+    stacking = _stacking(on_bytes, "stack_bytes({*})"), _stacking(on_shorts, "stack_shorts({*})")
+    return replace(
+        isa,
+        name=name,
+        features=(*isa.features, feature),
+        flags=(*isa.flags, flag),
+        microkernels=(_fma(bits), on_bytes, on_shorts),
+        depthwise_microkernels=(*isa.depthwise_microkernels, *stacking),
     )
-    return replace(isa, name=name, features=(*isa.features, feature), flags=(*isa.flags, flag), steps=steps)
 
 
 AVX2 = ISA(
@@ -89,7 +146,8 @@ AVX2 = ISA(
             "trunc": "_mm256_round_ps({0}, 11)",
         },
     ),
-    steps=_steps(256),
+    microkernels=_without_vnni(256),
+    depthwise_microkernels=(FloatChannels(name="fma", lanes=8, sums="f32"),),
 )
 AVXVNNI = _with_vnni(AVX2, "avxvnni", "avx_vnni", "-mavxvnni")
 
@@ -112,20 +170,34 @@ AVX512BW = ISA(
             "exponent": "_mm512_getexp_ps({0})",
         },
     ),
-    steps=_steps(512),
+    microkernels=_without_vnni(512),
+    depthwise_microkernels=(FloatChannels(name="fma", lanes=16, sums="f32"),),
 )
 AVX512 = _with_vnni(AVX512BW, "avx512", "avx512_vnni", "-mavx512vnni")
 
 
 def with_bf16(isa: ISA) -> ISA:
-    floats, loads = isa.vectors["f32"], ("splat_bf16_pair({0})", "load_bf16_pairs({0})")
-    step = MultiplyStep(
-        "vdpbf16ps", 1, floats.lanes, 2, "bf16", "bf16", "f32", floats.ctype, floats.ctype, *loads, "vdpbf16ps({*})"
+    floats = isa.vectors["f32"]
+    pairs = FloatPairBroadcast(
+        name="vdpbf16ps",
+        inputs="bf16",
+        weights="bf16",
+        sums="f32",
+        lanes=floats.lanes,
+        input_ctype=floats.ctype,
+        weight_ctype=floats.ctype,
+        load_inputs="splat_bf16_pair({0})",
+        load_single_input="splat_bf16_alone({0})",
+        load_weights="load_bf16_pairs({0})",
+        multiply_add="vdpbf16ps({*})",
+        interleave="bf16_pairs({*})",
     )
-    step = replace(step, load_last="splat_bf16_alone({0})", join="bf16_pairs({*})")
     floats = replace(floats, spellings={**floats.spellings, **helpers("load_bf16", "store_bf16", "splat_bf16")})
     return replace(
-        isa, headers=(*isa.headers, "bfloat"), vectors={**isa.vectors, "f32": floats}, steps=(*isa.steps, step)
+        isa,
+        headers=(*isa.headers, "bfloat"),
+        vectors={**isa.vectors, "f32": floats},
+        microkernels=(*isa.microkernels, pairs),
     )
 
 

@@ -12,16 +12,16 @@ from tnncc.codegen.emit.functions import INDEX, Function, Library
 from tnncc.codegen.emit.tensors import Pointer
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.codegen.program.module import assemble
-from tnncc.codegen.tile import Tile
 from tnncc.generated import Module
 from tnncc.ir.index import variable
 from tnncc.ir.types import BYTES
+from tnncc.microkernels.base import Microkernel, Rows
 from tnncc.packaging.objects import compile_kernels
 from tnncc.packaging.toolchain import SHARED_LIBRARY_FLAGS, find_toolchain
 from tnncc.packaging.workspace import workspace
+from tnncc.schedules.tiles import best_tile
 from tnncc.targets.catalog import host_machine
-from tnncc.targets.cost import best_tile
-from tnncc.targets.isa import Core, MultiplyStep
+from tnncc.targets.isa import Core
 
 _STEPS = 32  # their operands fit in the first-level cache
 _REPEATS = 2000  # under a millisecond, so that most rounds are not interrupted
@@ -34,42 +34,42 @@ def kind_of(dtype: str) -> str:
 
 
 def measure_peaks(core: Core, threads: int) -> dict[str, float]:
-    """Billions of operations a second for each kind of number, by its fastest step."""
-    rates = step_rates(core, threads)
-    peaks = dict[str, float]()
-    for step, rate in rates.items():
-        kind = kind_of(step.inputs)
-        peaks[kind] = max(peaks.get(kind, 0), 2 * step.m * step.n * step.k * rate * threads)
+    """Billions of operations a second for each kind of number, by its fastest microkernel."""
+    peaks: dict[str, float] = {}
+    for microkernel, rate in multiply_rates(core, threads).items():
+        kind = kind_of(microkernel.inputs)
+        peaks[kind] = max(peaks.get(kind, 0), 2 * microkernel.products_per_multiply * rate * threads)
     return peaks
 
 
-def step_rates(core: Core, threads: int) -> dict[MultiplyStep, float]:
-    """How many of each step a thread finishes in a nanosecond."""
-    library, counts = Library(core), []
+def multiply_rates(core: Core, threads: int) -> dict[Microkernel, float]:
+    """How many of each microkernel's multiplies a thread finishes in a nanosecond."""
+    library, counts = Library(core.isa.vectors), []
     root = Function(library, "run_tile")
-    arguments = [root.parameter(*each) for each in (("int", "step"), ("uint8_t*", "memory"), (INDEX, "repeats"))]
-    for index, step in enumerate(core.isa.steps):
-        _, rows, cols = best_tile(core, step, 1 << 12, 1 << 12, 1 << 12)
-        counts.append(_REPEATS * _STEPS * rows // step.m * cols // step.n)
-        with root.block(f"if step == {index}"):
-            root.line(root.call(_tile(library, step, rows, cols), *arguments[1:]))
-    repeat = _load(assemble(library, root.finished("run_tile")), core)
+    arguments = [root.parameter(*each) for each in (("int", "which"), ("uint8_t*", "memory"), (INDEX, "repeats"))]
+    for index, microkernel in enumerate(core.isa.microkernels):
+        _, rows, cols = best_tile(core, microkernel, 1 << 12, 1 << 12, 1 << 12)
+        counts.append(_REPEATS * _STEPS * microkernel.instructions(rows, cols // microkernel.lanes)[0])
+        with root.block(f"if which == {index}"):
+            root.line(root.call(_tile(library, microkernel, rows, cols), *arguments[1:]))
+    repeat = _load(assemble(library, core, root.finished("run_tile")), core)
     times = (_nanoseconds(functools.partial(repeat, index), threads) for index in range(len(counts)))
-    return {step: count / time for step, count, time in zip(core.isa.steps, counts, times)}
+    return {microkernel: count / time for microkernel, count, time in zip(core.isa.microkernels, counts, times)}
 
 
-def _tile(library: Library, step: MultiplyStep, rows: int, cols: int) -> Function:
-    code = Function(library, step.name)
-    memory, v = code.pointer_parameter("memory", Pointer("", "u8", writable=True)), Vectors(code, step.sums)
-    columns, length = range(0, cols, step.lanes), _STEPS * step.k
-    tile = Tile(code, step, rows, [v("splat", 0)] * len(columns), 0)
+def _tile(library: Library, microkernel: Microkernel, rows: int, cols: int) -> Function:
+    code = Function(library, microkernel.name)
+    memory, v = code.pointer_parameter("memory", Pointer("", "u8", writable=True)), Vectors(code, microkernel.sums)
+    columns, length = range(0, cols, microkernel.lanes), _STEPS * microkernel.depth
+    tile = microkernel.start(code, rows, [v("splat", 0)] * len(columns), length)
     with code.loop("repeat", variable(code.parameter(INDEX, "repeats"))):
-        w = code.pointer("w", memory.cast(step.weights))
-        x = code.pointer("x", (memory + _BUFFER_BYTES // 2).cast(step.inputs))
-        for steps in tile.run(x, 1, length, length, lambda i: tile.packed(w + i * cols, columns)):
-            code.advance(w, steps * cols * step.k)
+        w = code.pointer("w", memory.cast(microkernel.weights))
+        x = code.pointer("x", (memory + _BUFFER_BYTES // 2).cast(microkernel.inputs))
+        inputs = Rows(x, length, length, may_overread=True)
+        for steps in tile.multiply(inputs, lambda i: microkernel.packed_loads(w + i * cols, columns)):
+            code.advance(w, steps * cols * microkernel.depth)
     for row, sums in enumerate(tile.results()[1]):  # so that none is dead; they are all zero, as is the memory
-        v.store(memory.cast(step.sums) + row * cols, sums, cols)
+        v.store(memory.cast(microkernel.sums) + row * cols, sums, cols)
     return code
 
 

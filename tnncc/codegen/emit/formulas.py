@@ -1,20 +1,18 @@
 """Element-wise expressions as inline functions of vectors, by tracing each op's formula."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from tnncc.codegen.emit.functions import Function
+from tnncc.codegen.emit.tracing import Traced, Unfused, expression_of
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.ir import ops
 from tnncc.ir.expression import Apply, Argument, Expression
-from tnncc.ir.lanes import Lanes
 from tnncc.ir.op import Op
 from tnncc.ir.types import DType, bounds_of
 
 _HALF = np.finfo(np.float16)
-_LONGEST_EXPRESSION = 70  # characters, before a subexpression gets a line of its own
 
 
 def apply(v: Vectors, expression: Expression | None, operands: Sequence[str]) -> str:
@@ -39,7 +37,7 @@ def computing_in(code: Function, expression: Expression | None, dtypes: Iterable
     def fits(value: float) -> bool:
         return value == 0 or float(_HALF.tiny) <= abs(value) <= float(_HALF.max)
 
-    in_half = "f16" in code.library.core.isa.vectors and set(dtypes) == {"f16"}
+    in_half = "f16" in code.library.vectors and set(dtypes) == {"f16"}
     if in_half and expression:
         # Between two of these, a value could overflow though the result would not.
         arithmetic = sum(isinstance(op, ops.Add | ops.Sub | ops.Mul) for op in expression.ops)
@@ -48,19 +46,12 @@ def computing_in(code: Function, expression: Expression | None, dtypes: Iterable
 
 
 def _write(v: Vectors, expression: Expression, arguments: int) -> None:
-    leaves = [_Traced(v.code.parameter(v.ctype, f"x{i}")) for i in range(arguments)]
+    leaves = [Traced(v.code.parameter(v.ctype, f"x{i}")) for i in range(arguments)]
     final = _root_saturation(expression)
     tree = expression.operands[0] if final and isinstance(expression, Apply) else expression
-    root = tree.fold(leaves.__getitem__, lambda value: _Traced(v.constant(value)), _run_formula)
+    root = tree.fold(leaves.__getitem__, lambda value: Traced(v.constant(value)), _run_formula)
     root = _run_formula(final, root, finish=False) if final else root
-    uses = Counter(operand for node in root.walk() for operand in node.operands)
-    texts: dict[_Traced | float, str] = {}
-    for node in root.walk():
-        operands = [texts[x] if isinstance(x, _Traced) else v.constant(x) for x in node.operands]
-        texts[node] = v(node.name, *operands) if operands else node.name
-        if operands and node is not root and (uses[node] > 1 or len(texts[node]) > _LONGEST_EXPRESSION):
-            texts[node] = v.let(f"t{len(texts)}", texts[node])
-    v.code.line(f"return {texts[root]}")
+    v.code.line(f"return {expression_of(v, root)}")
 
 
 def store_offset(expression: Expression | None) -> int:
@@ -73,44 +64,10 @@ def _root_saturation(expression: Expression | None) -> ops.Saturate | None:
     return expression.op if isinstance(expression, Apply) and isinstance(expression.op, ops.Saturate) else None
 
 
-class _Traced(Lanes):
-    """Records the primitives that a formula calls. A leaf's name is its text."""
-
-    def __init__(self, name: str, operands: Sequence["_Traced | float"] = ()) -> None:
-        self.name, self.operands = name, operands
-
-    def primitive(self, name: str, *operands: Lanes | float) -> "_Traced":
-        exact = any(isinstance(x, _Exact) for x in operands)
-        plain = [x.value if isinstance(x, _Exact) else x for x in operands]
-        if name == "fma" and exact:
-            name, plain = "add", [_Traced("mul", plain[:2]), plain[2]]  # type: ignore[arg-type]
-        result = _Traced(name, plain)  # type: ignore[arg-type]
-        return _Exact(result) if exact else result
-
-    def walk(self) -> list["_Traced"]:
-        """Every node once, operands first."""
-        seen: dict[_Traced, None] = {}
-        pending = [self]
-        while pending:
-            waiting = [x for x in pending[-1].operands if isinstance(x, _Traced) and x not in seen]
-            if waiting:
-                pending += reversed(waiting)
-            else:
-                seen[pending.pop()] = None
-        return list(seen)
-
-
-class _Exact(_Traced):
-    """A value inside an `exact` op, where a multiply and an add are never fused."""
-
-    def __init__(self, value: _Traced) -> None:
-        self.value = value
-
-
-def _run_formula(op: Op, *operands: _Traced, finish: bool = True) -> _Traced:
+def _run_formula(op: Op, *operands: Traced, finish: bool = True) -> Traced:
     assert isinstance(op, ops.Elementwise)
-    result = op.formula(*(map(_Exact, operands) if isinstance(op, ops.Exact) else operands))
+    result = op.formula(*(map(Unfused, operands) if isinstance(op, ops.Exact) else operands))
     if isinstance(op, ops.Saturate) and finish:
         result = (result.round() + op.offset).clamp(*bounds_of(op.to))
-    assert isinstance(result, _Traced)
-    return result.value if isinstance(result, _Exact) else result
+    assert isinstance(result, Traced)
+    return result.value if isinstance(result, Unfused) else result

@@ -1,15 +1,16 @@
 """Builds Cython functions. It owns indentation, declarations, calls, and the loops that every kernel is made of."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tnncc.codegen.emit.spellings import VectorType
 from tnncc.codegen.emit.tensors import Pointer, Span
 from tnncc.ir.index import Index, Size, ceil_div, is_free, minimum, most, variable
 from tnncc.ir.sizes import remainders, typical
-from tnncc.targets.isa import Core
+from tnncc.ir.types import DType
 
 INDEX = "Py_ssize_t"
 
@@ -56,8 +57,8 @@ class Definition:
 class Library:
     """The functions of one module. Equal ones are defined once, so layers of equal shape share a kernel."""
 
-    def __init__(self, core: Core) -> None:
-        self.core = core
+    def __init__(self, vectors: Mapping[DType, VectorType]) -> None:
+        self.vectors = vectors
         self.definitions: dict[tuple[str, ...], Definition] = {}
         self.headers: set[str] = set()  # in `include/kernels`, besides those that every module has
         self.memo: dict[object, Definition] = {}  # for generators that would build one function again and again
@@ -192,10 +193,15 @@ class Function:
         self._last_parameters += [f"{INDEX} begin", f"{INDEX} end"]
         return variable("begin"), variable("end")
 
-    def shared(self, loops: Sequence[Loop], inner: Sequence[Loop] = ()) -> Iterator[list[Span]]:
-        """As `tiles`, but each tile of `loops` is one item of work."""
+    def shared(self, loops: Sequence[Loop], inner: Sequence[Loop] = (), backward: str = "") -> Iterator[list[Span]]:
+        """As `tiles`, but each tile of `loops` is one item of work.
+
+        `backward` may be a run-time test of whether a thread goes through its items from the last to the first.
+        """
         begin, end = self.takes_share(math.prod(loop.tiles for loop in loops))
         with self.loop("item", end, begin) as item:
+            if backward:
+                item = self.index("own_item", f"{begin + end - 1 - item} if {backward} else {item}")
             for index, loop in enumerate(loops):
                 outermost = all(outer.tiles == 1 for outer in loops[:index])
                 below = math.prod(inner.tiles for inner in loops[index + 1 :])

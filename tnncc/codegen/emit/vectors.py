@@ -6,13 +6,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tnncc.codegen.emit.functions import Function
+from tnncc.codegen.emit.spellings import spell
 from tnncc.codegen.emit.tensors import Pointer
-from tnncc.ir.lanes import Lanes
 from tnncc.ir.types import DTYPES, FLOATS, DType
-
-
-def spell(template: str, *operands: object) -> str:
-    return template.replace("{*}", ", ".join(f"{{{i}}}" for i in range(len(operands)))).format(*operands)
 
 
 def literal(value: float) -> str:
@@ -25,9 +21,12 @@ class Vectors:
     """Registers of one number type, within one function. `v("add", a, b)` spells a primitive."""
 
     def __init__(self, code: Function, dtype: DType) -> None:
-        vectors = code.library.core.isa.vectors[dtype]
-        self.code, self.dtype = code, dtype
-        self.ctype, self.lanes, self._spellings = vectors.ctype, vectors.lanes, vectors.spellings
+        vectors = code.library.vectors[dtype]
+        self.code = code
+        self.dtype = dtype
+        self.ctype = vectors.ctype
+        self.lanes = vectors.lanes
+        self._spellings = vectors.spellings
 
     def __call__(self, primitive: str, *operands: object) -> str:
         return spell(self._spellings[primitive], *operands)
@@ -100,17 +99,3 @@ class Vectors:
         """The registers that memory of this type is loaded into, and the name that its spellings go by."""
         name: DType = "u8" if pointer.dtype == "bool" else pointer.dtype
         return self if f"load_{name}" in self._spellings else Vectors(self.code, "i32"), name
-
-
-class Spelled(Lanes):
-    """Runs a formula straight into a function, with a line for each primitive."""
-
-    def __init__(self, v: Vectors, value: str) -> None:
-        self.v, self.name = v, v.code.fresh(v.ctype, value)
-
-    def __str__(self) -> str:
-        return self.name
-
-    def primitive(self, name: str, *operands: Lanes | float) -> "Spelled":
-        texts = (x if isinstance(x, Lanes) else self.v.constant(x) for x in operands)
-        return Spelled(self.v, self.v(name, *texts))

@@ -1,7 +1,13 @@
-"""Attention in blocks of queries and keys, with a running softmax.
+"""Attention in blocks of queries and keys, with an online softmax, as in FlashAttention.
 
 Everything is held transposed, with one query in each lane. So a softmax needs no work across lanes, and both products
-are ordinary tiles whose weights are small arrays in scratch memory.
+are ordinary tiles whose weights are small arrays in scratch memory. That is rows of `QUERIES` numbers:
+
+    queries_transposed  a row for each feature of the queries
+    sums                a row for each feature of the values: the result so far, not yet divided
+    row_max             each query's highest score so far
+    row_sum             the sum of its weights so far
+    weights             a row for each key of the block: first its scores, and then their exponentials
 """
 
 import functools
@@ -14,20 +20,20 @@ from tnncc.codegen.emit import formulas
 from tnncc.codegen.emit.functions import Loop
 from tnncc.codegen.emit.shuffles import transpose_function
 from tnncc.codegen.emit.tensors import Pointer, Span, Tensor
-from tnncc.codegen.emit.vectors import Spelled, Vectors, spell
+from tnncc.codegen.emit.tracing import Traced, variables_of
+from tnncc.codegen.emit.vectors import Vectors
 from tnncc.codegen.kernels.kernel import Kernel, generates
-from tnncc.codegen.tile import Tile
 from tnncc.ir import ops
 from tnncc.ir.index import Index, ceil_div, minimum, round_up
 from tnncc.ir.lanes import small_exp2
 from tnncc.ir.ops.attention import KEYS, QUERIES
-from tnncc.ir.sizes import typical
-from tnncc.targets.cost import best_tile
+from tnncc.ir.schedule import AttentionTiles
+from tnncc.microkernels.base import Rows
 
-_LOWEST = float(np.finfo(np.float32).min)  # the first peak. From -inf, a masked score's distance would be NaN
+_LOWEST = float(np.finfo(np.float32).min)  # the first row maximum. From -inf, a masked score's distance would be NaN
 
 
-@generates(ops.Attention)
+@generates(AttentionTiles)
 def attention(
     code: Kernel, op: ops.Attention, y: Tensor, queries: Tensor, keys: Tensor, values: Tensor, *masks: Tensor
 ) -> None:
@@ -42,37 +48,39 @@ def attention(
 
 
 class _Block:
+    """Up to `QUERIES` queries of one head, from `first`."""
+
     def __init__(
         self, code: Kernel, op: ops.Attention, first: Index, y: Tensor, q: Tensor, k: Tensor, v: Tensor, *masks: Tensor
     ) -> None:
-        self.code, self.op, self.first = code, op, first
+        assert op.schedule
+        self.code = code
+        self.op = op
+        self.tiles = op.schedule
+        self.microkernel = code.core.isa.microkernel(op.schedule.step)
+        self.v = Vectors(code, "f32")
         self.y, self.queries, self.keys, self.values, self.masks = y, q, k, v, masks
-        self.v, self.step = Vectors(code, "f32"), code.library.core.isa.steps_for(q.dtype)[0]
+        self.first = first
         self.count = code.count("count", y.shape[0], first, QUERIES)
         self.lanes = round_up(self.count, self.v.lanes)  # those past the last query repeat it
-        # The scratch memory is rows of `QUERIES` numbers.
-        self.turned = code.pointer("turned", code.scratch()[0].cast("f32"))
-        self.sums = self.turned + q.shape[1] * QUERIES
-        self.peaks = self.sums + y.shape[1] * QUERIES
-        self.totals, self.weights = self.peaks + QUERIES, self.peaks + 2 * QUERIES
+        self.queries_transposed = code.pointer("queries_transposed", code.scratch()[0].cast("f32"))
+        self.sums = self.queries_transposed + q.shape[1] * QUERIES
+        self.row_max = self.sums + y.shape[1] * QUERIES
+        self.row_sum = self.row_max + QUERIES
+        self.weights = self.row_sum + QUERIES
 
     def emit(self) -> None:
-        code, core, (depth, length) = self.code, self.code.library.core, self.keys.shape
-        usual_keys, usual_queries = (min(typical(n), most) for n, most in ((length, KEYS), (self.y.shape[0], QUERIES)))
-        _, key_rows, cols = best_tile(core, self.step, usual_keys, usual_queries, ceil_div(depth, self.step.k))
-        _, value_rows, _ = best_tile(
-            core, self.step, self.y.shape[1], cols, ceil_div(usual_keys, self.step.k), cols=cols
-        )
+        code, length = self.code, self.keys.shape[1]
         self._start()
         with code.loop("key_block", length, step=KEYS) as start:
             keys = code.count("key_count", length, start, KEYS)
-            for (panel,) in code.tiles([Loop("panel", self.lanes, cols)]):
+            for (panel,) in code.tiles([Loop("panel", self.lanes, self.tiles.queries)]):
                 lanes = [panel.start + offset for offset in range(0, panel.size, self.v.lanes)]
-                for (rows,) in code.tiles([Loop("key", keys, key_rows)]):
+                for (rows,) in code.tiles([Loop("key", keys, self.tiles.keys)]):
                     self._score(start, rows, lanes)
-                decays = self._soften(keys, lanes)
-                for (rows,) in code.tiles([Loop("unit", self.y.shape[1], value_rows)]):
-                    self._gather(start, keys, rows, lanes, decays)
+                rescales = self._online_softmax(keys, lanes)
+                for (rows,) in code.tiles([Loop("unit", self.y.shape[1], self.tiles.features)]):
+                    self._accumulate(start, keys, rows, lanes, rescales)
         self._finish()
 
     def _load(self, row: Pointer, lane: Index) -> str:
@@ -81,11 +89,11 @@ class _Block:
     def _store(self, row: Pointer, lane: Index, value: str) -> None:
         self.v.store(row + lane, [value], self.v.lanes)
 
-    def _hold(self, rows: Pointer, first: Index, lane: Index, values: Sequence[str]) -> None:
+    def _store_as_weights(self, rows: Pointer, first: Index, lane: Index, values: Sequence[str]) -> None:
         """Store the rows from `first` as the weights of one step, which take the room of one row."""
-        step = self.step
-        padded = [*values, *[self.v.constant(0)] * (step.k - len(values))]
-        self._store(rows + first // step.k * QUERIES, lane, spell(step.join or "{0}", *padded))
+        depth = self.microkernel.depth
+        padded = [*values, *[self.v.constant(0)] * (depth - len(values))]
+        self._store(rows + first // depth * QUERIES, lane, self.microkernel.as_weights(padded))
 
     def _squares(self, width: int) -> Iterator[tuple[Index, Span, str]]:
         """Each vector of queries by each vector of `width` units, and an array in which to transpose them."""
@@ -95,83 +103,95 @@ class _Block:
                 yield lane, units, square
 
     def _start(self) -> None:
+        """Transpose the queries into the scratch, and clear the running values."""
         code, v = self.code, self.v
         for lane, units, square in self._squares(self.queries.shape[1]):
             with code.loop("row", v.lanes) as row:
                 query = self.queries.at(self.first + minimum(lane + row, self.count - 1), units)
                 code.line(f"{square}[{row}] = {v.load(query, units.size)}")
             code.line(code.call(transpose_function(v), square))
-            for (rows,) in code.tiles([Loop("row", units.size, self.step.k)]):
+            for (rows,) in code.tiles([Loop("row", units.size, self.microkernel.depth)]):
                 cells = [f"{square}[{rows.start + i}]" for i in range(rows.size)]
-                self._hold(self.turned, units.start + rows.start, lane, cells)
+                self._store_as_weights(self.queries_transposed, units.start + rows.start, lane, cells)
         with code.loop("lane", self.lanes, step=v.lanes) as lane:
-            self._store(self.peaks, lane, v.constant(_LOWEST))
-            self._store(self.totals, lane, v.constant(0))
+            self._store(self.row_max, lane, v.constant(_LOWEST))
+            self._store(self.row_sum, lane, v.constant(0))
             with code.loop("row", self.y.shape[1]) as row:
                 self._store(self.sums + row * QUERIES, lane, v.constant(0))
 
     def _products(self, x: Tensor, rows: int, held: Pointer, lanes: Sequence[Index], length: Index) -> list[list[str]]:
         """The first rows of `x`, times `length` rows of scratch memory."""
         code = self.code
-        tile = Tile(code, self.step, rows, [self.v.constant(0)] * len(lanes), length)
-        inputs, w = code.pointer("x_tile", x.pointer), code.pointer("w", (held + lanes[0]).cast(self.step.weights))
-        weights = functools.partial(self._row_of, tile, w, len(lanes))
-        for steps in tile.run(inputs, x.strides[1], x.strides[0], length, weights, overreads=False):
-            code.advance(w, steps * self.step.k * QUERIES)
+        tile = self.microkernel.start(code, rows, [self.v.constant(0)] * len(lanes), length)
+        inputs, w = (
+            code.pointer("x_tile", x.pointer),
+            code.pointer("w", (held + lanes[0]).cast(self.microkernel.weights)),
+        )
+        weights = functools.partial(self._row_of, w, len(lanes))
+        for steps in tile.multiply(Rows(inputs, x.strides[0], length, x.strides[1]), weights):
+            code.advance(w, steps * self.microkernel.depth * QUERIES)
         return tile.results()[1]
 
-    def _row_of(self, tile: Tile, w: Pointer, vectors: int, row: int) -> list[str]:
-        return tile.packed(w + row * QUERIES, range(0, vectors * self.v.lanes, self.v.lanes))
+    def _row_of(self, w: Pointer, vectors: int, row: int) -> list[str]:
+        return self.microkernel.packed_loads(w + row * QUERIES, range(0, vectors * self.v.lanes, self.v.lanes))
 
     def _score(self, start: Index, rows: Span, lanes: Sequence[Index]) -> None:
+        """The first product, and the scale and masks after it."""
         v, key = self.v, start + rows.start
         keys = self.keys.pick([1, 0]).moved_to(self.keys.at(0, key))
-        for i, products in enumerate(self._products(keys, rows.size, self.turned, lanes, keys.shape[1])):
+        for i, products in enumerate(self._products(keys, rows.size, self.queries_transposed, lanes, keys.shape[1])):
             for lane, product in zip(lanes, products):
                 masks = [v.load(x.at(self.first + lane, key + i), v.lanes, x.strides[0]) for x in self.masks]
                 score = formulas.apply(v, self.op.score, [product, *masks])
                 self._store(self.weights + (rows.start + i) * QUERIES, lane, score)
 
-    def _soften(self, keys: Index, lanes: Sequence[Index]) -> list[str]:
+    def _online_softmax(self, keys: Index, lanes: Sequence[Index]) -> list[str]:
         """Turn scores into weights, relative to the highest so far. Returns what the earlier sums shrink by."""
         code, v = self.code, self.v
-        peaks = [v.let(f"peak{j}", self._load(self.peaks, lane)) for j, lane in enumerate(lanes)]
+        maxima = [v.let(f"maximum{j}", self._load(self.row_max, lane)) for j, lane in enumerate(lanes)]
         with code.loop("key", keys) as key:
-            for peak, lane in zip(peaks, lanes):
-                code.line(f"{peak} = {v('number_at_least', self._load(self.weights + key * QUERIES, lane), peak)}")
+            for maximum, lane in zip(maxima, lanes):
+                code.line(
+                    f"{maximum} = {v('number_at_least', self._load(self.weights + key * QUERIES, lane), maximum)}"
+                )
         totals = v.start("total", len(lanes), v.constant(0))
-        for (few,) in code.tiles([Loop("key", keys, self.step.k)]):
+        for (few,) in code.tiles([Loop("key", keys, self.microkernel.depth)]):
             rows = [self.weights + (few.start + i) * QUERIES for i in range(few.size)]
-            for peak, total, lane in zip(peaks, totals, lanes):
-                weights = [self._power(self._load(row, lane), peak) for row in rows]
+            for maximum, total, lane in zip(maxima, totals, lanes):
+                weights = [self._exp(self._load(row, lane), maximum) for row in rows]
                 for weight in weights:
                     v.update(total, "add", weight)
-                self._hold(self.weights, few.start, lane, list(map(self._number, weights)))
-        decays = []
-        for j, (peak, total, lane) in enumerate(zip(peaks, totals, lanes)):
-            decays.append(v.let(f"decay{j}", self._number(self._power(self._load(self.peaks, lane), peak))))
-            self._store(self.totals, lane, v("fma", self._load(self.totals, lane), decays[j], total))
-            self._store(self.peaks, lane, peak)
-        return decays
+                self._store_as_weights(self.weights, few.start, lane, list(map(self._without_nan, weights)))
+        rescales = []
+        for j, (maximum, total, lane) in enumerate(zip(maxima, totals, lanes)):
+            rescales.append(v.let(f"rescale{j}", self._without_nan(self._exp(self._load(self.row_max, lane), maximum))))
+            self._store(self.row_sum, lane, v("fma", self._load(self.row_sum, lane), rescales[j], total))
+            self._store(self.row_max, lane, maximum)
+        return rescales
 
-    def _power(self, score: str, peak: str) -> str:
-        return str(small_exp2(Spelled(self.v, self.v("sub", score, peak)) * math.log2(math.e)))
+    def _exp(self, score: str, maximum: str) -> str:
+        """exp(score - maximum)"""
+        return variables_of(self.v, [small_exp2((Traced(score) - Traced(maximum)) * math.log2(math.e))])[0]
 
-    def _number(self, weight: str) -> str:
+    def _without_nan(self, weight: str) -> str:
         """A query's total stays NaN, and that gives all its weights a share of 0 in the end."""
         return self.v("number_at_least", weight, self.v.constant(0)) if self.op.zeroes_nan else weight
 
-    def _gather(self, start: Index, keys: Index, rows: Span, lanes: Sequence[Index], decays: Sequence[str]) -> None:
+    def _accumulate(
+        self, start: Index, keys: Index, rows: Span, lanes: Sequence[Index], rescales: Sequence[str]
+    ) -> None:
+        """The second product, which is added to the earlier sums once those have been rescaled."""
         values = self.values.pick([1, 0]).moved_to(self.values.at(start, rows))
         for i, products in enumerate(self._products(values, rows.size, self.weights, lanes, keys)):
             row = self.sums + (rows.start + i) * QUERIES
-            for lane, decay, product in zip(lanes, decays, products):
-                self._store(row, lane, self.v("fma", self._load(row, lane), decay, product))
+            for lane, rescale, product in zip(lanes, rescales, products):
+                self._store(row, lane, self.v("fma", self._load(row, lane), rescale, product))
 
     def _finish(self) -> None:
+        """Divide by the sum of the weights, and transpose back into the result."""
         code, v = self.code, self.v
         for lane, units, square in self._squares(self.y.shape[1]):
-            total = v.let("total", self._load(self.totals, lane))
+            total = v.let("total", self._load(self.row_sum, lane))
             share = v("div", v.constant(1), total)
             share = v.let(
                 "share", v("if_less", v.constant(0), total, share, v.constant(0)) if self.op.zeroes_nan else share

@@ -8,7 +8,7 @@ from tnncc.codegen.emit.formulas import apply, computing_in, store_offset
 from tnncc.codegen.emit.loops import aligned, loops_over, shared_tiles, tile_offsets
 from tnncc.codegen.emit.shuffles import gather, is_run, scatter, shuffle_count, transpose_function
 from tnncc.codegen.emit.tensors import Pointer, Span, Tensor
-from tnncc.codegen.kernels import indexing as scalar
+from tnncc.codegen.kernels import indexing
 from tnncc.codegen.kernels.kernel import Kernel, generates
 from tnncc.ir import ops
 from tnncc.ir.expression import Apply, Argument, Expression
@@ -29,7 +29,7 @@ def elementwise(code: Kernel, op: ops.Elementwise, y: Tensor, *xs: Tensor) -> No
     if op.vectorises([x.type for x in xs]):
         _VectorNest(code, Apply(op, tuple(map(Argument, range(len(xs))))), y, xs).emit()
     else:
-        scalar.elementwise(code, op, y, xs)
+        indexing.elementwise(code, op, y, xs)
 
 
 @generates(ops.Copy)
@@ -37,22 +37,20 @@ def copy(code: Kernel, op: ops.Copy, y: Tensor, x: Tensor) -> None:
     """Scalar code is best for one that writes no two elements side by side."""
     is_scattered = 1 not in (stride for stride, extent in zip(y.strides, y.shape) if extent != 1) and any(x.strides)
     if not is_scattered and (
-        y.dtype in (*QUANTIZED, "bool") or (y.dtype in FLOATS and code.library.core.isa.multiplies(y.dtype))
+        y.dtype in (*QUANTIZED, "bool") or (y.dtype in FLOATS and code.core.isa.multiplies(y.dtype))
     ):
         _VectorNest(code, None, y, [x]).emit()
     else:
-        scalar.elementwise(code, op, y, [x])
+        indexing.elementwise(code, op, y, [x])
 
 
 class _VectorNest:
     """Computes `expression` of the operands, or with none copies the only one."""
 
     def __init__(self, code: Kernel, expression: Expression | None, y: Tensor, operands: Sequence[Tensor]) -> None:
-        self.code, self.expression, self.v = (
-            code,
-            expression,
-            computing_in(code, expression, (x.dtype for x in (y, *operands))),
-        )
+        self.code = code
+        self.expression = expression
+        self.v = computing_in(code, expression, (x.dtype for x in (y, *operands)))
         self.y, *self.operands = aligned(y, operands)
 
     def emit(self) -> None:

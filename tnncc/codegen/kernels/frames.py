@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from tnncc.codegen.emit.functions import INDEX, Function, Library
 from tnncc.codegen.emit.shuffles import gather
 from tnncc.codegen.emit.tensors import C_TYPES, Pointer
-from tnncc.codegen.emit.vectors import Spelled, Vectors
+from tnncc.codegen.emit.tracing import Traced, variables_of
+from tnncc.codegen.emit.vectors import Vectors
 from tnncc.ir.index import Index, variable
 from tnncc.ir.lanes import Lanes
 from tnncc.ir.pixels import PictureInput, Pixel, from_yuv, mixed
@@ -22,12 +23,14 @@ def frame_functions(library: Library, picture: PictureInput) -> str:
 
     def packed(v: Vectors, *sides: str) -> list[Pixel]:
         colours = [[_number(v, f"byte_at({words}, shifts[{i}])") for i in range(3)] for words in sides]
-        for pixel, words in zip(colours, sides) if picture.channels == 4 else ():
-            pixel.append(_number(v, f"byte_at({words}, 24)").at_least(Spelled(v, v("splat", "opaque"))))
+        if picture.channels == 4:
+            for pixel, words in zip(colours, sides):
+                pixel.append(_number(v, f"byte_at({words}, 24)").at_least(_loaded(v, v("splat", "opaque"))))
         return list(colours)
 
     def yuv(v: Vectors, luma: str, chroma: str) -> list[Pixel]:
-        sides, alpha = [], [Spelled(v, v.constant(255))] * (picture.channels == 4)
+        sides = []
+        alpha = [_loaded(v, v.constant(255))] if picture.channels == 4 else []
         for side, words in enumerate((chroma, f"next_chroma({chroma}, places)")):
             colour = (_number(v, f"centred_byte_at({words}, shifts[{i}])") for i in (0, 1))
             sides.append([*from_yuv(_number(v, f"byte_at({luma}, {8 * side})"), *colour), *alpha])
@@ -54,8 +57,12 @@ def _writer(library: Library, element: Pointer) -> tuple[Function, Vectors]:
     return code, Vectors(code, "f32")
 
 
+def _loaded(v: Vectors, value: str) -> Lanes:
+    return Traced(v.code.fresh(v.ctype, value))
+
+
 def _number(v: Vectors, integers: str) -> Lanes:
-    return Spelled(v, v("from_i32", integers))
+    return _loaded(v, v("from_i32", integers))
 
 
 def _mix_columns(library: Library, sides: Sides) -> Function:
@@ -72,8 +79,8 @@ def _mix_columns(library: Library, sides: Sides) -> Function:
         ints.let("places", ints.load(columns + x, v.lanes))
         words = (ints.let(f"words{i}", ints.load(Pointer(f"run.words[{i}]", "i32") + x, v.lanes)) for i in (0, 1))
         left, right = sides(v, *words)
-        row = mixed(left, right, Spelled(v, v.load(across + x, v.lanes)))
-        for colour, vector in enumerate(map(str, row)):
+        row = mixed(left, right, _loaded(v, v.load(across + x, v.lanes)))
+        for colour, vector in enumerate(variables_of(v, row)):
             v.store(levels + colour * _RUN + x, [vector], v.lanes)
     return code
 
@@ -81,17 +88,17 @@ def _mix_columns(library: Library, sides: Sides) -> Function:
 def _mix_rows(library: Library, picture: PictureInput, y: Pointer) -> Function:
     code, v = _writer(library, y)
     rows = [code.pointer_parameter(name, Pointer("", "f32")) for name in ("upper", "lower")]
-    down = Spelled(v, v("splat", code.parameter("float", "down")))
+    down = _loaded(v, v("splat", code.parameter("float", "down")))
     with code.loop("x", variable("count"), step=v.lanes) as x:
         colours = range(max(picture.channels, 3))
-        upper, lower = ([Spelled(v, v.load(row + i * _RUN + x, v.lanes)) for i in colours] for row in rows)
+        upper, lower = ([_loaded(v, v.load(row + i * _RUN + x, v.lanes)) for i in colours] for row in rows)
         _store(v, picture, y, x, picture.finished(mixed(upper, lower, down)))
     return code
 
 
 def _fill(library: Library, picture: PictureInput, y: Pointer) -> Function:
     code, v = _writer(library, y)
-    values = picture.normalised([Spelled(v, v.constant(level)) for level in picture.fill])
+    values = picture.normalised([_loaded(v, v.constant(level)) for level in picture.fill])
     with code.loop("x", variable("count"), step=v.lanes) as x:
         _store(v, picture, y, x, values)
     return code
@@ -100,7 +107,7 @@ def _fill(library: Library, picture: PictureInput, y: Pointer) -> Function:
 def _store(v: Vectors, picture: PictureInput, y: Pointer, x: Index, values: Sequence[Lanes]) -> None:
     """A vector of pixels. The last of a run goes through memory, since its length is only known at run time."""
     code, channels, lanes = v.code, picture.channels, v.lanes
-    vectors = list(map(str, values))
+    vectors = variables_of(v, values)
     if picture.is_planar:
         parts = [(y + x + channel * variable("plane"), [vector], 1) for channel, vector in enumerate(vectors)]
     else:

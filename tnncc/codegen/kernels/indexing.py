@@ -1,11 +1,10 @@
-"""Scalar kernels, for what vectors of float32 cannot hold: integer arithmetic, indices, boxes and half precision."""
+"""Scalar kernels, for what vectors of float32 cannot hold: integer arithmetic, indices and half precision."""
 
 from collections.abc import Sequence
 
 from tnncc.codegen.emit.functions import INDEX, Loop
 from tnncc.codegen.emit.loops import aligned, loops_over, shared_tiles
 from tnncc.codegen.emit.tensors import C_TYPES, Pointer, Tensor
-from tnncc.codegen.emit.vectors import literal
 from tnncc.codegen.kernels.kernel import Kernel, generates
 from tnncc.ir import ops
 from tnncc.ir.index import Index, ceil_div, minimum, possibly, variable
@@ -126,8 +125,11 @@ def _rank(code: Kernel, op: ops.ArgReduce, y: Tensor, x: Tensor, scratch: Pointe
         return length - 1 - turn if op.last else turn
 
     def key(turn: Index) -> str:
-        value, flips = x.at(index(turn))[0], op.kind == "min"
-        return f"float_key({'-' * flips}{value})" if x.dtype == "f32" else f"{'~' * flips}<int64_t>{value}"
+        """An integer that is larger for a better element."""
+        value = x.at(index(turn))[0]
+        if x.dtype == "f32":
+            return f"float_key({value})" if op.kind == "max" else f"float_key(-{value})"
+        return f"<int64_t>{value}" if op.kind == "max" else f"~<int64_t>{value}"
 
     with code.loop("k", count) as k:
         code.line(f"sink({heap}, {count}, {count - 1 - k}, Ranked({key(count - 1 - k)}, {count - 1 - k}))")
@@ -140,14 +142,3 @@ def _rank(code: Kernel, op: ops.ArgReduce, y: Tensor, x: Tensor, scratch: Pointe
     with code.loop("k", count) as k:
         code.line(f"{y.at(count - 1 - k)[0]} = {index(variable(f'{heap}.turn'))}")
         code.line(f"sink({heap}, {count - 1 - k}, 0, {heap}[{count - 1 - k}])")
-
-
-@generates(ops.Detect)
-def detect(code: Kernel, op: ops.Detect, y: Tensor, boxes: Tensor, scores: Tensor) -> None:
-    """The work is in `detect.pxi`."""
-    code.library.headers.add("detect")
-    pointers = (y.pointer, boxes.pointer, scores.pointer, code.scratch()[0])
-    sizes = (*scores.shape, boxes.shape[2], max(op.background, -1), op.most_candidates(scores.shape[1]), op.keep)
-    thresholds = map(literal, (op.score_threshold, op.overlap_threshold, op.eta))
-    for _ in code.shared([Loop("once", 1)]):
-        code.line(f"detect({', '.join(map(str, [*pointers, *sizes, *thresholds]))})")

@@ -12,6 +12,7 @@ from tnncc.ir.index import Index, Size, renamed, variable
 from tnncc.ir.op import Op
 from tnncc.ir.sizes import sizes_in, with_sizes
 from tnncc.ir.types import Array
+from tnncc.targets.isa import Core
 
 Generator = TypeVar("Generator", bound=Callable[..., None])
 Tables = Callable[[Array], Tensor]  # stores a constant, and says where it is
@@ -22,8 +23,9 @@ _GENERATORS: dict[type, Callable[..., None]] = {}
 class Kernel(Function):
     """A function whose parameters are tensors. It remembers what its caller must pass for them."""
 
-    def __init__(self, library: Library, stem: str, tables: Tables) -> None:
+    def __init__(self, library: Library, core: Core, stem: str, tables: Tables) -> None:
         super().__init__(library, stem)
+        self.core = core
         self.arguments: list[tuple[str, Tensor]] = []  # each parameter's name, and its value as the caller knows it
         self.size_arguments: list[Size] = []  # for each of `sizes`, the caller's
         self.from_thread = ["begin", "end"]  # the fields of `Thread` that follow them
@@ -83,11 +85,12 @@ def generates(*kinds: type) -> Callable[[Generator], Generator]:
     return register
 
 
-def build_kernel(library: Library, tables: Tables, op: Op, y: Tensor, operands: Sequence[Tensor]) -> Kernel:
-    kinds = type(getattr(op, "schedule", None) or op).__mro__
+def build_kernel(library: Library, core: Core, tables: Tables, op: Op, y: Tensor, operands: Sequence[Tensor]) -> Kernel:
+    schedule = getattr(op, "schedule", None)
+    kinds = type(schedule or op).__mro__
     if not (generator := next((_GENERATORS[kind] for kind in kinds if kind in _GENERATORS), None)):
         raise UnsupportedError(f"there is no kernel for {op.mnemonic}")
-    code = Kernel(library, generator.__name__ if hasattr(op, "schedule") else op.mnemonic, tables)
+    code = Kernel(library, core, generator.__name__ if schedule else op.mnemonic, tables)
     op = with_sizes(op, code.own_sizes(*((x.shape, x.strides) for x in (*operands, y)), op))
     taken = list(map(code.takes, _operand_names(generator, len(operands)), operands))
     y = code.takes("y", y, writes=True)

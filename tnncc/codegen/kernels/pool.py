@@ -35,7 +35,7 @@ class _Cells(NamedTuple):
 def max_pool(code: Kernel, op: MaxPool, y: Tensor, x: Tensor, *extras: Tensor) -> None:
     some_empty = op.may_be_empty(x.shape[2:])
     if (
-        x.dtype == code.library.core.isa.byte_type
+        x.dtype == code.core.isa.byte_type
         and y.shape[1] % 4 == 0
         and not is_free(y.shape[1])
         and not (op.epilogue or some_empty)

@@ -2,54 +2,107 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tnncc.codegen.emit import formulas
 from tnncc.codegen.emit.functions import Loop
-from tnncc.codegen.emit.tensors import Pointer, Tensor
+from tnncc.codegen.emit.tensors import Span, Tensor
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.codegen.kernels.kernel import Kernel, generates
-from tnncc.ir.index import is_free
-from tnncc.ir.ops.recurrent import PANEL, Recur
-from tnncc.ir.sizes import generous
+from tnncc.codegen.kernels.recurrent_state import PlainState, QuantizedState, RoundedState
+from tnncc.ir.index import Index
+from tnncc.ir.ops.recurrent import PackedRecurrent, Recurrent, rounded_pitch
+from tnncc.ir.schedule import RecurrentTiles
+from tnncc.ir.types import BYTES
+from tnncc.microkernels.base import Rows
 
-_SPARE_REGISTERS = 4
 
+@generates(RecurrentTiles)
+def recurrent(code: Kernel, op: Recurrent | PackedRecurrent, y: Tensor, weights: Tensor, *operands: Tensor) -> None:
+    """Each item of work is one tile: some units, for a few rows of the batch. Its gates never leave the registers."""
+    if isinstance(op, PackedRecurrent):
+        layer, (totals, starts, *inputs) = op.layer, operands
+        filters = op.weights[0]
+    else:
+        layer, totals, (starts, *inputs) = op, None, operands
+        filters = weights.shape[0]
+    _, batch, size = starts.shape
+    assert layer.schedule
+    microkernel = code.core.isa.microkernel(layer.schedule.step)
 
-@generates(Recur)
-def recur(code: Kernel, op: Recur, y: Tensor, weights: Tensor, starts: Tensor, *inputs: Tensor) -> None:
-    """Each item of work is a panel of units for a few rows of the batch. Its gates never leave the registers."""
-    v, step = Vectors(code, "f32"), code.repeats(op.steps)
-    (count, batch, size), gates = starts.shape, weights.shape[2]
-    room = code.library.core.isa.registers - _SPARE_REGISTERS
-    rows = max(1, min(generous(batch), room // gates))
-    series = [x.broadcast((op.steps, batch, size)) for x in inputs]
+    state: PlainState
+    if microkernel.inputs == starts.dtype:
+        state = PlainState(code)
+    elif weights.dtype in BYTES and totals:
+        zeros = np.resize(layer.weight_zero, filters).astype(np.int32)
+        zero_table = code.table(zeros, "weight_zeros") if zeros.any() else None
+        state = QuantizedState(code, microkernel.inputs, batch, size, totals, zero_table)
+    else:
+        state = RoundedState(code, microkernel.inputs, batch, size)
 
+    step = code.repeats(layer.steps)
     old = starts.moved_to(code.pointer("old", starts.pointer))
     with code.block(f"if {step} > 0"):
         code.line(f"{old.pointer} = {y.at(step - 1)}")
-    for panel, row in code.shared([Loop("panel", size, PANEL), Loop("row", batch, rows)]):
-        units = min(PANEL, v.lanes * max(1, room // (gates * (row.size if is_free(batch) else rows))))
-        for (part,) in code.tiles([Loop("part", panel.size, units)]):
-            chunks = list(v.chunks(part.size))
-            w = weights.at(panel.start // PANEL) + part.start
-            columns = [w + gate * PANEL + start for start, _ in chunks for gate in range(gates)]
-            sums = _products(v, [old.at(0, row.start + i) for i in range(row.size)], columns, weights)
-            for i, own in enumerate(sums):
-                for j, (start, length) in enumerate(chunks):
-                    place = (row.start + i, panel.start + part.start + start)
-                    loads = [v.load(old.at(state, *place), length) for state in range(count)]
-                    loads += [v.load(x.at(step, *place), length, x.strides[2]) for x in series]
-                    arguments = [*own[j * gates : (j + 1) * gates], *(v.let(f"x{k}", x) for k, x in enumerate(loads))]
-                    states = [v.let(f"new{k}", formulas.apply(v, each, arguments)) for k, each in enumerate(op.cell)]
-                    for state, value in enumerate(states):
-                        v.store(y.at(step, state, *place), [value], length)
+    hidden = state.prepare(old.pick([1, 2]))
+    series = [x.broadcast((layer.steps, batch, size)) for x in inputs]
+    loops = [Loop("unit", size, layer.schedule.units), Loop("row", batch, layer.schedule.rows)]
+    # Every other step starts with the weights that the last one left in the cache.
+    for units, rows in code.shared(loops, backward=f"{step} & 1"):
+        held, sums = _products(code, layer.schedule, hidden, weights, filters // size, units, rows)
+        for i, of_row in enumerate(sums):
+            row, per_gate = rows.start + i, len(of_row) * size // filters
+            products = [
+                state.real_products(held, of_row[first : first + per_gate], row, gate * size + units.start, units.size)
+                for gate, first in enumerate(range(0, len(of_row), per_gate))
+            ]
+            _update(Vectors(code, "f32"), layer, products, (y, old, *series), step, row, units)
 
 
-def _products(v: Vectors, rows: Sequence[Pointer], columns: Sequence[Pointer], weights: Tensor) -> list[list[str]]:
-    sums = [v.start(f"acc{i}_", len(columns), v.constant(0)) for i in range(len(rows))]
-    with v.code.loop("k", weights.shape[1]) as k:
-        values = [v.let(f"a{i}", v.load(row + k, 1)) for i, row in enumerate(rows)]
-        for column, own in zip(columns, zip(*sums)):
-            w = v.let("w", v.load(column + k * weights.strides[1], v.lanes))
-            for acc, a in zip(own, values):
-                v.code.line(f"{acc} = {v('fma', a, w, acc)}")
-    return sums
+def _products(
+    code: Kernel, schedule: RecurrentTiles, hidden: Tensor, weights: Tensor, gates: int, units: Span, rows: Span
+) -> tuple[Vectors, list[list[str]]]:
+    """For each row, the sums of one gate after another."""
+    microkernel, size = code.core.isa.microkernel(schedule.step), hidden.shape[1]
+    v = Vectors(code, microkernel.sums)
+    chunks = list(v.chunks(units.size))
+    if schedule.layout:
+        w, pitch = code.pointer("w", weights.at(0, units.start // schedule.units)), schedule.layout.cols
+    else:
+        w, pitch = code.pointer("w", weights.at(units.start)), weights.strides[1]
+
+    def weight_loads(offset: int) -> list[str]:
+        first = w + offset * pitch
+        if schedule.layout:
+            columns = [gate * schedule.units + start for gate in range(gates) for start, _ in chunks]
+            return microkernel.packed_loads(first, columns)
+        return [v.load(first + gate * size + start, count) for gate in range(gates) for start, count in chunks]
+
+    tile = microkernel.start(code, rows.size, [v.constant(0)] * (gates * len(chunks)), size)
+    is_padded = hidden.strides[0] == rounded_pitch(size)
+    inputs = Rows(code.pointer("x_tile", hidden.at(rows)), hidden.strides[0], size, may_overread=is_padded)
+    for steps in tile.multiply(inputs, weight_loads):
+        code.advance(w, steps * microkernel.depth * pitch)
+    tile.end_runs()
+    return tile.results()
+
+
+def _update(
+    v: Vectors,
+    layer: Recurrent,
+    products: Sequence[Sequence[str]],
+    tensors: Sequence[Tensor],
+    step: Index,
+    row: Index,
+    units: Span,
+) -> None:
+    """Apply the cell to one row of a tile. `products` has each gate's vectors."""
+    y, old, *series = tensors
+    for (start, count), of_gates in zip(v.chunks(units.size), zip(*products)):
+        unit = units.start + start
+        loads = [v.load(old.at(state, row, unit), count) for state in range(len(layer.cell))]
+        loads += [v.load(x.at(step, row, unit), count, x.strides[2]) for x in series]
+        arguments = [v.let(f"x{k}", value) for k, value in enumerate([*of_gates, *loads])]
+        states = [v.let(f"new{k}", formulas.apply(v, each, arguments)) for k, each in enumerate(layer.cell)]
+        for state, value in enumerate(states):
+            v.store(y.at(step, state, row, unit), [value], count)

@@ -28,22 +28,3 @@ def true_places(code: Kernel, op: ops.TruePlaces, y: Tensor, x: Tensor) -> None:
             code.line(f"{y.pointer[count + 1]} = {i}")
             code.line(f"{count} += {x.at(i)[0]} != 0")
         code.line(f"{y.pointer[0]} = {count}")
-
-
-@generates(ops.Suppress)
-def suppress(
-    code: Kernel,
-    op: ops.Suppress,
-    y: Tensor,
-    boxes: Tensor,
-    scores: Tensor,
-    most: Tensor,
-    overlap: Tensor,
-    least: Tensor | None = None,
-) -> None:
-    """The work is in `nms.pxi`."""
-    code.library.headers |= {"ranking", "nms"}
-    pointers = (y.pointer, boxes.pointer, scores.pointer, code.scratch()[0])
-    settings = (most.pointer[0], overlap.pointer[0], least is not None, least.pointer[0] if least else 0)
-    for _ in code.shared([Loop("once", 1)]):
-        code.line(f"suppress({', '.join(map(str, [*pointers, *scores.shape, op.room, *settings]))})")

@@ -26,7 +26,7 @@ def strips(code: Kernel, op: Strips, y: Tensor, x: Tensor, *others: Tensor) -> N
         origin = Pointer(f"{names[-1]}.origin", "u8").cast(strip.image.dtype)
         images.append(Tensor(origin, strip.image.shape, (0, 1, strip.pitch, channels)))
     kernels = [
-        build_kernel(code.library, code.table, stage, result, [source, *operands])
+        build_kernel(code.library, code.core, code.table, stage, result, [source, *operands])
         for (stage, operands), source, result in zip(op.split([x, *others]), images, [*images[1:], y])
     ]
 

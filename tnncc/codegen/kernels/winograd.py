@@ -7,13 +7,14 @@ from tnncc.codegen.emit.tensors import Pointer, Span, Tensor
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.codegen.kernels.epilogue import Epilogue, window_origins
 from tnncc.codegen.kernels.kernel import Kernel, generates
+from tnncc.codegen.kernels.prefetch import Lookahead
 from tnncc.codegen.kernels.winograd_transforms import transformed
-from tnncc.codegen.tile import Lookahead, Tile
 from tnncc.ir.index import Index, ceil_div, is_free, maximum, minimum, round_up, variable
 from tnncc.ir.ops.conv import PackedConv
 from tnncc.ir.schedule import Winograd
 from tnncc.ir.sizes import sizes_in
 from tnncc.ir.types import DTYPES
+from tnncc.microkernels.base import Rows
 
 
 @generates(Winograd)
@@ -47,16 +48,25 @@ def winograd(
 
 
 class _Stages:
+    """The three stages, over a thread's scratch. Both of its buffers have a matrix for each position of a patch.
+
+    inputs    [positions, patches of the block, channels]
+    products  [positions, patches of the block, filters of the panel]
+    """
+
     def __init__(self, code: Kernel, op: PackedConv, scratch: Pointer, epilogue: Epilogue) -> None:
         assert isinstance(op.schedule, Winograd)
-        self.code, self.op, self.schedule, self.epilogue = code, op, op.schedule, epilogue
-        self.step = code.library.core.isa.step(op.schedule.step)
-        self.layout = op.schedule.scratch_layout(op.weights, DTYPES[self.step.inputs].itemsize)
+        self.code = code
+        self.op = op
+        self.schedule = op.schedule
+        self.epilogue = epilogue
+        self.microkernel = code.core.isa.microkernel(op.schedule.step)
+        self.layout = op.schedule.scratch_layout(op.weights, DTYPES[self.microkernel.inputs].itemsize)
         self.down, self.across = op.schedule.transforms(op.weights)
         self.result = epilogue.tensors[0].shape
         self.grid = [ceil_div(size, patch) for size, patch in zip(self.result[2:], op.schedule.patch)]
-        self.inputs = code.pointer("inputs", (scratch + self.layout.inputs_start).cast(self.step.inputs))
-        self.products = code.pointer("products", (scratch + self.layout.products_start).cast(self.step.sums))
+        self.inputs = code.pointer("inputs", (scratch + self.layout.inputs_start).cast(self.microkernel.inputs))
+        self.products = code.pointer("products", (scratch + self.layout.products_start).cast(self.microkernel.sums))
 
     def _locate(self, patch: Index) -> tuple[Index, Index, Index]:
         """The image, row and column of a patch's first result."""
@@ -65,6 +75,7 @@ class _Stages:
         return image, index("top", patch // columns % rows * height), index("left", patch % columns * width)
 
     def transform_inputs(self, x: Tensor, first: Index, count: Index) -> None:
+        """The first stage, for `count` patches from `first`."""
         origins = window_origins(self.op.conv.window(self.op.weights), x, self.result)
         with self.code.loop("patch", count) as patch:
             image, top, left = self._locate(first + patch)
@@ -75,14 +86,12 @@ class _Stages:
     def _input_function(self, x: Tensor) -> Function:
         code = Function(self.code.library, "winograd_input")
         code.summary = "Transforms one patch of the input."
-        v = Vectors(code, code.library.core.isa.held_as(self.step.inputs))
+        v = Vectors(code, self.code.core.isa.held_as(self.microkernel.inputs))
         code.takes_sizes(sizes_in(x.strides[1:]))
         x, inputs = x.moved_to(code.pointer_parameter("x", x.pointer)), code.pointer_parameter("inputs", self.inputs)
-        (rows, height), (positions, width), stride = (
-            self.down.input.shape,
-            self.across.input.shape,
-            self.layout.input_stride,
-        )
+        rows, height = self.down.input.shape
+        positions, width = self.across.input.shape
+        stride = self.layout.input_stride
         half = code.array(v.ctype, "half", rows * width)
         for (channel,) in code.tiles([Loop("channel", x.shape[1], v.lanes)]):
             with code.loop("j", width) as j:
@@ -96,15 +105,14 @@ class _Stages:
         return code
 
     def multiply(self, weights: Tensor, panel: Span, count: Index) -> None:
+        """The second stage: a matrix product at each position."""
         code, layout, rows = self.code, self.layout, self.schedule.rows
         w = weights.moved_to(code.pointer("w", weights.at(panel.start // self.schedule.panel)))
         with code.loop("i", len(self.down.uses)) as i, code.loop("j", len(self.across.uses)) as j:
             position = code.index("position", i * len(self.across.uses) + j)
             matrix = w.at(0, _use(i, self.down.uses), _use(j, self.across.uses))
-            inputs, products = (
-                self.inputs + position * layout.input_stride,
-                self.products + position * layout.product_stride,
-            )
+            inputs = self.inputs + position * layout.input_stride
+            products = self.products + position * layout.product_stride
             function = self._multiply_function(w.pointer, panel.size, w.strides[0])
             code.line(code.call(function, inputs, matrix, products, (count + rows - 1) // rows))
 
@@ -114,32 +122,24 @@ class _Stages:
         inputs, weights, products = map(
             code.pointer_parameter, ("inputs", "weights", "products"), (self.inputs, w, self.products)
         )
-        v, rows, cols, channels = (
-            Vectors(code, self.step.sums),
-            self.schedule.rows,
-            self.schedule.cols,
-            self.op.weights[1],
-        )
+        v, channels = Vectors(code, self.microkernel.sums), self.op.weights[1]
+        rows, cols = self.schedule.rows, self.schedule.cols
         columns = range(0, filters, v.lanes)
         part, pitch = self.schedule.part, self.schedule.panel
         streams = [index * panel_stride * weights.itemsize for index in range(ceil_div(filters, pitch))]
-        ahead = code.pointer("ahead", (weights + round_up(channels, self.step.k) * pitch).cast("u8"))
+        ahead = code.pointer("ahead", (weights + round_up(channels, self.microkernel.depth) * pitch).cast("u8"))
         tiles = variable(code.parameter(INDEX, "tiles"))
         usual = tiles if is_free(*self.result) else self.schedule.block // rows
-        lookahead = Lookahead.of(code, weights.itemsize * self.step.k * pitch, usual)
+        lookahead = Lookahead.of(code, weights.itemsize * self.microkernel.depth * pitch, usual)
         with code.loop("tile", tiles):
-            tile = Tile(code, self.step, rows, [v.constant(0)] * len(columns), channels)
+            tile = self.microkernel.start(code, rows, [v.constant(0)] * len(columns), channels)
             w = code.pointer("w", weights)
-            for steps in tile.run(
-                inputs,
-                1,
-                self.layout.pitch,
-                channels,
-                lambda i: tile.packed(w + i * pitch, columns, part, panel_stride),
-            ):
-                code.advance(w, steps * self.step.k * pitch)
+            patches = Rows(inputs, self.layout.pitch, channels, may_overread=True)
+            loads = self.microkernel.packed_loads
+            for steps in tile.multiply(patches, lambda i: loads(w + i * pitch, columns, part, panel_stride)):
+                code.advance(w, steps * self.microkernel.depth * pitch)
                 lookahead.fetch(code, ahead, steps, streams)
-            tile.gather()
+            tile.end_runs()
             held, results = tile.results()
             for i, sums in enumerate(results):
                 held.store(products + i * cols, sums, len(columns) * v.lanes)
@@ -148,7 +148,8 @@ class _Stages:
         return code
 
     def transform_products(self, bias: Tensor, panel: Span, first: Index, count: Index) -> None:
-        code, v, stride = self.code, Vectors(self.code, self.step.sums), self.layout.product_stride
+        """The last stage: transform down the columns and then along the rows, and finish each row of results."""
+        code, v, stride = self.code, Vectors(self.code, self.microkernel.sums), self.layout.product_stride
         height, positions = self.schedule.patch[0], len(self.across.input)
         half = code.array(v.ctype, "half", height * positions)
         with code.loop("patch", count) as patch:

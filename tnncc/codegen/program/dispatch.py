@@ -11,6 +11,7 @@ from tnncc.codegen.kernels import (
     gemm,  # noqa: F401
     indexing,  # noqa: F401
     matmul,  # noqa: F401
+    nms,  # noqa: F401
     pool,  # noqa: F401
     recurrent,  # noqa: F401
     reduce,  # noqa: F401
@@ -30,13 +31,18 @@ from tnncc.ir.op import Assembly, View
 from tnncc.ir.ops.shape import Copy
 from tnncc.ir.strides import dense_strides
 from tnncc.ir.types import Array, Layout, Shape, dtype_of
+from tnncc.targets.isa import Core
 
 Store = Callable[[Array], int]  # keeps a constant's elements, in C order, and says at which byte of the weights
 
 
 class Dispatcher:
-    def __init__(self, graph: Graph, library: Library, store: Store, table: SizeTable) -> None:
-        self.graph, self.library, self.store, self.table = graph, library, store, table
+    def __init__(self, graph: Graph, library: Library, core: Core, store: Store, table: SizeTable) -> None:
+        self.graph = graph
+        self.library = library
+        self.core = core
+        self.store = store
+        self.table = table
         self.external = {name: i for i, name in enumerate(external_buffers(graph))}
         self._filled: set[object] = set()
 
@@ -47,10 +53,10 @@ class Dispatcher:
         y, needs = self._placed(node, node.type.placed), node.needs.operands
         operands = [self._operand(x, need, y) for x, need in zip(node.operands, needs)]
         if not isinstance(node.op, Assembly):
-            return [build_kernel(self.library, self._table, node.op, y, operands)]
+            return [build_kernel(self.library, self.core, self._table, node.op, y, operands)]
         parts = node.op.parts(node.operand_types, node.type.placed)
         return [
-            build_kernel(self.library, self._table, Copy(), self._placed(x, part), [source])
+            build_kernel(self.library, self.core, self._table, Copy(), self._placed(x, part), [source])
             for x, source, part in zip(node.operands, operands, parts)
             if x.type.layout != part
         ]
@@ -61,7 +67,7 @@ class Dispatcher:
         for x, need in zip(node.operands, node.needs.operands):
             if any(need.halo) and (key := (x.type.layout, x.shape, need.halo)) not in self._filled:
                 self._filled.add(key)
-                kernels.append(Kernel(self.library, "fill_halo", self._table))
+                kernels.append(Kernel(self.library, self.core, "fill_halo", self._table))
                 fill_halo(kernels[-1], self._placed(x, x.type.placed), need)
         return kernels
 

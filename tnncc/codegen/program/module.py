@@ -39,8 +39,8 @@ def generate(graph: Graph, core: Core, store: Store, picture: PictureInput | Non
 
     With a `picture`, the module can also make that input from frames.
     """
-    library, table = Library(core), SizeTable(graph)
-    dispatcher = Dispatcher(graph, library, store, table)
+    library, table = Library(core.isa.vectors), SizeTable(graph)
+    dispatcher = Dispatcher(graph, library, core, store, table)
     steps: list[Step] = []
     for node in graph.computed():
         with located(node.label), assuming(graph.conditions):
@@ -67,7 +67,7 @@ def generate(graph: Graph, core: Core, store: Store, picture: PictureInput | Non
     if picture:
         entries.append(frame_functions(library, picture))
         headers.append("kernels/frames")
-    module = assemble(library, forward.finished("forward"), entries)
+    module = assemble(library, core, forward.finished("forward"), entries)
     return replace(
         module,
         headers=module.headers | _read_headers(headers),
@@ -80,12 +80,12 @@ def generate(graph: Graph, core: Core, store: Store, picture: PictureInput | Non
     )
 
 
-def assemble(library: Library, root: Definition, main_only: Sequence[str] = ()) -> Module:
+def assemble(library: Library, core: Core, root: Definition, main_only: Sequence[str] = ()) -> Module:
     """A module that exports `root`, with all that it calls. The texts `main_only` go in the main unit alone."""
-    of_isa = [str(Path("isa", name)) for name in (*library.core.isa.headers, "vector")]
+    of_isa = [str(Path("isa", name)) for name in (*core.isa.headers, "vector")]
     headers = _read_headers(["kernels/common", *of_isa, *(f"kernels/{name}" for name in sorted(library.headers))])
     includes = [f'include "{name}"' for name in ("freestanding.pxi", *headers)]
-    preamble = "\n".join([_HEADER.format(core=library.core.name), *includes])
+    preamble = "\n".join([_HEADER.format(core=core.name), *includes])
 
     def source(*parts: str) -> str:
         return "\n\n\n".join([preamble, *parts]) + "\n"

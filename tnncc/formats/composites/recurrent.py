@@ -11,10 +11,10 @@ from tnncc import limits
 from tnncc.formats.composites import dynamic
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
-from tnncc.ir.expression import Apply, Argument, Expression
+from tnncc.ir.expression import Apply, Argument, Expression, Number
 from tnncc.ir.graph import Value
 from tnncc.ir.op import Op
-from tnncc.ir.ops.recurrent import in_panels
+from tnncc.ir.ops.quantized import weight_zeros
 from tnncc.ir.sizes import require, require_same
 
 Terms = Sequence[Expression]
@@ -31,6 +31,7 @@ class Recurrence(NamedTuple):
     starts: Sequence[Value | None]  # each [directions, batch, size]. One that is not given is zeros
     lengths: Value | None = None  # of each sequence in the batch. Beyond its length, its results are zeros
     input_scales: Value | None = None  # [directions, gates * size]. With them, the input is quantized at run time
+    state_scales: Value | None = None  # the same for the state. With either, its weights are whole numbers
 
 
 def _f(op: Op, *operands: Expression) -> Expression:
@@ -38,6 +39,15 @@ def _f(op: Op, *operands: Expression) -> Expression:
 
 
 _add, _mul = functools.partial(_f, ops.Add()), functools.partial(_f, ops.Mul())
+
+
+def _exact(expression: Expression) -> Expression:
+    """With the same bits on every instruction set, so that all round the state to the same bytes."""
+
+    def exactly(op: Op, *operands: Expression) -> Expression:
+        return Apply(ops.Exact(op) if isinstance(op, ops.Sigmoid | ops.Tanh) else op, operands)
+
+    return expression.fold(Argument, Number, exactly)
 
 
 class _Direction:
@@ -101,8 +111,24 @@ class _Direction:
         new = cell(arguments[: self.gates], states, terms)
         if self.within:
             new, inputs = [_f(ops.Where(), within, *pair) for pair in zip(new, states)], [*inputs, self.within]
-        starts = ops.stack(b, self.starts)
-        return b(ops.Recur(self.steps, tuple(new)), in_panels(b, self.state_weights), starts, *inputs)
+        op, starts = ops.Recurrent(self.steps, tuple(new)), ops.stack(b, self.starts)
+        if self.layer.state_scales:
+            return self._quantized_loop(op, starts, inputs)
+        return b(op, self.state_weights, starts, *inputs)
+
+    def _quantized_loop(self, op: ops.Recurrent, starts: Value, inputs: Sequence[Value]) -> Value:
+        """The weights become bytes, and their scales become more inputs, by which the cell multiplies the products."""
+        b, weights = self.b, self.state_weights
+        scales = self.own(self.layer.state_scales, self.gates * self.size)
+        if not weights.is_constant or (zeros := weight_zeros(weights.data)) is None:
+            return b(op, b(ops.Mul(), weights, ops.unsqueeze(b, scales, [1])), starts, *inputs)
+        first_scale = self.gates + len(self.starts) + len(inputs)
+        arguments: dict[int, Expression] = {index: Argument(index) for index in range(first_scale)}
+        arguments |= {gate: _mul(Argument(gate), Argument(first_scale + gate)) for gate in range(self.gates)}
+        cell = [_exact(state.substitute(arguments)) for state in op.cell]
+        integers = (weights.data + zeros[:, None]).astype(np.int8)
+        op = op.replace(cell=cell, weight_zero=zeros if zeros.any() else [0])
+        return b(op, integers, starts, *inputs, *self.per_unit(scales))
 
     def results(self, history: Value) -> list[Value]:
         """From every step's states, the hidden ones [length, 1, batch, size], and then each last state."""

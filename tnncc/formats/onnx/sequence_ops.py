@@ -50,7 +50,7 @@ def _recurrent(n: OnnxNode) -> list[Value]:
     return _layer(n, n.kind, n.ranked(1, 3, 3), n.ranked(2, 3, 3))
 
 
-@translates("com.microsoft.DynamicQuantizeLSTM", exceptions="as `LSTM`. The state is not rounded to bytes at each step")
+@translates("com.microsoft.DynamicQuantizeLSTM", exceptions="as `LSTM`")
 def _quantized_lstm(n: OnnxNode) -> list[Value]:
     b = n.b
 
@@ -60,16 +60,13 @@ def _quantized_lstm(n: OnnxNode) -> list[Value]:
     def centred(weights: Value, zero: Value) -> Value:
         return b(ops.Sub(), b(ops.Transpose((0, 2, 1)), b(ops.Cast("f32"), weights)), per_filter(zero))
 
-    inputs, states = (
-        centred(n.ranked(1, 3, 3), n[9]),
-        b(ops.Mul(), centred(n.ranked(2, 3, 3), n[11]), per_filter(n[10])),
-    )
-    scales = b(ops.Broadcast(inputs.shape[:2]), ops.reshape(b, n[8], (inputs.shape[0], -1)))
-    return _layer(n, "LSTM", inputs, states, scales)
+    inputs, states = centred(n.ranked(1, 3, 3), n[9]), centred(n.ranked(2, 3, 3), n[11])
+    scales = (b(ops.Broadcast(inputs.shape[:2]), ops.reshape(b, n[i], (inputs.shape[0], -1))) for i in (8, 10))
+    return _layer(n, "LSTM", inputs, states, *scales)
 
 
-def _layer(n: OnnxNode, kind: str, inputs: Value, states: Value, scales: Value | None = None) -> list[Value]:
-    """Given the weights for its input and for its state."""
+def _layer(n: OnnxNode, kind: str, inputs: Value, states: Value, *scales: Value) -> list[Value]:
+    """Given the weights for its input and for its state and, if those are whole numbers, the scales of each."""
     b, batch_first, direction = (
         n.b,
         n.attribute("layout", 0),
@@ -89,7 +86,7 @@ def _layer(n: OnnxNode, kind: str, inputs: Value, states: Value, scales: Value |
     if lengths and lengths.is_constant and set(lengths.data.ravel().tolist()) == {x.shape[0]}:
         lengths = None
     starts = [start(5), start(6)] if kind == "LSTM" else [start(5)]
-    layer = Recurrence(inputs, states, n.optional(3), backward, starts, lengths, scales)
+    layer = Recurrence(inputs, states, n.optional(3), backward, starts, lengths, *scales)
     if kind == "LSTM":
         y, *finals = lstm(b, x, layer, activations, peepholes=n.optional(7))
     elif kind == "GRU":

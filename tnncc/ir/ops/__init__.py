@@ -17,7 +17,7 @@ from tnncc.ir.ops.activation import (
 )
 from tnncc.ir.ops.attention import Attention
 from tnncc.ir.ops.conv import Conv, ConvTranspose, Dense, MatMul, PackedConv, matmul
-from tnncc.ir.ops.counted import Arange, Sizes, Suppress, TruePlaces, counted, measured, positions, size_tensor
+from tnncc.ir.ops.counted import Arange, Sizes, TruePlaces, counted, measured, positions, size_tensor
 from tnncc.ir.ops.detection import Detect, DetectAnchors, decode_boxes
 from tnncc.ir.ops.elementwise import (
     Abs,
@@ -67,10 +67,11 @@ from tnncc.ir.ops.elementwise import (
     Where,
 )
 from tnncc.ir.ops.fused import Map, WithEpilogue
+from tnncc.ir.ops.nms import Suppress
 from tnncc.ir.ops.norm import BatchNorm, LocalResponseNorm, Softmax, Standardize, group_norm
 from tnncc.ir.ops.pool import AveragePool, MaxPool, Pool
 from tnncc.ir.ops.quantized import Dequantize, QConv, QRelu, Quantize, Retag, Saturate
-from tnncc.ir.ops.recurrent import Recur
+from tnncc.ir.ops.recurrent import PackedRecurrent, RecurInPanels, Recurrent
 from tnncc.ir.ops.reduce import ArgReduce, Reduce, Statistic, reduction
 from tnncc.ir.ops.resize import Resample, Resize, resample
 from tnncc.ir.ops.roi_align import RoiAlign

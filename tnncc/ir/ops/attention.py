@@ -5,12 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tnncc.ir.builder import Builder
 from tnncc.ir.expression import Expression
+from tnncc.ir.graph import Value
 from tnncc.ir.index import is_free
 from tnncc.ir.needs import Need, Needs
 from tnncc.ir.op import Op
 from tnncc.ir.ops.conv import MatMul
+from tnncc.ir.ops.elementwise import Equal, Where
 from tnncc.ir.ops.norm import Softmax
+from tnncc.ir.schedule import AttentionTiles
 from tnncc.ir.sizes import require, require_same
 from tnncc.ir.types import ALIGNMENT, Array, TensorType
 
@@ -26,6 +30,7 @@ class Attention(Op, name="attention"):
 
     score: Expression | None = None
     zeroes_nan: bool = False
+    schedule: AttentionTiles | None = None
 
     def infer(self, queries: TensorType, keys: TensorType, values: TensorType, *extras: TensorType) -> TensorType:
         is_alike = queries.dtype == keys.dtype == values.dtype in ("f32", "bf16")
@@ -44,15 +49,26 @@ class Attention(Op, name="attention"):
         weights = Softmax(-1).reference(scores).astype(np.float32)
         return (np.fmax(weights, 0) if self.zeroes_nan else weights) @ values
 
+    def unfused(self, b: Builder, queries: Value, keys: Value, values: Value, *extras: Value) -> Value:
+        """The same as two products with a softmax between them, in ops that have kernels."""
+        scores = b(MatMul(), queries, keys)
+        if self.score:
+            scores = self.score.fold([scores, *extras].__getitem__, b.constant, b)
+        weights = Softmax(scores.type.rank - 1).expand(b, scores)
+        if self.zeroes_nan:
+            weights = b(Where(), b(Equal(), weights, weights), weights, 0.0)
+        return b(MatMul(), weights, values)
+
     def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
         return 2 * math.prod(result.shape[:-1]) * operands[1].shape[-1] * (operands[0].shape[-1] + result.shape[-1])
 
     def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
-        """Each lane has one query. Keys and values are read one by one, at any strides, or in pairs of bfloat16."""
+        """Each lane has one query. Keys and values may lie at any strides, unless the schedule says otherwise."""
         queries, keys, values, *extras = operands
         masks = [Need(x.rank - 2, overread=ALIGNMENT) if x.shape[-2:-1] not in ((), (1,)) else Need() for x in extras]
         order = (0, 2, 1, 3) if result.rank == 4 else None  # what follows joins each query's heads
         rows = queries.shape[-1] + result.shape[-1] + KEYS + 2
-        read = [Need(x.rank - 2, overread=x.itemsize) if x.dtype == "bf16" else Need() for x in (keys, values)]
+        reads_runs = self.schedule and self.schedule.reads_runs
+        read = [Need(x.rank - 2, overread=x.itemsize) if reads_runs else Need() for x in (keys, values)]
         own = [Need(queries.rank - 1), *read]
         return Needs([*own, *masks], Need(result.rank - 1, order=order), rows * QUERIES * result.itemsize)

@@ -10,7 +10,7 @@ from tnncc.errors import FreeSizeError
 from tnncc.ir.builder import Builder
 from tnncc.ir.expression import Expression
 from tnncc.ir.graph import Value
-from tnncc.ir.index import Condition, Index, ceil_div, equal, is_free, most
+from tnncc.ir.index import Condition, ceil_div, equal, is_free, most
 from tnncc.ir.needs import ROW_MAJOR, Need, Needs
 from tnncc.ir.op import Op, require_float
 from tnncc.ir.ops import shape as shapes
@@ -18,11 +18,10 @@ from tnncc.ir.ops.elementwise import Add, broadcast_shape
 from tnncc.ir.ops.fused import WithEpilogue
 from tnncc.ir.ops.window import Window, Windowed, pad_widths
 from tnncc.ir.record import Record
-from tnncc.ir.schedule import MOST_VECTORS, Schedule
+from tnncc.ir.schedule import ConvSchedule, MatrixTiles
 from tnncc.ir.sizes import require
 from tnncc.ir.types import ALIGNMENT, BYTES, DTYPES, NO_PADS, Array, Pads, Pair, Shape, TensorType, along
 
-_DEEPEST_PANEL = 4096
 _OPERANDS = {
     *[("f32", "f32", "f32"), ("f16", "f16", "f16"), ("bf16", "bf16", "f32")],
     *[("u8", "i8", "i32"), ("i8", "i8", "i32"), ("i16", "i16", "i32")],
@@ -51,7 +50,7 @@ class Conv(WithEpilogue, Windowed, name="conv"):
     input_zero: tuple[int, ...] = (0,)
     weight_zero: tuple[int, ...] = (0,)
     epilogue: Expression | None = None  # type: ignore[misc]
-    schedule: Schedule | None = None
+    schedule: ConvSchedule | None = None
 
     def window(self, weights: Shape) -> Window:
         return Window(as_image(weights)[2:], self.stride, self.dilation, self.pads)
@@ -82,7 +81,7 @@ class Conv(WithEpilogue, Windowed, name="conv"):
             problem = f"it needs fixed channels and weights, not {x} and {weights}"
             raise FreeSizeError(problem, None if weights.is_free else channels)
         filters, depth = weights.shape[:2]
-        grouping = f" in {self.groups} groups" * (self.groups != 1)
+        grouping = f" in {self.groups} groups" if self.groups != 1 else ""
         fits = self.groups > 0 and filters % self.groups == 0 and depth * self.groups == x.shape[1] and weights.size
         require(fits, f"weights {weights}{grouping} do not fit the {x.shape[1]} channels of {x}")
         require(bias.shape == (filters,), f"bias {bias} does not fit weights {weights}")
@@ -164,7 +163,7 @@ class PackedConv(Windowed, name="packed_conv"):
         return [x, TensorType(self.weights, "i8" if x.dtype in BYTES else x.dtype), *others]
 
     @property
-    def schedule(self) -> Schedule:
+    def schedule(self) -> ConvSchedule:
         require(self.conv.schedule, "a packed convolution needs a schedule")
         return self.conv.schedule  # type: ignore[return-value]
 
@@ -283,6 +282,8 @@ class ConvTranspose(Op, name="conv_transpose"):
 class MatMul(Op, name="matmul"):
     """numpy's matmul, for operands of rank 2 or more."""
 
+    schedule: MatrixTiles | None = None
+
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         require(a.dtype == b.dtype in ("f32", "f16"), f"matmul cannot take {a} and {b}")
         require(min(a.rank, b.rank) >= 2 and equal(a.shape[-1], b.shape[-2]), f"cannot multiply {a} by {b}")
@@ -297,11 +298,10 @@ class MatMul(Op, name="matmul"):
 
     def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
         """Vectors run along the rows of the right operand. The left one is read an element at a time."""
-        return Needs([Need(), Need(operands[1].rank - 1)], Need(result.rank - 1), self.scratch(operands[1].shape[-2]))
-
-    def scratch(self, depth: Index) -> int:
-        """Room for a panel of the right operand, after a line that says which. One that no cache holds gets none."""
-        return ALIGNMENT * (1 + most(depth) * MOST_VECTORS) if most(depth) <= _DEEPEST_PANEL else 0
+        scratch = 0
+        if self.schedule and self.schedule.copies_panel:  # after a cache line that says which panel it is
+            scratch = ALIGNMENT + most(operands[1].shape[-2]) * self.schedule.cols * result.itemsize
+        return Needs([Need(), Need(operands[1].rank - 1)], Need(result.rank - 1), scratch)
 
 
 def matmul(b: Builder, left: Value, right: Value) -> Value:

@@ -4,19 +4,18 @@ One of the latter gives a list of the greatest length that it could need, whose 
 `counted` makes a size of that, and cuts the list to it.
 """
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
-from tnncc.ir.index import Index, is_free, minimum
+from tnncc.ir.index import Index, is_free
 from tnncc.ir.needs import ROW_MAJOR, Need, Needs
-from tnncc.ir.op import Input, Measure, Op, require_float
+from tnncc.ir.op import Input, Measure, Op
 from tnncc.ir.ops.elementwise import Cast
 from tnncc.ir.ops.shape import Slice, Steps, reshape, take
-from tnncc.ir.sizes import found_size, require, require_same
+from tnncc.ir.sizes import found_size, require
 from tnncc.ir.types import Array, TensorType
 
 
@@ -101,8 +100,7 @@ def _are_equal(a: Value, b: Value) -> bool:
 
 
 class TruePlaces(Op, name="true_places"):
-    """The count and then the indices of the elements of a vector that are true. What follows
-    them is not defined."""
+    """The count, and then the indices, of the elements of a vector that are true. What follows them is not defined."""
 
     def infer(self, x: TensorType) -> TensorType:
         require(x.rank == 1 and x.dtype == "bool", f"expected a vector of truth values, not {x}")
@@ -114,49 +112,3 @@ class TruePlaces(Op, name="true_places"):
 
     def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
         return Needs([Need()], ROW_MAJOR)
-
-
-class Suppress(Op, name="suppress"):
-    """suppress(boxes, scores, most, overlap[, least]): non-maximum suppression, for each image and class.
-
-    It takes boxes [images, count, 4], as any two opposite corners, and scores [images, classes, count]. The candidates
-    are the boxes that score over `least` or, with no `least`, all whose score is a number. Best first, a candidate is
-    kept unless its intersection over union with a kept box exceeds `overlap`, until `most` are kept.
-    After the row with their count, each has a row of (image, class, box), best first in its class. What follows
-    them is not defined.
-    """
-
-    room: Index  # for the boxes of one class
-
-    def infer(self, boxes: TensorType, scores: TensorType, *settings: TensorType) -> TensorType:
-        require_float(boxes, scores)
-        require(scores.rank == 3, f"scores {scores} are not by image, class and box")
-        require_same(boxes.shape, (*scores.shape[::2], 4), f"boxes {boxes} do not fit scores {scores}")
-        are_numbers = [(x.dtype, x.size) for x in settings] in [[("i64", 1), *[("f32", 1)] * n] for n in (1, 2)]
-        require(are_numbers, "it needs a count, and one threshold or two")
-        require(self.room >= 0, f"there cannot be room for {self.room} boxes")
-        return TensorType((math.prod(scores.shape[:2]) * self.room + 1, 3), "i64")
-
-    def reference(self, boxes: Array, scores: Array, most: Array, overlap: Array, least: Array | None = None) -> Array:
-        rows = []
-        for image, label in np.ndindex(scores.shape[:2]):
-            corners, own = np.sort(boxes[image].reshape(-1, 2, 2), 1), scores[image, label]
-            areas = (corners[:, 1] - corners[:, 0]).prod(1)
-            order = np.argsort(-own, kind="stable")
-            order = order[~np.isnan(own[order]) if least is None else own[order] > least.item()]
-            for _ in range(minimum(most.item(), self.room)):
-                if not order.size:
-                    break
-                best, order = order[0], order[1:]
-                rows.append((image, label, best))
-                sides = np.minimum(corners[order, 1], corners[best, 1]) - np.maximum(
-                    corners[order, 0], corners[best, 0]
-                )
-                common = np.maximum(sides, 0).prod(1)
-                order = order[~((common > 0) & (common / (areas[order] + areas[best] - common) > overlap.ravel()))]
-        room = math.prod(scores.shape[:2]) * self.room
-        return np.pad([(len(rows), 0, 0), *rows], [(0, room - len(rows)), (0, 0)])
-
-    def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
-        scratch = 16 * operands[1].shape[2] + 20 * self.room + 128  # a heap of candidates, and the boxes that remain
-        return Needs([ROW_MAJOR] * len(operands), ROW_MAJOR, scratch)

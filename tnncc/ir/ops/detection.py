@@ -1,22 +1,24 @@
-"""The last layers of an SSD detector."""
+"""The last layers of an SSD detector, as TNN's files have them. They have no kernels, and expand into `suppress`."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
-from tnncc.ir.index import minimum
-from tnncc.ir.needs import ROW_MAJOR, Needs
+from tnncc.ir.index import Index, most
 from tnncc.ir.op import Op, require_float
-from tnncc.ir.ops.elementwise import Abs, Add, Cast, Exp, Less, Mul, Sub, Where
+from tnncc.ir.ops.counted import positions, size_tensor
+from tnncc.ir.ops.elementwise import Add, Cast, Div, Exp, Less, Maximum, Mod, Mul, Sub, Where
+from tnncc.ir.ops.nms import Suppress
 from tnncc.ir.ops.reduce import ArgReduce, Reduce
-from tnncc.ir.ops.shape import Concat, Gather, reshape, split
+from tnncc.ir.ops.shape import Broadcast, Concat, Gather, Pad, Steps, Transpose, reshape, split, take, unsqueeze
 from tnncc.ir.sizes import require
 from tnncc.ir.types import Array, TensorType
 
 BoxCode = Literal["corner", "centre_size", "corner_size"]
+
+_NO_SLOT = np.int64(1 << 62)
 
 
 def decode_boxes(b: Builder, offsets: Value, priors: Value, variances: Value | None, code: BoxCode) -> Value:
@@ -57,28 +59,27 @@ class Detect(Op, name="detect"):
         require(self.keep > 0, f"cannot keep {self.keep} boxes")
         return TensorType((1, 1, self.keep * scores.shape[0], 7))
 
-    def most_candidates(self, priors: int) -> int:
-        return minimum(self.candidates, priors) if self.candidates >= 0 else priors
+    def _nms(self, priors: Index) -> Suppress:
+        """No class needs more boxes than its image keeps."""
+        candidates = most(priors) if self.candidates < 0 else self.candidates
+        room = max(min(self.keep, candidates, most(priors)), 1)
+        return Suppress(room, max(self.candidates, -1), self.eta, padded=True)
 
-    def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
-        ranked = self.most_candidates(operands[1].shape[1]) + self.keep
-        return Needs([ROW_MAJOR] * 2, ROW_MAJOR, scratch=12 * ranked)  # each a score, a label and a prior
+    def kept(self, boxes: Array, scores: Array) -> list[int]:
+        """The boxes of one class that remain, best first. One that is inside out counts as empty."""
+        corners = np.concatenate([boxes[:, :2], np.maximum(boxes[:, :2], boxes[:, 2:])], 1)
+        return self._nms(len(scores)).kept(corners, scores, self.keep, self.overlap_threshold, self.score_threshold)
 
-    def suppress(self, boxes: Array, scores: Array) -> list[int]:
-        """The boxes of one class that remain, best first."""
-        order = np.argsort(-scores, kind="stable")
-        order = order[scores[order] > self.score_threshold][: self.candidates if self.candidates >= 0 else None]
-        areas = np.maximum(boxes[:, 2:] - boxes[:, :2], 0).prod(1)
-        kept: list[int] = []
-        threshold = np.float32(self.overlap_threshold)
-        for i in order:
-            sides = np.minimum(boxes[kept, 2:], boxes[i, 2:]) - np.maximum(boxes[kept, :2], boxes[i, :2])
-            common = np.maximum(sides, 0).prod(1)
-            if not ((common > 0) & (common / (areas[kept] + areas[i] - common) > threshold)).any():
-                kept.append(i)
-                if self.eta < 1 and threshold > 0.5:
-                    threshold *= np.float32(self.eta)
-        return kept
+    def kept_indices(self, b: Builder, boxes: Value, scores: Value) -> Value:
+        """`kept` in ops, from boxes [images, priors, 4] and scores [images, classes, priors].
+
+        The result is [images, classes, room], with -1 in the places that are left over.
+        """
+        low, high = split(b, boxes, 2, [2, 2])
+        nms, corners = self._nms(scores.shape[2]), b(Concat(2), low, b(Maximum(), low, high))
+        rows = b(nms, corners, scores, np.int64(self.keep), self.overlap_threshold, self.score_threshold)
+        indices = take(b, rows, {0: Steps(1, rows.shape[0] - 1), 1: range(2, 3)})
+        return reshape(b, indices, (*scores.shape[:2], nms.room))
 
     def reference(self, boxes: Array, scores: Array) -> Array:
         boxes = np.broadcast_to(boxes, (*scores.shape, 4))
@@ -88,12 +89,53 @@ class Detect(Op, name="detect"):
                 (image, label, scores[image, i, label], *boxes[image, i, label])
                 for label in range(scores.shape[2])
                 if label != self.background
-                for i in self.suppress(boxes[image, :, label], scores[image, :, label])
+                for i in self.kept(boxes[image, :, label], scores[image, :, label])
             ]
             rows += sorted(sorted(found, key=lambda row: -row[2])[: self.keep], key=lambda row: row[1])
         result = np.full((self.keep * len(scores), 7), -1, np.float32)
         result[: len(rows)] = np.reshape(rows, (-1, 7))
         return result[None, None]
+
+    def expand(self, b: Builder, boxes: Value, scores: Value) -> Value:
+        """Each box that NMS may keep has a slot. Slots go by image, then by class, and then best first."""
+        images, priors, classes = scores.shape
+        kinds = boxes.shape[2]  # of boxes: one for all classes, or one for each
+        scores = b(Transpose((0, 2, 1)), scores)
+        if 0 <= self.background < classes:
+            scores = b(Where(), (np.arange(classes) == self.background)[:, None], -np.inf, scores)
+        boxes = reshape(b, b(Transpose((0, 2, 1, 3)), boxes), (images * kinds, priors, 4))
+        kept = self.kept_indices(b, boxes, reshape(b, scores, (images * kinds, classes // kinds, priors)))
+        room = kept.shape[2]
+
+        def flat(x: Value) -> Value:
+            return reshape(b, x, [x.type.size])
+
+        def index_of(row: Value, length: Index, place: Value) -> Value:
+            return b(Add(), b(Mul(), row, size_tensor(b, length)), place)
+
+        # The best slots of each image.
+        kept = reshape(b, kept, (images * classes, room))
+        places = index_of(positions(b, images * classes, 0, 2), priors, kept)
+        slot_scores = b(Where(), b(Less(), kept, np.int64(0)), -np.inf, b(Gather(), flat(scores), places))
+        count = min(self.keep, classes * room)
+        best = b(ArgReduce("max", 1, count=count), reshape(b, slot_scores, (images, classes * room)))
+        slots = flat(index_of(positions(b, images, 0, 2), classes * room, best))
+
+        # Those back in their order, with the empty ones last.
+        slots = b(Where(), b(Less(), b(Gather(), flat(kept), slots), np.int64(0)), _NO_SLOT, slots)
+        slots = b(Gather(), slots, b(ArgReduce("min", 0, count=images * count), slots))
+
+        def quotient(divisor: int) -> Value:
+            return b(Div(), slots, np.int64(divisor))
+
+        image, label = quotient(classes * room), b(Mod(), quotient(room), np.int64(classes))
+        box_places = index_of(quotient(classes // kinds * room), priors, b(Gather(), flat(kept), slots))
+        columns = [b(Cast("f32"), image), b(Cast("f32"), label), b(Gather(), flat(slot_scores), slots)]
+        corners = b(Gather(), reshape(b, boxes, (images * kinds * priors, 4)), box_places)
+        rows = b(Concat(1), *(unsqueeze(b, column, [1]) for column in columns), corners)
+        rows = b(Where(), unsqueeze(b, b(Less(), slots, _NO_SLOT), [1]), rows, -1.0)
+        rows = b(Pad((0, 0), (images * (self.keep - count), 0), value=-1), rows)
+        return reshape(b, rows, (1, 1, images * self.keep, 7))
 
 
 class DetectAnchors(Op, name="detect_anchors"):
@@ -126,7 +168,7 @@ class DetectAnchors(Op, name="detect_anchors"):
         halves = np.exp(offsets[:, 2:]) * anchors[:, 2:] / 2
         boxes = np.concatenate([centres - halves, centres + halves], 1)
         result = np.zeros((self.keep, 7), np.float32)
-        for row, i in zip(result, self._one_class.suppress(boxes, scores.max(1))):
+        for row, i in zip(result, self._one_class.kept(boxes, scores.max(1))):
             row[:] = (*boxes[i], scores[i].argmax(), scores[i].max(), 1)
         return result
 
@@ -136,12 +178,9 @@ class DetectAnchors(Op, name="detect_anchors"):
         priors = b(Concat(1), b(Sub(), centres, halves), b(Add(), centres, halves))
         boxes = decode_boxes(b, offsets, priors, b.constant(np.reciprocal(self.scales, dtype=float)), "centre_size")
         best = b(Reduce("max", (1,)), scores)
-        rows = b(self._one_class, reshape(b, boxes, (1, -1, 1, 4)), reshape(b, best, (1, -1, 1)))
-        image, _, found = split(b, reshape(b, rows, (self.keep, 7)), 1, [1, 1, 5])
-        # `detect` does not say which anchor a row came from, so that is found again by its score and box.
-        gaps = b(Abs(), b(Sub(), reshape(b, found, (self.keep, 1, 5)), b(Concat(1), best, boxes)))
-        sources = b(ArgReduce("min", 1), b(Reduce("sum", (2,)), gaps))
-        labels = b(Gather(), b(Cast("f32"), b(ArgReduce("max", 1), scores)), reshape(b, sources, [-1]))
-        score, box = split(b, found, 1, [1, 4])
-        result = b(Concat(1), box, labels, score, np.ones((self.keep, 1), np.float32))
-        return b(Where(), b(Less(), image, 0.0), 0.0, result)
+        kept = self._one_class.kept_indices(b, reshape(b, boxes, (1, -1, 4)), reshape(b, best, (1, 1, -1)))
+        labels = b(Cast("f32"), b(ArgReduce("max", 1), scores))
+        candidates = b(Concat(1), boxes, labels, best, b(Broadcast(best.shape), 1.0))
+        rows = b(Gather(), candidates, reshape(b, kept, [-1]))
+        rows = b(Where(), b(Less(), reshape(b, kept, (-1, 1)), np.int64(0)), 0.0, rows)
+        return b(Pad((0, 0), (self.keep - rows.shape[0], 0)), rows)

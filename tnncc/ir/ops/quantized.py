@@ -184,3 +184,12 @@ class QConv(Op, name="qconv"):
 
     def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
         return self.conv.operations(operands, result)
+
+
+def weight_zeros(weights: Array) -> Array | None:
+    """For each filter, the least that must be added to make its weights int8. None, if nothing would."""
+    rows = weights.reshape(len(weights), -1)
+    zeros = np.maximum(-128 - rows.min(1), 0) + np.minimum(127 - rows.max(1), 0)
+    are_bytes = (rows == np.rint(rows)).all() and np.ptp(rows, axis=1).max() <= 255
+    sums_fit = rows.shape[1] <= 2**31 // 255**2
+    return zeros.astype(np.int32) if are_bytes and sums_fit and -128 <= zeros.min() <= zeros.max() <= 127 else None

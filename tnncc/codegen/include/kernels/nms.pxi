@@ -43,13 +43,15 @@ cdef extern from * nogil:
 
 cdef void suppress(
     int64_t* rows, const float* boxes, const float* scores, uint8_t* scratch,
-    Py_ssize_t images, Py_ssize_t classes, Py_ssize_t count, Py_ssize_t room,
+    Py_ssize_t images, Py_ssize_t classes, Py_ssize_t count,
+    Py_ssize_t room, int64_t candidates, float eta, bint padded,
     int64_t most, float overlap, bint has_least, float least,
 ) noexcept nogil:
     cdef Ranked* heap = <Ranked*>scratch  # whose root is the worst, so keys and turns go in negated
     cdef float* edges = <float*>(heap + count)
     cdef Boxes kept = Boxes([edges, edges + room], [edges + 2 * room, edges + 3 * room], edges + 4 * room)
-    cdef Py_ssize_t image, label, i, axis, waiting, found, total = 0
+    cdef Py_ssize_t image, label, i, axis, waiting, found, untried, total = 0
+    cdef float threshold
     cdef const float* box
     for image in range(images):
         for label in range(classes):
@@ -59,7 +61,9 @@ cdef void suppress(
                 waiting += scores[i] > least if has_least else scores[i] == scores[i]
             for i in range(waiting // 2 - 1, -1, -1):
                 sink(heap, waiting, i, heap[i])
-            while waiting and found < min(most, room):
+            untried = max(waiting - candidates, 0) if candidates >= 0 else 0
+            threshold = overlap
+            while waiting > untried and found < min(most, room):
                 i = -heap.turn
                 waiting -= 1
                 sink(heap, waiting, 0, heap[waiting])
@@ -68,10 +72,16 @@ cdef void suppress(
                     kept.low[axis][found] = min(box[axis], box[2 + axis])
                     kept.high[axis][found] = max(box[axis], box[2 + axis])
                 kept.area[found] = (kept.high[0][found] - kept.low[0][found]) * (kept.high[1][found] - kept.low[1][found])
-                if not is_covered(kept.low, kept.high, kept.area, found, overlap):
+                if not is_covered(kept.low, kept.high, kept.area, found, threshold):
                     found += 1
                     total += 1
                     rows[3 * total], rows[3 * total + 1], rows[3 * total + 2] = image, label, i
+                    if eta < 1 and threshold > 0.5:
+                        threshold *= eta
+            if padded:
+                for i in range(found, room):
+                    total += 1
+                    rows[3 * total], rows[3 * total + 1], rows[3 * total + 2] = image, label, -1
             scores += count
         boxes += 4 * count
     rows[0], rows[1], rows[2] = total, 0, 0

@@ -315,8 +315,8 @@ def wide_concat(node: Node[ops.Concat], rw: Rewriter) -> None:
         rw.replace(node, rw(node.op, *groups))
 
 
-@pattern(ops.Recur)
-def unroll(node: Node[ops.Recur], rw: Rewriter) -> None:
+@pattern(ops.Recurrent)
+def unroll(node: Node[ops.Recurrent], rw: Rewriter) -> None:
     rw.replace(node, node.op.unrolled(rw, *node.operands))
 
 

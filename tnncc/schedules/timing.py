@@ -9,7 +9,8 @@ from tnncc.ir.graph import Graph, Value
 from tnncc.ir.op import View
 from tnncc.ir.sizes import typical
 from tnncc.ir.types import DTYPES, DType
-from tnncc.targets import cost
+from tnncc.schedules.problem import Problem
+from tnncc.schedules.search import least_cycles
 from tnncc.targets.catalog import TYPICAL
 
 _CORE = TYPICAL["avx512"]
@@ -49,5 +50,5 @@ def _computing(node: Value, dtype: DType) -> float:
         per_cycle = 2 * isa.lanes * _CORE.per_cycle["fma"] * _OF_PEAK[dtype]
         return finishing + typical(op.operations(types, node.type)) / per_cycle
     inputs = isa.byte_type if dtype == "i8" else dtype
-    problem = cost.Problem.of(op, [types[0].bare.replace(dtype=inputs), *types[1:]], node.type)
-    return finishing + cost.least_cycles(_CORE, problem, isa.steps_for(inputs))
+    problem = Problem.of(op, [types[0].bare.replace(dtype=inputs), *types[1:]], node.type)
+    return finishing + least_cycles(_CORE, problem)

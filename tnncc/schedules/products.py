@@ -1,0 +1,73 @@
+"""The schedules of the other layers that multiply: products of two activations, attention and recurrent layers."""
+
+from collections.abc import Iterator
+
+from tnncc.ir.index import ceil_div, most
+from tnncc.ir.ops.attention import KEYS, QUERIES
+from tnncc.ir.schedule import AttentionTiles, MatrixTiles, RecurrentTiles
+from tnncc.ir.sizes import generous, typical
+from tnncc.ir.types import BYTES, Array, TensorType
+from tnncc.microkernels.base import MOST_ROWS, Microkernel
+from tnncc.schedules.tiles import TILE_OVERHEAD, best_tile, tile_counts
+from tnncc.targets.isa import Core
+
+_DEEPEST_PANEL = 4096  # a deeper one would stay in no cache, so a copy of it would not pay
+_MOST_UNIT_VECTORS = 8
+
+
+def matmul(core: Core, left: TensorType, result: TensorType) -> MatrixTiles:
+    (height, width), depth = result.shape[-2:], left.shape[-1]
+    able = [each for each in core.isa.microkernels_for(left.dtype) if each.takes_plain_matrices]
+    tile, name = min((best_tile(core, each, height, width, depth), each.name) for each in able)
+    is_reused = typical(height) > tile.rows and typical(width) > tile.cols
+    return MatrixTiles(name, tile.rows, tile.cols, copies_panel=is_reused and most(depth) <= _DEEPEST_PANEL)
+
+
+def attention(core: Core, keys: TensorType, result: TensorType) -> AttentionTiles:
+    (depth, length), (queries, features) = keys.shape[-2:], result.shape[-2:]
+    block_keys, block_queries = min(typical(length), KEYS), min(typical(queries), QUERIES)
+
+    def option(microkernel: Microkernel) -> tuple[float, AttentionTiles]:
+        scores = best_tile(core, microkernel, block_keys, block_queries, ceil_div(depth, microkernel.depth))
+        steps = ceil_div(block_keys, microkernel.depth)
+        sums = best_tile(core, microkernel, features, scores.cols, steps, cols=scores.cols)
+        tiles = AttentionTiles(
+            microkernel.name, scores.cols, scores.rows, sums.rows, not microkernel.takes_plain_matrices
+        )
+        return scores.cycles, tiles
+
+    return min(map(option, core.isa.microkernels_for(keys.dtype)), key=lambda each: each[0])[1]
+
+
+def recurrent(core: Core, weights: TensorType, data: Array | None, starts: TensorType) -> RecurrentTiles:
+    """`data` has the weights if they are constants. Others cannot be packed."""
+    filters, size = weights.shape
+    gates, batch = filters // size, starts.shape[1]
+    # A free batch is mostly 1, but it may be much more.
+    batches = {max(typical(batch), 1), max(min(generous(batch), MOST_ROWS), 1)}
+
+    def options(microkernel: Microkernel) -> Iterator[tuple[float, RecurrentTiles]]:
+        steps, vectors = ceil_div(size, microkernel.depth), ceil_div(size, microkernel.lanes)
+
+        def cycles_per_row(length: int, rows: int, width: int) -> float:
+            total = 0.0
+            for tile_rows, count in tile_counts(length, rows, batch):
+                tile = steps * microkernel.step_cycles(core, tile_rows, gates * width) + TILE_OVERHEAD
+                total += count * ceil_div(vectors, width) * tile
+            return total / length
+
+        for width in range(1, min(_MOST_UNIT_VECTORS, vectors) + 1):
+            for rows in range(1, max(batches) + 1):
+                # The smallest tile has all the gates of one vector of units, even if that spills registers.
+                if (rows, width) == (1, 1) or microkernel.registers(rows, gates * width) <= core.isa.registers:
+                    units = width * microkernel.lanes
+                    layout = microkernel.weight_layout((filters, size, 1, 1)).replace(cols=gates * units)
+                    cycles = sum(cycles_per_row(length, rows, width) for length in batches)
+                    yield cycles, RecurrentTiles(microkernel.name, rows, units, None if data is None else layout)
+
+    def is_able(microkernel: Microkernel) -> bool:
+        return microkernel.takes_plain_matrices if data is None else microkernel.is_exact(data[:, :, None, None])
+
+    microkernels = core.isa.microkernels_for(core.isa.byte_type if weights.dtype in BYTES else weights.dtype)
+    found = [option for microkernel in filter(is_able, microkernels) for option in options(microkernel)]
+    return min(found, key=lambda option: option[0])[1]
