@@ -18,7 +18,7 @@ import numpy as np
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Node, Value
 from tnncc.ir.op import Movement, Op
-from tnncc.ir.rewrite import Rewriter, apply_patterns, pattern
+from tnncc.ir.rewrite import Rewriter, Trace, apply_patterns, pattern
 from tnncc.ir.schedule import LONGEST_HALF_SUM
 from tnncc.ir.types import DTYPES, DType, Shape
 from tnncc.passes.decompose import expand_composite
@@ -101,7 +101,7 @@ def half_layers(graph: Graph, exclude: frozenset[str], dtype: DType) -> set[Valu
     return chosen
 
 
-def _unfuse_attention(graph: Graph, exclude: frozenset[str], dtype: DType) -> None:
+def _unfuse_attention(graph: Graph, exclude: frozenset[str], dtype: DType, trace: Trace | None) -> None:
     """Only where its products will be narrow."""
     chosen = half_layers(graph, exclude, dtype)
     between = graph.downstream(chosen) & graph.upstream(chosen)
@@ -113,7 +113,7 @@ def _unfuse_attention(graph: Graph, exclude: frozenset[str], dtype: DType) -> No
             rw.replace(node, node.op.unfused(rw, *node.operands))
 
     if wanted:
-        apply_patterns(graph, [unfuse, expand_composite])
+        apply_patterns(graph, [unfuse, expand_composite], trace)
 
 
 @graph_pass("lower-precision")
@@ -124,7 +124,7 @@ def lower_precision(graph: Graph, context: Context) -> None:
         return
     policy = _POLICIES[dtype]
     if policy.unfuses_attention:
-        _unfuse_attention(graph, exclude, dtype)
+        _unfuse_attention(graph, exclude, dtype, context.trace)
     chosen, rw = half_layers(graph, exclude, dtype), Rewriter(graph)
     after = graph.downstream(chosen)
     halves: dict[Value, Value] = {}

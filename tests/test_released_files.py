@@ -1,4 +1,4 @@
-"""What release 0.1 (commit 18f6118) wrote still opens. Never remake these fixtures: a release adds its own."""
+"""What commits 18f6118 and 4eda1ca wrote still opens. Never remake these fixtures: a release adds its own."""
 
 import shutil
 
@@ -54,3 +54,39 @@ def test_a_stored_manifest_is_read_and_a_new_package_can_replace_it(tmp_path):
     new = read_manifest(tnncc.compile(FOLDER / "float.tnnir", tmp_path, isa="generic"))
     assert labels.exists() and not stale.exists()
     assert keys(old) <= keys(new)
+
+
+LATER = harness.ROOT / "tests/fixtures/release-4eda1ca"
+
+
+def later_case(name):
+    """A graph, its inputs, and the outputs that its release gave."""
+    stored = np.load(LATER / "expected.npz")
+    sides = (f"{name}/in/", f"{name}/out/")
+    arrays = ({key.removeprefix(side): stored[key] for key in stored if key.startswith(side)} for side in sides)
+    return tnncc.load(LATER / f"{name}.tnnir"), *arrays
+
+
+LATER_GRAPHS = sorted(path.stem for path in LATER.glob("*.tnnir"))
+
+
+@pytest.mark.parametrize("name", LATER_GRAPHS)
+def test_free_sizes_16_bits_nms_and_recurrence_open_and_save_again(name, tmp_path):
+    graph, inputs, expected = later_case(name)
+    again = tnncc.load(tnncc.save(driver.simplified(graph), tmp_path / "again.tnnir")[0])
+    for each in (graph, again):
+        harness.assert_same_outputs(tnncc.interpret(each, inputs), expected)
+
+
+def test_they_compile_too():
+    harness.skip_unless_runnable(TYPICAL["avx2"])
+    names = [name for name in LATER_GRAPHS if "bf16" not in name]
+    graphs, inputs, expected = (dict(zip(names, parts)) for parts in zip(*map(later_case, names)))
+    outputs = harness.run_compiled(harness.merged(graphs), "avx2", harness.prefixed(inputs))
+    harness.assert_same_outputs(outputs, harness.prefixed(expected))
+
+
+@pytest.mark.parametrize(("name", "version"), [("int16", 1), ("free", 2), ("lstm", 3)])
+def test_a_graph_is_saved_in_the_oldest_format_that_holds_it(name, version, tmp_path):
+    path, *_ = tnncc.save(driver.simplified(later_case(name)[0]), tmp_path / "m.tnnir")
+    assert path.read_text().startswith(f"// tnnir {version}")

@@ -1,5 +1,6 @@
 """The Cython of a small kernel of each kind, compared whole. `--refresh-goldens` rewrites it."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -24,12 +25,26 @@ GRAPHS = {
 }
 
 
+def source_of(text, isa):
+    graph = parse_graph(text, lambda seed, type: np.full(type.shape, seed + 1, DTYPES[type.dtype]))
+    return generate(driver.lowered(driver.simplified(graph), TYPICAL[isa]), TYPICAL[isa], WeightStore().add).source
+
+
 @pytest.mark.parametrize("isa", ["avx2", "neon"])
 @pytest.mark.parametrize("name", GRAPHS)
 def test_emitted_cython(name, isa, pytestconfig):
-    graph = parse_graph(GRAPHS[name], lambda seed, type: np.full(type.shape, seed + 1, DTYPES[type.dtype]))
-    source = generate(driver.lowered(driver.simplified(graph), TYPICAL[isa]), TYPICAL[isa], WeightStore().add).source
+    source = source_of(GRAPHS[name], isa)
     path = Path(__file__).with_name(f"{name}.{isa}.golden")
     if pytestconfig.getoption("--refresh-goldens"):
         path.write_text(source)
     assert source == path.read_text(), "if the change is meant, run pytest tests/cython --refresh-goldens"
+
+
+@pytest.mark.parametrize("before", ["%r = relu(%x)", "%r = conv(%x, f32[16,16,1,1]@0, f32[16]@1)"])
+def test_a_barrier_parts_the_filling_of_a_halo_from_the_kernel_that_reads_it(before):
+    """This is no golden, so refreshing those cannot accept its loss."""
+    text = f"""graph(%x: f32[1,16,3,3]) -> (%y) {{
+        {before}  %y = conv(%r, f32[16,1,3,3]@2, f32[16]@3) {{pads = [1, 1, 1, 1], groups = 16}} }}"""
+    stage = source_of(text, "avx2").partition("cdef void stage")[2]
+    calls = re.findall(r"(fill_halo|finish_step|depthwise)\w*\(", stage)
+    assert calls[calls.index("fill_halo") :][:3] == ["fill_halo", "finish_step", "depthwise"]

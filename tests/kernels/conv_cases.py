@@ -1,6 +1,6 @@
 """Float convolutions. Sizes lie below, at and above a vector, and the rows and panels of any register tile."""
 
-from nets import Family
+from nets import Family, Net
 from tnncc.ir import ops
 
 # Winograd's transforms lose a digit, which the plain kernels do not.
@@ -159,3 +159,14 @@ transposed("transposed_with_gaps", (1, 4, 3, 4), 6, 2, groups=2, stride=(3, 2), 
 @CONV.case
 def dilated_as_a_batch_of_small_images(net):
     return net(ops.Relu(), net.conv(net.tensor(2, 64, 11, 8), 65, 3, pads=(3, 2, 3, 2), dilation=(3, 2)))
+
+
+def chains(batch):
+    """Stride, padding, dilation, pooling, odd sizes and a residual, each inside a chain."""
+    net = Net(batch)
+    stem = net(ops.Relu(), net.conv(net.tensor(batch, 3, 121, 83), 19, 3, stride=2, pads=1))
+    pooled = net.conv(net.pool(ops.MaxPool, stem, 3, 2, 1), 7)
+    x = net.tensor(batch, 8, 64, 21)
+    wide = net(ops.Clip(0, 6), net.conv(x, 36))
+    block = net(ops.Add(), net.conv(net.depthwise(wide, 3, pads=(2, 1, 2, 1), dilation=(2, 1)), 8), x)
+    return net.finish([pooled, block])

@@ -4,8 +4,7 @@ import contextlib
 import zlib
 
 import numpy as np
-from random_graphs import RandomNet
-from test_random_graphs import STEPS, RandomInt8Net
+from random_graphs import STEPS, RandomInt8Net, RandomNet
 
 import harness
 from nets import Family, Net

@@ -12,6 +12,8 @@ from tnncc.ir.sizes import require, typical
 
 _MOST_ELEMENTS = 20_000
 
+STEPS = 7  # that a random graph grows by
+
 
 class RandomNet(Net):
     """Every step is continuous and keeps values near 1, so that one tolerance suits all graphs."""
@@ -123,4 +125,17 @@ class RandomNet(Net):
         *[convolve] * 7,
         *[combine, join, cut, shrink] * 2,
         *(spread, connect, activate, scale, pad, permute, regroup, resize, reduce),
+    )
+
+
+class RandomInt8Net(RandomNet):
+    """Without the float sums, whose order is free and could tip a rounding by a whole step."""
+
+    def shrink(self, x):
+        kernel, window = self.window()
+        return self.pool(ops.MaxPool, x, kernel, **window)
+
+    STEPS = (
+        *[RandomNet.convolve] * 6,
+        *(RandomNet.combine, RandomNet.join, RandomNet.cut, RandomNet.activate, RandomNet.regroup, shrink),
     )

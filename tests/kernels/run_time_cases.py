@@ -1,4 +1,4 @@
-"""Kernels whose loops or addresses follow their inputs: recurrence, scatters, rankings and regions."""
+"""Kernels whose loops or addresses follow their inputs: recurrence, NMS, scatters, rankings and regions."""
 
 import numpy as np
 
@@ -33,6 +33,43 @@ def gru_of_one_panel(net):
 def rnn_below_a_vector_with_weights_from_the_caller(net):
     x, rnn = layer(net, 1, 1, 3, 31)
     return recurrent.rnn(net, x, rnn._replace(state_weights=net.tensor(1, 3, 3)), [ops.Tanh()])
+
+
+RECURRENT_IN_FLOAT = list(RUN_TIME.cases)
+
+
+def on_bytes(net, size, batch, zero=0, largest=127):
+    """An LSTM whose state is quantized at each step. Its inputs are exact, so its roundings must agree."""
+    weights = net.rng.integers(-largest, largest + 1, (1, 4 * size, size)) - zero
+    scales = net.rng.uniform(0.5, 1, (1, 4 * size)) / (largest + abs(zero)) / np.sqrt(size)
+    picks = np.eye(5)[net.rng.integers(0, 5, (1, 4 * size))]  # so that the input's projection has no rounding error
+    starts = [net.tensor(1, batch, size) for _ in range(2)]
+    constants = [net.constant(x.astype(np.float32)) for x in (picks, weights, scales)]
+    lstm = recurrent.Recurrence(*constants[:2], None, [False], starts, state_scales=constants[2])
+    return recurrent.lstm(net, net.tensor(4, batch, 5), lstm, _USUAL)
+
+
+RUN_TIME.add("byte_lstm_above_its_tiles", lambda net: on_bytes(net, 2 * net.lanes + 3, 7, zero=90), core=True)
+RUN_TIME.add("byte_lstm_of_whole_tiles", lambda net: on_bytes(net, 64, 1, largest=63))
+RUN_TIME.add("byte_lstm_below_a_vector", lambda net: on_bytes(net, 3, 2))
+
+
+@RUN_TIME.case
+def detectors(net):
+    """Scores tie, a quarter of the boxes are inside out, and the last two keep fewer boxes than they have room for."""
+
+    def detect(op, images, kinds):
+        low = net.noise(images, 30, kinds, 2) / 2
+        boxes = np.concatenate([low, low + net.noise(*low.shape) * 0.6 + 0.5], 3)
+        return net(op, net.given(boxes), net.given(np.round(net.noise(images, 30, 3) * 8) / 8))
+
+    anchors = [net.tensor(20, 4), net.tensor(20, 3), net.constant(np.abs(net.noise(20, 4)))]
+    return [
+        detect(ops.Detect(9, 0.1, 0.3), 2, 1),
+        detect(ops.Detect(40, -0.5, 0.9, background=-1, eta=0.7), 2, 3),
+        detect(ops.Detect(50, 0.6, 0.2, candidates=4, background=1), 3, 1),
+        net(ops.DetectAnchors(25, 0.3, 0.1, (10.0, 10.0, 5.0, 5.0)), *anchors),
+    ]
 
 
 @RUN_TIME.core_case

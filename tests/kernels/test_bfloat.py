@@ -1,40 +1,25 @@
-"""Kernels in bfloat16, on the real instructions where this CPU has them, and on a twin that spells them out."""
+"""Kernels in bfloat16, on the real instructions where this CPU has them, and on a software emulation of them."""
 
 import json
 from dataclasses import replace
 
 import numpy as np
+import precision_cases
 import pytest
-import test_half
 from attention_cases import ATTENTION, attend
-from conv_cases import CONV
+from conv_cases import CONV, chains
+from precision_cases import BETWEEN, BFLOAT_TOLERANCE, DIRECT, EMULATED, REAL
 from random_graphs import RandomNet
-from test_half import BETWEEN
-from test_strips import chains
+from run_time_cases import RECURRENT_IN_FLOAT, RUN_TIME
 
 import harness
 import tnncc
-from nets import Family, Net
+from nets import Net
 from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret
 from tnncc.ir.schedule import Depthwise, Gemm, Winograd
 from tnncc.targets import catalog
 from tnncc.targets.target import resolve_target
-from tnncc.targets.x86 import AVX2, with_bf16
-
-TOLERANCE = 0.03
-REAL, _AVX2 = catalog.TYPICAL["avx512bf16"], catalog.TYPICAL["avx2"]
-TWIN = replace(_AVX2, isa=with_bf16(AVX2), per_cycle={**_AVX2.per_cycle, "vdpbf16ps": 2})
-
-DIRECT = Family(TOLERANCE)  # nothing in these is rounded but the operands
-DIRECT.add("below_a_vector", lambda net: net.conv(net.tensor(1, 2, 3, 2), net.lanes - 1, 3, pads=1))
-DIRECT.add("whole_vectors", lambda net: net.conv(net.tensor(2, 2 * net.lanes, 4, 6), 4 * net.lanes))
-DIRECT.add("above_its_tiles", lambda net: net.conv(net.tensor(1, 6, 9, 31), 6 * net.lanes + 1, 3, stride=2, pads=1))
-DIRECT.add("dense", lambda net: net.conv(net.tensor(15, 70), 35))
-DIRECT.add("depthwise", lambda net: net.depthwise(net.tensor(1, net.lanes + 1, 7, 15), 3, pads=1))
-DIRECT.add("odd_stem", lambda net: net.conv(net.tensor(2, 3, 15, 18), net.lanes + 3, 7, stride=2, pads=3))
-DIRECT.add("odd_groups", lambda net: net.conv(net.tensor(1, 34, 5, 6), 10, 3, groups=2, dilation=2, pads=1))
-DIRECT.add("winograd_in_float32", lambda net: net.conv(net.tensor(1, 64, 55, 55), 64, 3, pads=1))
 
 
 def whole_numbers(net, shape, filters, **window):
@@ -43,18 +28,18 @@ def whole_numbers(net, shape, filters, **window):
     return net(ops.Conv(**window), net.given(x.astype(np.float32)), weights, np.rint(net.noise(filters) * 7))
 
 
-@pytest.fixture(params=[TWIN, REAL], ids=["twin", "avx512bf16"])
+@pytest.fixture(params=[EMULATED, REAL], ids=["emulated", "avx512bf16"])
 def core(request):
     harness.skip_unless_runnable(request.param)
     return request.param
 
 
 def lowered(graph, core):
-    return test_half.lowered(graph, core, "bf16")
+    return precision_cases.lowered(graph, core, "bf16")
 
 
-def check(graph, inputs, core, tolerance=TOLERANCE):
-    return test_half.check(graph, inputs, core, tolerance, "bf16")
+def check(graph, inputs, core, tolerance=BFLOAT_TOLERANCE):
+    return precision_cases.check(graph, inputs, core, tolerance, "bf16")
 
 
 def test_convolutions_differ_from_their_references_only_as_float32_does(core):
@@ -100,7 +85,7 @@ def test_a_mask_stays_in_float32_and_a_cache_of_values_may_be_empty():
     values = net(ops.Concat(0), net.constant(net.noise(0, 3)), net.conv(net.tensor(8, 4), 3))
     y = attend(net, net.tensor(2, 8, 4), net.tensor(2, 4, 8), values, lambda scores: net(ops.Add(), scores, mask))
     graph, inputs = net.finish(y)
-    harness.assert_same_outputs(interpret(lowered(graph, REAL), inputs), interpret(graph, inputs), TOLERANCE)
+    harness.assert_same_outputs(interpret(lowered(graph, REAL), inputs), interpret(graph, inputs), BFLOAT_TOLERANCE)
 
 
 def test_what_lies_between_convolutions(core):
@@ -138,15 +123,22 @@ def test_only_a_build_that_asks_for_it_needs_it(monkeypatch):
 
 
 def test_check_reports_on_it_and_the_real_instructions_build(tmp_path, monkeypatch):
-    harness.skip_unless_runnable(TWIN)
+    harness.skip_unless_runnable(EMULATED)
     net = Net(0)
     graph, _ = net.finish(net.conv(net.depthwise(net.conv(net.tensor(1, 6, 9, 9), 18), 3, pads=1), 5))
     package = tnncc.compile(graph, tmp_path / "m", isa="avx512bf16", precision="bf16")
     assert "vdpbf16ps(" in next(package.glob("*.pyx")).read_text()
-    monkeypatch.setitem(catalog.CPUS, "twin", TWIN)
+    monkeypatch.setitem(catalog.CPUS, "emulated", EMULATED)
     done = harness.cli(
-        "check", tnncc.save(graph, tmp_path / "m.tnnir")[0], "--cpu", "twin", "--precision", "bf16", "--json"
+        "check", tnncc.save(graph, tmp_path / "m.tnnir")[0], "--cpu", "emulated", "--precision", "bf16", "--json"
     )
     report = json.loads(done.stdout)["bf16"]
     assert len(report["layers"]) == 3
     assert 35 < report["outputs"]["y0"] < 60
+
+
+def test_recurrent_layers_multiply_bfloat16(core):
+    graph, inputs = RUN_TIME.build(RECURRENT_IN_FLOAT, core.isa.lanes)
+    loops = [node.op for node in lowered(graph, core) if node.produced_by(ops.PackedRecurrent)]
+    assert [op.schedule.step for op in loops] == ["vdpbf16ps"] * 3
+    check(graph, inputs, core)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import free_sizes
 import pytest
-from test_kernels import FAMILIES
+from families import FAMILIES
 
 import harness
 from tnncc import driver
@@ -73,7 +73,7 @@ def test_a_free_graph_means_what_each_fixed_one_does_and_keeps_that_through_pass
     graph, inputs = case(seed)
     core = list(TYPICAL.values())[seed % len(TYPICAL)]
     lowered = driver.lowered(driver.simplified(graph), core)
-    assert generate(lowered.copy(), core, WeightStore().add).plan or not graph.input_sizes
+    assert generate(lowered.copy(), core, WeightStore().add).table_words >= len(graph.input_sizes) + 2
     stored = read_tnnir(write_tnnir(lowered, tmp_path / "m.tnnir")[0])
     assert (stored.conditions, [x.type for x in stored.computed()]) == (
         lowered.conditions,

@@ -4,47 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from conv_cases import CONV
+from attention_cases import attend
+from conv_cases import CONV, chains
+from precision_cases import BETWEEN, HALF_TOLERANCE, LANES, check, lowered
 from random_graphs import RandomNet
-from test_strips import chains
+from run_time_cases import RECURRENT_IN_FLOAT, RUN_TIME
 
 import harness
-from nets import Family, Net
+from nets import Net
 from tnncc import driver
 from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret, random_inputs
 from tnncc.ir.schedule import Depthwise, Gemm, Winograd
-from tnncc.passes.manager import Context, PassManager
 from tnncc.quantization.scheme import Scheme
 from tnncc.targets.catalog import TYPICAL
-
-TOLERANCE = 0.015
-LANES = 8
-BETWEEN = Family(TOLERANCE)
-
-
-def between(name, middle, channels=LANES + 3, size=(6, 7)):
-    BETWEEN.add(name, lambda net: net.conv(middle(net, net.conv(net.tensor(2, 3, *size), channels)), 5))
-
-
-between("max_pool", lambda net, x: net.pool(ops.MaxPool, x, 3, 2, 1), 4 * LANES + 1)
-between("max_pool_below_a_vector", lambda net, x: net.pool(ops.MaxPool, x, 2, 2, 1, overhang=(1, 1)), 3)
-between(
-    "squeeze_and_excite", lambda net, x: net(ops.Mul(), x, net.conv(net.pool(ops.AveragePool, x, (6, 7)), LANES + 3))
-)
-between("hard_swish", lambda net, x: net(ops.HardSwish(), x), LANES)
-between("leaky", lambda net, x: net(ops.PRelu(), net.pool(ops.MaxPool, x, 2), 0.1))
-between("silu_twice_needed", lambda net, x: net(ops.Maximum(), net(ops.Silu(), x), net.conv(x, LANES + 3)))
-between("softmax", lambda net, x: net(ops.Mul(), net(ops.Softmax(1), x), 8.0))
-between("instance_norm", lambda net, x: net(ops.Standardize((2, 3)), x))
-between("shuffle", lambda net, x: ops.shuffle_channels(net, x, 2), 2 * LANES + 2)
-between("transpose", lambda net, x: net(ops.Transpose((0, 3, 2, 1)), x), size=(2, 2 * LANES + 1))
-between("nearest", lambda net, x: net(ops.Resize((2, LANES + 3, 9, 9)), x))
-between("linear", lambda net, x: net(ops.Resize((2, LANES + 3, 9, 9), "linear"), x))
-between("linear_on_one_channel", lambda net, x: net(ops.Resize((2, 1, 9, 9), "linear"), x), 1)
-between("padding", lambda net, x: net(ops.Pad((0, 1, 2, 0), (0, 0, 1, 3), value=1.5), x))
-between("matmul", lambda net, x: net(ops.MatMul(), x, net(ops.Transpose((0, 1, 3, 2)), x)), 3, (LANES + 1, 16))
-between("long_matmul", lambda net, x: net(ops.MatMul(), x, net(ops.Transpose((0, 1, 3, 2)), x)), 2, (3, 531))
 
 
 @pytest.fixture(params=["dotprod", pytest.param("i8mm", marks=pytest.mark.slow)])
@@ -52,16 +25,6 @@ def core(request):
     """The first is ordered for in-order cores, and the second is not."""
     harness.skip_unless_runnable(TYPICAL[request.param])
     return TYPICAL[request.param]
-
-
-def lowered(graph, core=TYPICAL["dotprod"], precision="f16"):
-    return driver.lowered(driver.simplified(graph), core, PassManager(Context(precision=precision)))
-
-
-def check(graph, inputs, core, tolerance=TOLERANCE, precision="f16"):
-    outputs = harness.run_compiled(graph, core, inputs, precision)
-    harness.assert_same_outputs(outputs, interpret(graph, inputs), tolerance)
-    return outputs
 
 
 def test_convolutions(core):
@@ -114,4 +77,14 @@ def test_strips_int8_and_random_graphs(core):
 @pytest.mark.parametrize("seed", range(40))
 def test_the_pass_changes_results_by_rounding_alone(seed):
     graph, inputs = RandomNet(seed).grow(7)
-    harness.assert_same_outputs(interpret(lowered(graph), inputs), interpret(graph, inputs), TOLERANCE)
+    harness.assert_same_outputs(interpret(lowered(graph), inputs), interpret(graph, inputs), HALF_TOLERANCE)
+
+
+def test_recurrent_layers_and_attention_multiply_halves(core):
+    net = Net(0)
+    x = net.conv(net.tensor(1, 2, 9, 9), 2)
+    attention = net.finish(net.conv(attend(net, x, net(ops.Transpose((0, 1, 3, 2)), x), x, lambda scores: scores), 3))
+    graph, inputs = harness.merged_cases({"loops": RUN_TIME.build(RECURRENT_IN_FLOAT, LANES), "attention": attention})
+    products = [node for node in lowered(graph, core) if isinstance(node.op, ops.PackedRecurrent | ops.MatMul)]
+    assert [node.op.schedule.step for node in products] == ["fma16"] * 5
+    check(graph, inputs, core)

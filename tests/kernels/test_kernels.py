@@ -4,11 +4,9 @@ To run only some cases: pytest tests/kernels/test_kernels.py -k "int8_conv and a
 """
 
 import pytest
-from attention_cases import ATTENTION
 from conv_cases import CONV
-from float_cases import FLOAT, MOVES
-from int8_cases import INT8_CONV, INT8_OTHER
-from run_time_cases import RUN_TIME
+from families import FAMILIES
+from int8_cases import INT8_CONV
 
 import harness
 import tnncc
@@ -19,16 +17,6 @@ from tnncc.packaging.toolchain import find_toolchain
 from tnncc.passes.manager import Context, PassManager
 from tnncc.schedules import packing_plan
 from tnncc.targets.catalog import CPUS, TYPICAL, host_core, host_machine
-
-FAMILIES = {
-    "float_conv": CONV,
-    "float_other": FLOAT,
-    "moves": MOVES,
-    "int8_conv": INT8_CONV,
-    "int8_other": INT8_OTHER,
-    "run_time": RUN_TIME,
-    "attention": ATTENTION,
-}
 
 
 def usual_cases(family, target):

@@ -3,31 +3,16 @@
 import random
 
 import pytest
-from random_graphs import RandomNet
+from random_graphs import STEPS, RandomInt8Net, RandomNet
 
 import harness
 from tnncc import driver
-from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret, random_inputs
 from tnncc.quantization.scheme import OUR_KERNELS, TNN_FILES, Scheme
 from tnncc.targets.catalog import TYPICAL
 from tnncc.targets.target import resolve_target
 
-STEPS = 7
 FLOAT_TOLERANCE = 1e-4
-
-
-class RandomInt8Net(RandomNet):
-    """Without the float sums, whose order is free and could tip a rounding by a whole step."""
-
-    def shrink(self, x):
-        kernel, window = self.window()
-        return self.pool(ops.MaxPool, x, kernel, **window)
-
-    STEPS = (
-        *[RandomNet.convolve] * 6,
-        *(RandomNet.combine, RandomNet.join, RandomNet.cut, RandomNet.activate, RandomNet.regroup, shrink),
-    )
 
 
 def float_case(seed):

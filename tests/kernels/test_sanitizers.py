@@ -6,12 +6,11 @@ from dataclasses import replace
 from functools import partial
 
 import free_sizes
+import precision_cases
 import pytest
-import test_bfloat
-import test_half
 from attention_cases import ATTENTION
-from test_kernels import FAMILIES
-from test_strips import chains
+from conv_cases import chains
+from families import FAMILIES
 
 import harness
 from nets import Net
@@ -35,7 +34,7 @@ def run_sanitized(tmp_path, monkeypatch):
     monkeypatch.setenv("CC", "gcc -fsanitize=address,undefined -fno-sanitize-recover=all")
 
     def run(graph, target, inputs, shortened_by=0, precision="f32"):
-        lowered, guards, end = test_half.lowered(graph, target, precision), [], 0
+        lowered, guards, end = precision_cases.lowered(graph, target, precision), [], 0
         for buffer, size in buffer_sizes(lowered).items():
             guards.append((max(end - shortened_by, 0), end + GUARD_BYTES))
             lowered.addresses[buffer], end = end + GUARD_BYTES, end + GUARD_BYTES + typical(size)
@@ -85,13 +84,13 @@ def test_the_core_cases(family, run_sanitized):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("core", [test_bfloat.TWIN, test_bfloat.REAL], ids=["twin", "avx512bf16"])
+@pytest.mark.parametrize("core", [precision_cases.EMULATED, precision_cases.REAL], ids=["emulated", "avx512bf16"])
 def test_bfloat16_at_random_sizes(core, run_sanitized):
     harness.skip_unless_runnable(core)
-    cases = free_sizes.cases_of(test_bfloat.DIRECT, ["odd_stem", "odd_groups", "dense"], core.isa.lanes)
+    cases = free_sizes.cases_of(precision_cases.DIRECT, ["odd_stem", "odd_groups", "dense"], core.isa.lanes)
     cases |= free_sizes.cases_of(ATTENTION, ["above_its_blocks_with_masks"], core.isa.lanes)
     assert sum(bool(graph.input_sizes) for graph, _ in cases.values()) == 4
-    free_sizes.check(cases, core, test_bfloat.TOLERANCE, partial(run_sanitized, precision="bf16"))
+    free_sizes.check(cases, core, precision_cases.BFLOAT_TOLERANCE, partial(run_sanitized, precision="bf16"))
 
 
 @pytest.mark.slow

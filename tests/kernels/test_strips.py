@@ -2,24 +2,14 @@
 
 from dataclasses import replace
 
+from conv_cases import chains
+
 import harness
-from nets import Net
 from tnncc import driver
 from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret, random_inputs
 from tnncc.ir.schedule import Gemm
 from tnncc.quantization.scheme import Scheme
-
-
-def chains(batch):
-    """Stride, padding, dilation, pooling, odd sizes and a residual, each inside a chain."""
-    net = Net(batch)
-    stem = net(ops.Relu(), net.conv(net.tensor(batch, 3, 121, 83), 19, 3, stride=2, pads=1))
-    pooled = net.conv(net.pool(ops.MaxPool, stem, 3, 2, 1), 7)
-    x = net.tensor(batch, 8, 64, 21)
-    wide = net(ops.Clip(0, 6), net.conv(x, 36))
-    block = net(ops.Add(), net.conv(net.depthwise(wide, 3, pads=(2, 1, 2, 1), dilation=(2, 1)), 8), x)
-    return net.finish([pooled, block])
 
 
 def test_chains_match_the_references(target):

@@ -1,4 +1,4 @@
-"""No emulator here has VNNI, so its kernels are also built with the instruction spelled out, to run on any x86."""
+"""No emulator here has VNNI, so its kernels are also built with the instruction emulated in software, for any x86."""
 
 import re
 import subprocess
@@ -14,11 +14,11 @@ from tnncc.targets.catalog import TYPICAL, host_machine
 
 
 @pytest.mark.parametrize(("name", "base"), [("avxvnni", "avx2"), ("avx512", "avx512bw")])
-def test_the_kernels_with_the_instruction_spelled_out(name, base):
+def test_the_kernels_with_the_instruction_emulated(name, base):
     core, plain = TYPICAL[name], TYPICAL[base]
     harness.skip_unless_runnable(plain)
-    spelled = replace(core.isa, flags=plain.isa.flags, features=plain.isa.features)
-    INT8_CONV.check(sorted(INT8_CONV.core), replace(core, isa=spelled))
+    emulated = replace(core.isa, flags=plain.isa.flags, features=plain.isa.features)
+    INT8_CONV.check(sorted(INT8_CONV.core), replace(core, isa=emulated))
 
 
 @pytest.mark.skipif(host_machine() != "x86_64", reason="it reads x86 instructions")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from test_shipping import CHECK, FIXTURES, TINY, check_wheel, compile_tiny, on_x86
+from tiny_package import CHECK, FIXTURES, TINY, check_wheel, compile_tiny, on_x86
 
 import harness
 import tnncc

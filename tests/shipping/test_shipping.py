@@ -1,8 +1,5 @@
 """Packages for other machines, wheels, the toolchain and the build cache."""
 
-import base64
-import csv
-import hashlib
 import json
 import os
 import re
@@ -14,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tiny_package import CHECK, FIXTURES, TINY, check_wheel, compile_tiny, on_x86
 
 import tnncc
 from harness import ROOT, arm64_python, armhf_python, assert_compiles_right, cli, native_python
@@ -26,18 +24,6 @@ from tnncc.packaging.weights import WeightStore
 from tnncc.targets.catalog import host_machine
 from tnncc.targets.target import resolve_target
 
-FIXTURES = ROOT / "tests/fixtures/quantizer"
-TINY = FIXTURES / "tiny.tnnproto"
-CHECK = f"""
-import numpy as np, tiny
-model, expected = tiny.Model(), np.load({str(FIXTURES / "expected.npz")!r})
-for x, y in zip(expected["input"][:2], expected["tiny"]):
-    assert np.abs(model(x) - y).max() <= 1e-5 * np.abs(y).max()
-print(model.isa)
-"""
-
-on_x86 = pytest.mark.skipif(host_machine() != "x86_64", reason="needs an x86-64 host")
-
 
 def run(*command, check=True, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=1800, **options)
@@ -45,29 +31,8 @@ def run(*command, check=True, **options):
     return done
 
 
-def compile_tiny(folder, *flags):
-    return Path(cli("compile", TINY, "-o", folder / "tiny", *flags).stdout.strip())
-
-
 def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def check_wheel(wheel, machine):
-    tag = f"cp310-abi3-manylinux_2_28_{machine}"
-    assert re.fullmatch(rf"tiny-1\.0\+h\w+-{tag}\.whl", wheel.name)
-    with zipfile.ZipFile(wheel) as archive:
-        members = {name: archive.read(name) for name in archive.namelist()}
-    info = {name.partition("/")[2]: data.decode() for name, data in members.items() if ".dist-info/" in name}
-    assert f"Tag: {tag}\n" in info["WHEEL"]
-    assert re.findall(r"Requires-Dist: (\w+)", info["METADATA"]) == ["numpy"]
-    record = {name: digest for name, digest, _ in csv.reader(info["RECORD"].splitlines())}
-    for name, data in members.items():
-        digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
-        assert record[name] == ("" if name.endswith("RECORD") else f"sha256={digest}")
-    libraries = b"".join(data for name, data in members.items() if name.endswith(".abi3.so"))
-    assert max(map(int, re.findall(rb"GLIBC_2\.(\d+)", libraries))) <= 28
-    assert set(re.findall(rb"lib[\w+]+\.so\.\d+", libraries)) <= {b"libc.so.6", b"libm.so.6"}
 
 
 def test_the_default_arm64_package_runs_on_a_cortex_a72(tmp_path, arm64):

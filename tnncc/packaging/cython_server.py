@@ -7,6 +7,7 @@ A request is a file's path, with the writing end of a pipe. The fork writes its 
 own. Then come Cython's messages, and last, if all went well, the line "translated".
 """
 
+import contextlib
 import gc
 import importlib
 import os
@@ -30,6 +31,13 @@ def translate(path: bytes, pipe: int) -> None:
         print("translated", flush=True)
 
 
+def reap(*_: object) -> None:
+    """Waiting for the forks, in place of ignoring them, makes their CPU time count as the compiler's."""
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
 def serve(requests: socket.socket) -> None:
     while True:
         path, pipes, _, _ = socket.recv_fds(requests, _LONGEST_PATH, 1)
@@ -47,6 +55,6 @@ def serve(requests: socket.socket) -> None:
 if __name__ == "__main__":
     gc.disable()  # Cython's trees live to the end, so collecting would only walk them again and again
     importlib.import_module("Cython.Compiler.ParseTreeTransforms")  # it builds the lexer
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the system then reaps the forks
+    signal.signal(signal.SIGCHLD, reap)
     serve(socket.socket(fileno=0))
     os.killpg(0, signal.SIGKILL)  # the compiler has gone, so nobody wants what the forks are making
