@@ -1,9 +1,9 @@
 from tnncc.errors import Error
 from tnncc.ir.graph import Graph
 from tnncc.passes.manager import Context, graph_pass
-from tnncc.quantization.calibration.parameters import fitted_grid, widened
+from tnncc.quantization.calibration.parameters import fitted_qparams, widened
 from tnncc.quantization.calibration.statistics import gather_statistics
-from tnncc.quantization.calibration.tnn_methods import blob_grid
+from tnncc.quantization.calibration.tnn_methods import blob_qparams
 from tnncc.quantization.selection import select
 
 
@@ -17,6 +17,6 @@ def calibrate(graph: Graph, context: Context) -> None:
         context.statistics = gather_statistics(selection, scheme, context.observer)
     for node in graph:
         if node in selection.rounded:
-            choose = blob_grid if scheme.is_tnn_method else fitted_grid
-            grid = choose(node, selection, context.statistics, scheme)
-            node.known_type = node.type.replace(quant=widened(grid) if node.name in scheme.wide else grid)
+            choose = blob_qparams if scheme.is_tnn_method else fitted_qparams
+            qparams = choose(node, selection, context.statistics, scheme)
+            node.known_type = node.type.replace(quant=widened(qparams) if node.name in scheme.wide else qparams)

@@ -122,7 +122,9 @@ def spelled_out_hard_activation(node: Value, rw: Rewriter) -> None:
     if source := _shifted_relu6(inner):
         rw.absorb(inner)
         return rw.replace(node, rw(ops.HardSigmoid(), source))
-    for x, gate in (inner.operands, inner.operands[::-1]) if isinstance(inner.op, ops.Mul) else ():
+    if not isinstance(inner.op, ops.Mul):
+        return
+    for x, gate in (inner.operands, inner.operands[::-1]):
         if _shifted_relu6(gate) is x:
             rw.absorb(gate, inner)
             return rw.replace(node, rw(ops.HardSwish(), x))

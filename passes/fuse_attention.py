@@ -10,7 +10,7 @@ import numpy as np
 from tnncc.ir import ops
 from tnncc.ir.expression import Apply, Argument, Expression, Number
 from tnncc.ir.graph import Node, Value
-from tnncc.ir.index import is_free, surely
+from tnncc.ir.index import is_symbolic, surely
 from tnncc.ir.rewrite import Rewriter, pattern
 from tnncc.ir.sizes import typical
 from tnncc.ir.types import Array, Shape, TensorType
@@ -169,7 +169,7 @@ def attention(node: Node[ops.MatMul], rw: Rewriter) -> None:
     queries, products = _unscaled(chain[0].operands[0], Argument(0))
     keys, products = _unscaled(chain[0].operands[1], products)
     depths = queries.shape[-1], values.shape[-1]
-    if is_free(*depths) or max(depths) > _LARGEST_HEAD or typical(queries.shape[-2]) < _FEWEST_QUERIES:
+    if is_symbolic(*depths) or max(depths) > _LARGEST_HEAD or typical(queries.shape[-2]) < _FEWEST_QUERIES:
         return rw.decline("the heads are too large, or have too few queries to fill a vector")
     if not surely(keys.shape[-1] > 0) or (right if is_turned else left).shape[:-2] != node.shape[:-2]:
         return rw.decline("there may be no keys, or several sets of values share the weights")

@@ -19,21 +19,21 @@ from tnncc.passes.manager import pattern_pass
 
 @pattern(ops.Conv)
 def integer_conv(node: Node[ops.Conv], rw: Rewriter) -> None:
-    """conv(dequantize(x), w, b) -> qconv(x, ...), where w is annotated with the grid that it came from"""
+    """conv(dequantize(x), w, b) -> qconv(x, ...), where w is annotated with the scales that it came from"""
     source, weights, bias, *_ = node.operands
-    x, grid = bytes_of(source), weights.type.quant
-    if not (x and grid and weights.is_constant and bias.is_constant) or quant_of(x.type).is_wide:
+    x, qparams = bytes_of(source), weights.type.quant
+    if not (x and qparams and weights.is_constant and bias.is_constant) or quant_of(x.type).is_wide:
         return
-    if not quant_of(x.type).per_tensor or not (grid.per_tensor or grid.axis == 0):
+    if not quant_of(x.type).per_tensor or not (qparams.per_tensor or qparams.axis == 0):
         return rw.decline("a scale varies along an axis that is summed")
-    scales = np.array(grid.scale, np.float32) * np.float32(quant_of(x.type).scale[0])
+    scales = np.array(qparams.scale, np.float32) * np.float32(quant_of(x.type).scale[0])
     with np.errstate(all="ignore"):
         steps = np.rint(bias.data.astype(np.float64) / scales)
     if not (np.abs(steps) < 2**31 - 255 * 255 * math.prod(weights.shape[1:])).all():
         return rw.decline("the sum could overflow int32")
-    shift = 128 * (grid.dtype == "u8")
-    integers = np.rint(in_steps(weights.data, grid, weights.type.rank)) + grid.zeros(weights.type.rank) - shift
-    weights = rw.constant(integers.astype(np.int8), Quant.of(scales, np.subtract(grid.zero, shift), "i8", 0))
+    shift = 128 if qparams.dtype == "u8" else 0
+    integers = np.rint(in_steps(weights.data, qparams, weights.type.rank)) + qparams.zeros(weights.type.rank) - shift
+    weights = rw.constant(integers.astype(np.int8), Quant.of(scales, np.subtract(qparams.zero, shift), "i8", 0))
     rw.replace(node, rw(ops.QConv(node.op), x, weights, steps.astype(np.int32)))
 
 
@@ -84,9 +84,11 @@ def quantize_each_part(node: Node[ops.Quantize], rw: Rewriter) -> None:
         return
     stops = np.cumsum([typical(x.shape[concat.op.axis]) for x in concat.operands])
     scales, zeros = (np.split(values, stops[:-1]) for values in to.spread(stops[-1]))
-    grids = [Quant.of(scale, zero, to.dtype) for scale, zero in zip(scales, zeros)]
+    qparams_of = [Quant.of(scale, zero, to.dtype) for scale, zero in zip(scales, zeros)]
     rw.absorb(concat)
-    rw.replace(node, rw(concat.op, *(rw(node.op.replace(to=grid), x) for grid, x in zip(grids, concat.operands))))
+    rw.replace(
+        node, rw(concat.op, *(rw(node.op.replace(to=qparams), x) for qparams, x in zip(qparams_of, concat.operands)))
+    )
 
 
 @pattern(ops.MaxPool, ops.Relu, ops.Reshape, ops.Transpose, ops.Slice, ops.Resize)

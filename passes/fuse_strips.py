@@ -2,7 +2,7 @@
 
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.index import is_free
+from tnncc.ir.index import is_symbolic
 from tnncc.ir.ops.strips import Strips
 from tnncc.ir.ops.window import Windowed
 from tnncc.ir.rewrite import Rewriter, apply_patterns, pattern
@@ -33,7 +33,7 @@ def _extend(node: Value, rw: Rewriter, core: Core) -> None:
         return rw.decline("each channel has a padding value of its own")
     stages, counts = (x.op.stages, x.op.others) if isinstance(x.op, Strips) else ((x.op,), (len(x.operands) - 1,))
     chain, operands = Strips((*stages, node.op), (*counts, len(others))), [*x.operands, *others]
-    if any(is_free(*stage.window.kernel) for stage in chain.unfold([operand.type for operand in operands])):
+    if any(is_symbolic(*stage.window.kernel) for stage in chain.unfold([operand.type for operand in operands])):
         return
     unfolded = typical(chain).unfold([typical(operand.type) for operand in operands])
     height = typical(node.shape[2])

@@ -11,7 +11,7 @@ import numpy as np
 
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Node, Value
-from tnncc.ir.index import is_free
+from tnncc.ir.index import is_symbolic
 from tnncc.ir.ops.quantized import weight_zeros
 from tnncc.ir.rewrite import Rewriter, pattern
 from tnncc.ir.types import BYTES, DTYPES, NO_PADS, Quant, along
@@ -65,7 +65,7 @@ def integer_product(node: Node[ops.Conv], rw: Rewriter) -> None:
     if not ((centred := _Centred.of(source)) and weights.is_constant and bias.is_constant) or op.epilogue:
         return
     zeros = weight_zeros(weights.data)
-    if zeros is None or weights.shape[1] == 1 or is_free(*op.pads):
+    if zeros is None or weights.shape[1] == 1 or is_symbolic(*op.pads):
         return rw.decline("the weights are not bytes, or the float kernel is as fast")
     x, zero, dtype = centred.bytes, centred.zero and ops.reshape(rw, centred.zero, ()), centred.bytes.type.dtype
     for view in centred.views:

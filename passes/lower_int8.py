@@ -21,17 +21,17 @@ _COARSE: dict[type, ops.Elementwise] = {ops.Silu: ops.CoarseSilu(), ops.Gelu: op
 def lower_int8(graph: Graph, context: Context) -> None:
     """Quantize the weights, with their inputs' scales folded in, and convert only where int8 meets float."""
     scheme, destination, rw = context.scheme, context.scheme.destination, Rewriter(graph)
-    grids = {node: node.type.quant for node in graph if node.type.quant and node.type.dtype == "f32"}
-    grids = {node: grid for node, grid in grids.items() if not node.is_constant}
+    qparams_of = {node: node.type.quant for node in graph if node.type.quant and node.type.dtype == "f32"}
+    qparams_of = {node: qparams for node, qparams in qparams_of.items() if not node.is_constant}
     convs = [
         node
         for node in graph
-        if is_quantizable(node, scheme) and node.operands[0] in grids
-        if destination.float_results or node in grids or sole_clamp(node) in grids
+        if is_quantizable(node, scheme) and node.operands[0] in qparams_of
+        if destination.float_results or node in qparams_of or sole_clamp(node) in qparams_of
     ]
-    for node in grids:
+    for node in qparams_of:
         node.known_type = node.type.bare
-    feeding, fed = graph.upstream(grids), graph.downstream(convs)
+    feeding, fed = graph.upstream(qparams_of), graph.downstream(convs)
 
     for node in graph:
         rw.focus(node)
@@ -40,10 +40,10 @@ def lower_int8(graph: Graph, context: Context) -> None:
             result = _lower_conv(node, rw, context)
         elif node in feeding and destination.exact_functions:
             result = _make_exact(node, rw)
-        if grid := grids.get(node):
+        if qparams := qparams_of.get(node):
             # A reader gets the rounded value if it is rounded at its source, or if the reader is in int8 itself.
-            readers = [user for user in result.users if node in fed or user in convs or user in grids]
-            _round(result, grid, readers, node in fed and not destination.float_results, rw, destination)
+            readers = [user for user in result.users if node in fed or user in convs or user in qparams_of]
+            _round(result, qparams, readers, node in fed and not destination.float_results, rw, destination)
     apply_patterns(graph, PATTERNS, context.trace)
 
 
@@ -52,8 +52,8 @@ def _lower_conv(node: Value, rw: Rewriter, context: Context) -> Value:
     (x,) = source.operands
     assert x.type.quant
     moments = context.statistics.moments.get(node.name) if context.statistics else None
-    integers, grid, steps = quantize_weights(node.op, weights.data, bias.data, x.type.quant, moments, context.scheme)
-    result = rw(ops.QConv(node.op), x, rw.constant(integers, grid), steps.astype(np.int32))
+    integers, qparams, steps = quantize_weights(node.op, weights.data, bias.data, x.type.quant, moments, context.scheme)
+    result = rw(ops.QConv(node.op), x, rw.constant(integers, qparams), steps.astype(np.int32))
     rw.replace(node, result)
     return result
 
@@ -69,11 +69,11 @@ def _make_exact(node: Value, rw: Rewriter) -> Value:
 
 
 def _round(
-    x: Value, grid: Quant, readers: list[Value], outputs_too: bool, rw: Rewriter, destination: Destination
+    x: Value, qparams: Quant, readers: list[Value], outputs_too: bool, rw: Rewriter, destination: Destination
 ) -> None:
     """The bytes take over the name of `x`, so that a quantized model's blobs are named as the float one's."""
     name, graph = x.name, rw.graph
-    quantized = rw(ops.Quantize(grid, destination.rounding, destination.reciprocal), x)
+    quantized = rw(ops.Quantize(qparams, destination.rounding, destination.reciprocal), x)
     rounded = rw(ops.Dequantize(), quantized)
     graph.replace_uses(x, rounded, readers)
     if outputs_too:

@@ -10,7 +10,7 @@ from tnncc.ir.graph import Graph
 from tnncc.ir.index import assuming
 from tnncc.ir.rewrite import Pattern, Trace, apply_patterns
 from tnncc.ir.types import DType
-from tnncc.ir.verifier import verify
+from tnncc.ir.verifier import Verified, verify
 from tnncc.quantization.calibration.statistics import Observer, Statistics
 from tnncc.quantization.scheme import Scheme
 from tnncc.schedules.packing_plan import PackingPlan
@@ -57,6 +57,7 @@ class PassManager:
 
     def run(self, graph: Graph, passes: Sequence[Pass]) -> Graph:
         """Transforms `graph` in place, and returns it."""
+        verified: Verified = {}
         for step in passes:
             start = time.perf_counter()
             with assuming(graph.conditions):
@@ -65,7 +66,7 @@ class PassManager:
                 watch(step.name, graph, time.perf_counter() - start)
             try:
                 with located(f"pass {step.name} left a broken graph"):
-                    verify(graph)
+                    verify(graph, verified)
             except Error as error:
                 raise AssertionError(str(error)) from error
         return graph

@@ -1,4 +1,4 @@
-"""Gives one grid to both sides of an op that only picks or moves elements, so that it can work on the bytes."""
+"""Gives one scale to both sides of an op that only picks or moves elements, so that it can work on the bytes."""
 
 from tnncc.errors import ShapeError
 from tnncc.ir import ops
@@ -13,24 +13,26 @@ def _annotate(node: Value, quant: Quant | None) -> None:
 
 
 def _inherited(node: Value) -> Quant | None:
-    """The grid that `node`'s result would have if its operands were bytes on theirs."""
+    """The quantization parameters that `node`'s result would have if its operands were bytes."""
     quants = [x.type.quant for x in node.operands if x.type.quant and not x.is_constant]
     if len(quants) < len(node.operands):
         return None
     op = ops.QRelu() if isinstance(node.op, ops.Relu) else node.op
     try:
-        grid = op.result_type([x.type.replace(dtype=quant.dtype) for x, quant in zip(node.operands, quants)]).quant
+        qparams = op.result_type([x.type.replace(dtype=quant.dtype) for x, quant in zip(node.operands, quants)]).quant
     except ShapeError:
         return None
-    return grid if grid and grid.axis == 1 else None  # a convolution folds only its channels' scales into its weights
+    return (
+        qparams if qparams and qparams.axis == 1 else None
+    )  # a convolution folds only its channels' scales into its weights
 
 
 @graph_pass("merge-blob-scales")
 def merge_blob_scales(graph: Graph, context: Context) -> None:
     """Share scales through ReLU and max pooling and, in the default method, through reshape and concat too.
 
-    A ReLU or a max pooling passes its own, tighter grid up to an input that nothing else reads, as in TNN. In every
-    other case the grid comes down from the input, so that no other reader loses range.
+    A ReLU or a max pooling passes its own, tighter range up to an input that nothing else reads, as in TNN. In every
+    other case the range comes down from the input, so that no other reader loses range.
     """
     for node in reversed(graph.computed()):
         x = node.operands[0]

@@ -1,4 +1,4 @@
-"""Gives more bits to the few layers that cause most of an int8 model's noise, where that takes little time."""
+"""Mixed precision: gives more bits to the few layers that cause most of an int8 model's noise, where that is cheap."""
 
 import logging
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from tnncc.passes.merge_blob_scales import merge_blob_scales
 from tnncc.quantization.diagnosis.choices import Judge
 from tnncc.quantization.diagnosis.metrics import are_class_scores
 from tnncc.quantization.mixed_precision.noise_model import predict_noises
-from tnncc.quantization.mixed_precision.planner import Choice, Planner
+from tnncc.quantization.mixed_precision.planner import Planner, Promotions
 from tnncc.quantization.selection import carries_bytes, select
 from tnncc.schedules.timing import Timing
 
@@ -22,18 +22,20 @@ _USABLE, _GOOD_SCORES, _GOOD, _AMPLE = 18, 24.5, 29, 35
 
 
 @graph_pass("lift-worst")
-def lift_worst(graph: Graph, context: Context) -> None:
+def promote_noisiest(graph: Graph, context: Context) -> None:
     """Hold the noisiest values in 16 bits or, for TNN's files, keep the noisiest convolutions in float."""
-    if not (context.scheme.may_lift and context.statistics and context.statistics.samples):
+    if not (context.scheme.may_promote and context.statistics and context.statistics.samples):
         return
     planner = planner_for(graph, context)
     moves = list(_worth_their_time(planner))
-    context.scheme = planner.applied(choice := frozenset().union(*moves))
+    context.scheme = planner.applied(promotions := frozenset().union(*moves))
     if not moves:
         return
-    gain = f"{planner.sqnr(choice) - planner.sqnr(frozenset()):.1f} dB in {planner.time(choice):.0%} more time"
+    gain = f"{planner.sqnr(promotions) - planner.sqnr(frozenset()):.1f} dB in {planner.time(promotions):.0%} more time"
     _log.info(
-        "\n".join([f"these layers are lifted, for about {gain} (--all-int8 lifts none):", *planner.describe(moves)])
+        "\n".join(
+            [f"these layers are promoted, for about {gain} (--all-int8 promotes none):", *planner.describe(moves)]
+        )
     )
     for node in graph:
         if node.type.dtype == "f32" and not node.is_constant:
@@ -46,25 +48,25 @@ def planner_for(graph: Graph, context: Context) -> Planner:
     """Weighs the roundings with which `graph` is annotated."""
     scheme, statistics = context.scheme, context.statistics
     assert statistics and context.observer
-    grids = {node: grid for node in graph if (grid := node.type.quant) and not node.is_constant}
+    qparams_of = {node: qparams for node in graph if (qparams := node.type.quant) and not node.is_constant}
     inherited = {
-        node: node.operands if carries_bytes(node, scheme) and grids.keys() >= set(node.operands) else ()
-        for node in grids
+        node: node.operands if carries_bytes(node, scheme) and qparams_of.keys() >= set(node.operands) else ()
+        for node in qparams_of
         if node.type.dtype == "f32"
     }
     rounded = [node for node, sources in inherited.items() if not sources and node.name in statistics.values]
-    convs = [conv for conv in select(graph, scheme).convs if conv.operands[0] in grids]
-    noises = predict_noises(graph, grids, rounded, convs, statistics, context.observer.pick)
+    convs = [conv for conv in select(graph, scheme).convs if conv.operands[0] in qparams_of]
+    noises = predict_noises(graph, qparams_of, rounded, convs, statistics, context.observer.pick)
     return Planner(graph, scheme, inherited, noises, Timing(graph, convs, set(rounded)))
 
 
-def _worth_their_time(planner: Planner) -> Iterator[Choice]:
-    """The worse a model still is, the larger the share that lifts may add to its time."""
-    chosen: Choice = frozenset()
+def _worth_their_time(planner: Planner) -> Iterator[Promotions]:
+    """The worse a model still is, the larger the share that promotions may add to its time."""
+    chosen: Promotions = frozenset()
     classifies = all(are_class_scores(typical(y.shape)) for y in Judge(planner.graph).values)
     moves = planner.widenings() or planner.floatings()
     # A vector shows one number for each channel in a sample, so others may pass its range by more than can be foreseen.
-    vectors = [move for move in planner.widenings() if all(_is_vector(lift.node) for lift in move)]
+    vectors = [move for move in planner.widenings() if all(_is_vector(promotion.node) for promotion in move)]
     good = _GOOD_SCORES if classifies else _GOOD
     rounds = (vectors, _AMPLE, 0.015), (moves, _USABLE, 0.40), (moves, good, 0.13), (moves, _AMPLE, 0.03)
     for candidates, goal, most_time in rounds:

@@ -7,7 +7,7 @@ import numpy as np
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.index import is_free
+from tnncc.ir.index import is_symbolic
 from tnncc.ir.op import Op
 from tnncc.ir.ops.conv import as_image
 from tnncc.ir.types import DTYPES, FLOATS, QUANTIZED
@@ -63,10 +63,10 @@ def _packed(b: Builder, op: Op, others: Sequence[Value]) -> tuple[Op, list[Value
 def _clamped(b: Builder, op: ops.Resample, x: Value, *tables: Value) -> list[Value]:
     """As the reference clamps its indices, so that no table can make the kernel read out of bounds.
 
-    Where a size is free, the kernel does that itself.
+    Where a size is symbolic, the kernel does that itself.
     """
     indices = [
-        table if is_free(x.shape[axis], table.shape[0]) else b.constant(np.clip(table.data, 0, x.shape[axis] - 1))
+        table if is_symbolic(x.shape[axis], table.shape[0]) else b.constant(np.clip(table.data, 0, x.shape[axis] - 1))
         for table, axis in zip(tables, op.axes)
     ]
     return [*indices, *tables[len(indices) :]]

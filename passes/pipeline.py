@@ -22,7 +22,7 @@ from tnncc.passes.lower_int8 import lower_int8
 from tnncc.passes.lower_precision import lower_precision
 from tnncc.passes.manager import Pass
 from tnncc.passes.merge_blob_scales import merge_blob_scales
-from tnncc.passes.mixed_precision import lift_worst
+from tnncc.passes.mixed_precision import promote_noisiest
 from tnncc.passes.pack_weights import pack_weights
 from tnncc.passes.plan_memory import plan_memory
 from tnncc.passes.select_kernels import select_kernels
@@ -32,7 +32,7 @@ from tnncc.passes.specialize import specialize
 # Knows nothing of the target. The TNN writer takes the graph from here, or after QUANTIZE.
 SIMPLIFY = [infer_shapes, dce, fold_constants, canonicalize, sink_views, fuse_quantized, fuse_conv_bias, canonicalize]
 
-QUANTIZE = [calibrate, merge_blob_scales, lift_worst, lower_int8]
+QUANTIZE = [calibrate, merge_blob_scales, promote_noisiest, lower_int8]
 
 LOWER = [
     integer_products,

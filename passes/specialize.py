@@ -8,7 +8,7 @@ import numpy as np
 
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Node, Value
-from tnncc.ir.index import ceil_div, is_free, most, surely
+from tnncc.ir.index import ceil_div, is_symbolic, most, surely
 from tnncc.ir.rewrite import Pattern, Rewriter, apply_patterns, pattern
 from tnncc.ir.sizes import typical
 from tnncc.passes.canonicalize import scalar, small_power
@@ -53,7 +53,7 @@ def skip_padded_taps(node: Node[ops.Conv], rw: Rewriter) -> None:
     if x.type.rank != 4 or not any(op.pads) or op.epilogue:
         return
     for axis in range(2):
-        if is_free(x.shape[2 + axis], *op.pads):
+        if is_symbolic(x.shape[2 + axis], *op.pads):
             continue
         bands, kernel = _bands(node, axis), weights.shape[2 + axis]
         share = sum(len(results) * len(taps) for results, taps in bands) / (node.shape[2 + axis] * kernel)
@@ -75,7 +75,7 @@ def _undilating(core: Core) -> Pattern:
         """The pixels that a dilated filter joins form small images. As a batch, those can take Winograd's algorithm."""
         op, (x, weights, *_) = node.op, node.operands
         is_plain = op == ops.Conv(pads=op.dilation * 2, dilation=op.dilation) and weights.shape[2:] == (3, 3)
-        if not is_plain or max(op.dilation) == 1 or x.type.dtype != "f32" or is_free(*x.shape[2:]):
+        if not is_plain or max(op.dilation) == 1 or x.type.dtype != "f32" or is_symbolic(*x.shape[2:]):
             return
         dilated = Problem.of(op, node.operand_types, node.type)
         batch, filters, *size = dilated.result
@@ -107,7 +107,7 @@ def constant_gather(node: Node[ops.Gather], rw: Rewriter) -> None:
     (x, indices), axis = node.operands, node.op.axis
     if not indices.is_constant:
         return
-    if is_free(extent := x.shape[axis]):
+    if is_symbolic(extent := x.shape[axis]):
         if indices.type.size == 1 and surely(-extent <= (index := indices.data.item())) and surely(index < extent):
             y = ops.take(rw, x, {axis: ops.Steps(index + extent if index < 0 else index, 1)})
             rw.replace(node, ops.reshape(rw, y, node.shape))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 _CHANNEL_COUNTS = (1, 3, 4)
-_UNLIMITED = 1 << 19  # a free size that was given no range ends at 2^20, or a little under if a layer needs that
+_UNLIMITED = 1 << 19  # a symbolic size that was given no range ends at 2^20, or a little under if a layer needs that
 _LONGEST_SIDE = 1280  # of a picture, for such a model
 
 

@@ -19,7 +19,7 @@ class _Tensor(NamedTuple):
 
 
 class TensorInfo(_Tensor):
-    """If a size is free, `shape` has one that the model takes, and `bounds` has the least and the most of each."""
+    """If a size is symbolic, `shape` has one that the model takes, and `bounds` has the least and the most of each."""
 
     bounds: tuple[tuple[int, int], ...]
 

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from tnncc.errors import FreeSizeError
+from tnncc.errors import SymbolicSizeError
 from tnncc.ir.index import Size, ceil_div, ceiling, least, maximum, minimum, most, variable
 from tnncc.ir.sizes import found_size, with_sizes
 
@@ -94,5 +94,5 @@ def test_equal_sizes_come_out_alike():
 
 def test_what_needs_a_free_size_to_be_a_number_is_refused():
     for use in (range, float, lambda size: size / 2, lambda size: bool(size > 4)):
-        with pytest.raises(FreeSizeError):
+        with pytest.raises(SymbolicSizeError):
             use(SIZES[0].index)

@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tnncc import driver, limits
-from tnncc.errors import Error, FormatError, FreeSizeError, TnnccWarning, located
+from tnncc.errors import Error, FormatError, SymbolicSizeError, TnnccWarning, located
 from tnncc.files import PathLike
 from tnncc.formats.common.fallback import or_with_a_batch_of_one
 from tnncc.formats.common.request import Request
@@ -32,7 +32,7 @@ from tnncc.packaging.toolchain import find_toolchain
 from tnncc.packaging.wheel import check_wheel_name
 from tnncc.passes.manager import Context, PassManager
 from tnncc.quantization.diagnosis.self_check import check_against_float, warn_if_blank
-from tnncc.quantization.scheme import OUR_KERNELS, TNN_FILES, Choice, Scheme
+from tnncc.quantization.scheme import OUR_KERNELS, TNN_FILES, MethodName, Scheme
 from tnncc.quantization.selection import check_excluded
 from tnncc.runtime.image import channel_axis, picture_index
 from tnncc.schedules.packing_plan import PackingPlan
@@ -174,7 +174,7 @@ def _graph_of(model: Graph | PathLike, stop_at: Names, fix: Values | None) -> Gr
     return load(model, stop_at=stop_at, fix=fix)
 
 
-def _check_lifting(min_sqnr: float | None, all_int8: bool) -> None:
+def _check_promoting(min_sqnr: float | None, all_int8: bool) -> None:
     if all_int8 and min_sqnr is not None:
         raise Error("--min-sqnr gives layers more bits, which --all-int8 forbids: leave one of them out")
 
@@ -199,9 +199,9 @@ def quantize(
     samples: Source,
     *,
     for_tnn: bool = True,
-    blob_method: Choice = None,
-    weight_method: Choice = None,
-    merge_type: Choice = None,
+    blob_method: MethodName = None,
+    weight_method: MethodName = None,
+    merge_type: MethodName = None,
     mean: Numbers = None,
     scale: Numbers = None,
     bgr: bool = False,
@@ -218,7 +218,7 @@ def quantize(
     It can be saved as TNN files, unless `for_tnn` is off: then it uses whatever our own kernels can run.
     Naming any of TNN's three options selects TNN's algorithm in place of ours.
     """
-    _check_lifting(min_sqnr, all_int8)
+    _check_promoting(min_sqnr, all_int8)
     destination = TNN_FILES if for_tnn else OUR_KERNELS
     scheme = Scheme.choose(destination, blob_method, weight_method, merge_type, exclude, all_int8)
     if scheme.is_asymmetric:
@@ -280,7 +280,7 @@ def compile(
         check_wheel_name(folder.resolve().name)
     if library:
         check_library_name(folder.resolve().name)
-    _check_lifting(min_sqnr, all_int8)
+    _check_promoting(min_sqnr, all_int8)
     if int8 is None and (min_sqnr is not None or all_int8):
         raise Error(f"{'--all-int8' if all_int8 else '--min-sqnr'} chooses among int8 layers, so it needs --int8")
     if int8 is None and scheme.exclude and chosen.precision == "f32":
@@ -291,7 +291,7 @@ def compile(
         graph = _graph_of(source, stop_at, fix)  # type: ignore[arg-type]
         graph = driver.simplified(declare_preprocessing(graph, mean, scale, bgr, resize, fill))
         check_excluded(graph, scheme)
-        # Later shapes get the first one's statistics and lifts, and so the same weights.
+        # Later shapes get the first one's statistics and promotions, and so the same weights.
         graphs.append(graph if int8 is None else _to_int8(graph, int8, manager.context.scheme, min_sqnr, manager))
     if len({(tuple(x.name for x in graph.inputs), tuple(graph.outputs)) for graph in graphs}) != 1:
         raise Error("the graphs of one package must have the same inputs and outputs")
@@ -305,7 +305,7 @@ def compile(
         return driver.build_package(variants, toolchain, folder, wheel, library)
 
     built = or_with_a_batch_of_one(build, lambda: any(map(_open_batches, graphs)))
-    if isinstance(built, FreeSizeError):
+    if isinstance(built, SymbolicSizeError):
         raise built
     return built
 
@@ -317,6 +317,6 @@ def _taking_frames(graph: Graph) -> Graph:
 
 
 def _open_batches(graph: Graph) -> list[Size]:
-    """The free first axes for which nobody gave a range."""
+    """The symbolic first axes for which nobody gave a range."""
     sizes = sizes_in(*(x.shape[:1] for x in graph.inputs))
     return [size for size in sizes if (size.least, size.most) == (1, limits.FREE_SIZE)]

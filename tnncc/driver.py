@@ -30,7 +30,7 @@ from tnncc.passes.mixed_precision import planner_for
 from tnncc.passes.pipeline import LOWER, QUANTIZE, SIMPLIFY
 from tnncc.quantization.calibration.statistics import Observer
 from tnncc.quantization.diagnosis.sensitivity import evenly
-from tnncc.quantization.mixed_precision.budget import Bench, hold_out_every, quantize_within_budget
+from tnncc.quantization.mixed_precision.budget import Testbed, hold_out_every, quantize_within_budget
 from tnncc.quantization.mixed_precision.planner import Planner
 from tnncc.quantization.scheme import Scheme
 from tnncc.runtime.image import picture_index
@@ -69,9 +69,9 @@ def quantized_within_budget(graph: Graph, samples: Samples, scheme: Scheme, min_
         manager.context.scheme = scheme
         return planner_for(manager.run(graph.copy(), [calibrate, merge_blob_scales]), manager.context)
 
-    scheme = replace(scheme, may_lift=False)
-    bench = Bench(graph, scheme, list(held_out), quantize, weigh, lambda each: native_model(each).run)
-    return quantize_within_budget(bench, min_sqnr)
+    scheme = replace(scheme, may_promote=False)
+    testbed = Testbed(graph, scheme, list(held_out), quantize, weigh, lambda each: native_model(each).run)
+    return quantize_within_budget(testbed, min_sqnr)
 
 
 def variants(target: Target, graphs: Sequence[Graph], toolchain: Toolchain) -> list[Core]:
@@ -107,11 +107,11 @@ def build_package(
 
 def tapped(graph: Graph, names: Iterable[str]) -> Graph:
     """A copy whose outputs are the values with these names."""
-    twin = graph.copy()
-    measures, twin.preprocessing = twin.measures, None
-    twin.outputs = {name: node for name in names if (node := twin.find(name)) and node not in measures}
-    twin.erase_dead()
-    return twin
+    counterpart = graph.copy()
+    measures, counterpart.preprocessing = counterpart.measures, None
+    counterpart.outputs = {name: node for name in names if (node := counterpart.find(name)) and node not in measures}
+    counterpart.erase_dead()
+    return counterpart
 
 
 def native_model(graph: Graph, threads: int | None = None) -> Any:

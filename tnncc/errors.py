@@ -17,7 +17,7 @@ class ShapeError(Error):
     """An op's operands and attributes do not fit together."""
 
 
-class FreeSizeError(ShapeError):
+class SymbolicSizeError(ShapeError):
     """A layer cannot work with a size that was left free. It may work once the sizes are fixed."""
 
     def __init__(self, message: str, condition: Any = None) -> None:

@@ -14,13 +14,12 @@ from tnncc.ir.extents import Extent, input_shape
 from tnncc.ir.fitting import settled
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.op import Op
-from tnncc.ir.ops.quantized import quant_of
+from tnncc.ir.ops.quantized import Rounding, quant_of
 from tnncc.ir.sizes import require
 from tnncc.ir.types import DTYPES, Quant, TensorType, model_dtype
 
 Sizes = int | Sequence[int]
 Name = str | None
-Rounding = Literal["even", "away"]
 
 
 class Tensor:
@@ -108,9 +107,9 @@ class GraphBuilder:
         if not named or len(named) != len(tensors) or not self._b.graph.inputs:
             raise Error("a graph needs an input, and outputs with different names")
         graph = self._b.graph.copy()
-        twins = {node.name: node for node in graph}
+        counterparts = {node.name: node for node in graph}
         for name, y in named.items():
-            Builder(graph).output(name, twins[self._own(y).name])
+            Builder(graph).output(name, counterparts[self._own(y).name])
         graph.erase_dead()
         return settled(graph)
 
@@ -314,8 +313,8 @@ class GraphBuilder:
 
         def make(x: Value) -> Value:
             conv = ops.Conv(_pair(stride), _pads(padding), _pair(dilation), groups)
-            grid = Quant.of(np.asarray(weight_scale, np.float32) * quant_of(x.type).scales(0), axis=0)
-            filters = self._b.constant(_integers("weights", weights, np.int8), grid)
+            qparams = Quant.of(np.asarray(weight_scale, np.float32) * quant_of(x.type).scales(0), axis=0)
+            filters = self._b.constant(_integers("weights", weights, np.int8), qparams)
             steps = _integers("bias", np.zeros(filters.shape[:1]) if bias is None else bias, np.int32)
             return self._b(ops.QConv(conv, Quant.of(float(output_scale)), rounding), x, filters, steps)
 

@@ -13,7 +13,7 @@ from onnx_import.node_cases import node_cases
 from tnncc import driver
 from tnncc.codegen.program.module import generate
 from tnncc.formats.tnn.layer import LAYERS
-from tnncc.formats.tnn.model import Record, Weights, print_model
+from tnncc.formats.tnn.model import LayerResource, Weights, print_model
 from tnncc.formats.tnnir import to_text
 from tnncc.packaging.weights import WeightStore
 from tnncc.targets.catalog import TYPICAL
@@ -81,19 +81,19 @@ def _proto_seeds() -> Iterator[bytes]:
 
 def _model_seeds() -> Iterator[bytes]:
     ones, zeros = np.ones(2, np.float32), np.zeros(2, np.int8)
-    grid = Record("BlobScale", {"zero": zeros, "scale": ones, "bias": zeros.astype(np.int32)})
+    grid = LayerResource("BlobScale", {"zero": zeros, "scale": ones, "bias": zeros.astype(np.int32)})
     buffers = {"weights": np.ones(4, np.int8), "bias": np.ones(2, np.int32), "zero": zeros, "scale": ones}
-    int8 = {"qconv": Record("QuantizedConvolution", buffers), "x_scale_data_": grid, "y_scale_data_": grid}
+    int8 = {"qconv": LayerResource("QuantizedConvolution", buffers), "x_scale_data_": grid, "y_scale_data_": grid}
     yield bytes(print_model(Weights(int8)))
     records = {
-        "conv": Record("Convolution", {"weights": np.ones((2, 2, 1, 1), np.float16), "bias": ones}),
-        "norm": Record("BatchNormCxx", {"weights": ones, "bias": ones}),
-        "prelu": Record("PReLU", {"weights": ones}),
-        "up": Record("Deconvolution", {"weights": np.ones(4, np.float32), "bias": ones}),
-        "mul": Record("Mul", {"weights": ones.reshape(1, 2, 1, 1)}),
-        "product": Record("MatMul", {"weights": np.ones((2, 2), np.int8), "scale": ones[:1]}),
-        "gather": Record("Gather", {"indices": np.arange(2, dtype=np.int32)}),
-        "dense": Record("InnerProduct", {"weights": np.ones(16, np.float32), "bias": ones}),
+        "conv": LayerResource("Convolution", {"weights": np.ones((2, 2, 1, 1), np.float16), "bias": ones}),
+        "norm": LayerResource("BatchNormCxx", {"weights": ones, "bias": ones}),
+        "prelu": LayerResource("PReLU", {"weights": ones}),
+        "up": LayerResource("Deconvolution", {"weights": np.ones(4, np.float32), "bias": ones}),
+        "mul": LayerResource("Mul", {"weights": ones.reshape(1, 2, 1, 1)}),
+        "product": LayerResource("MatMul", {"weights": np.ones((2, 2), np.int8), "scale": ones[:1]}),
+        "gather": LayerResource("Gather", {"indices": np.arange(2, dtype=np.int32)}),
+        "dense": LayerResource("InnerProduct", {"weights": np.ones(16, np.float32), "bias": ones}),
     }
     yield bytes(print_model(Weights(records, {"k": ones})))
 

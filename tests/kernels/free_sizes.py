@@ -13,7 +13,7 @@ from tnncc.errors import ShapeError
 from tnncc.formats.composites import indexing
 from tnncc.ir import ops
 from tnncc.ir.fitting import bind_sizes, nearest_fit, settled
-from tnncc.ir.index import Size, is_free, minimum
+from tnncc.ir.index import Size, is_symbolic, minimum
 from tnncc.ir.interpreter import interpret, random_inputs
 from tnncc.ir.sizes import only_size, require, typical, with_sizes
 from tnncc.quantization.scheme import OUR_KERNELS, Scheme
@@ -23,7 +23,7 @@ class FreeNet(Net):
     """The sizes that a case asks for become the typical ones. The second axis, and a matrix's last, stay fixed."""
 
     def free(self, extent):
-        if is_free(extent):
+        if is_symbolic(extent):
             require(only_size(extent), "an input's size cannot be an expression")
             return extent
         self.count = getattr(self, "count", 0) + 1
@@ -31,13 +31,13 @@ class FreeNet(Net):
 
     def tensor(self, *shape, **options):
         sizes = (
-            extent if axis == 1 and not is_free(extent) else self.free(extent) for axis, extent in enumerate(shape)
+            extent if axis == 1 and not is_symbolic(extent) else self.free(extent) for axis, extent in enumerate(shape)
         )
         return super().tensor(*sizes, **options)
 
     def noise(self, *shape):
         """A constant is shared along the axes that are free."""
-        return super().noise(*(1 if is_free(extent) else extent for extent in shape))
+        return super().noise(*(1 if is_symbolic(extent) else extent for extent in shape))
 
     def finish(self, outputs):
         super().finish(outputs)

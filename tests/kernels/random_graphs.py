@@ -7,7 +7,7 @@ import numpy as np
 from nets import Net
 from tnncc.errors import ShapeError
 from tnncc.ir import ops
-from tnncc.ir.index import is_free
+from tnncc.ir.index import is_symbolic
 from tnncc.ir.sizes import require, typical
 
 _MOST_ELEMENTS = 20_000
@@ -90,7 +90,7 @@ class RandomNet(Net):
 
     def cut(self, x):
         axis = self.pick(1, 1, 0, 2, 3)
-        if is_free(extent := x.shape[axis]):
+        if is_symbolic(extent := x.shape[axis]):
             ends = self.pick((1, extent, 1), (0, -1, 1), (0, extent, 2), (-1, -1000, -1), (-3, extent, 1), (0, 4, 1))
             y = ops.take(self, x, {axis: ops.sliced(extent, *ends)})
             require(typical(y.type.size), "it is empty")
@@ -113,7 +113,7 @@ class RandomNet(Net):
 
     def resize(self, x):
         sides = self.draw(1, 12)
-        if x.type.is_free:
+        if x.type.is_symbolic:
             sides = self.pick(sides, [2 * side for side in x.shape[2:]], [side // 2 + 1 for side in x.shape[2:]])
         return self(ops.Resize((*x.shape[:2], *sides), self.pick("nearest", "linear")), x)
 

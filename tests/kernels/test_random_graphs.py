@@ -24,7 +24,7 @@ def int8_case(seed):
     observer = driver.interpreted_observer([random_inputs(graph, sample) for sample in (1, 2)])
     graph = driver.simplified(graph)
     wide = frozenset(node.name for node in graph if random.Random(f"{seed} {node.name}").random() < 0.6)
-    schemes = Scheme(OUR_KERNELS), Scheme(TNN_FILES), Scheme(OUR_KERNELS, wide=wide, may_lift=False)
+    schemes = Scheme(OUR_KERNELS), Scheme(TNN_FILES), Scheme(OUR_KERNELS, wide=wide, may_promote=False)
     return driver.quantized(graph, schemes[seed % 3], observer), inputs
 
 

@@ -33,7 +33,7 @@ def samples(count, first=0):
 def int8_and_float(graph, for_tnn, calibration=None):
     """The one output of each on unseen samples."""
     observer = driver.interpreted_observer(calibration or samples(16))
-    scheme = Scheme(TNN_FILES if for_tnn else OUR_KERNELS, may_lift=False)  # a lift would hide a poor grid
+    scheme = Scheme(TNN_FILES if for_tnn else OUR_KERNELS, may_promote=False)  # it would hide a poor scale
     int8 = driver.quantized(driver.simplified(graph), scheme, observer)
     assert any(isinstance(node.op, ops.QConv) for node in int8)
     return [np.concatenate([y for x in samples(4, 100) for y in tnncc.interpret(g, x).values()]) for g in (int8, graph)]

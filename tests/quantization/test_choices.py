@@ -54,7 +54,7 @@ def samples_of(graph):
 def test_a_good_model_is_not_called_noise(choice):
     graph = detector(CHOICES[choice])
     samples = samples_of(graph)
-    int8 = driver.quantized(graph, Scheme(may_lift=False), driver.interpreted_observer(samples))
+    int8 = driver.quantized(graph, Scheme(may_promote=False), driver.interpreted_observer(samples))
     results = [[interpret(each, x) for x in samples[:2]] for each in (int8, graph)]
     assert output_sqnr(*results)["y0"] < 15 < 30 < Judge(graph).compare(int8, samples[:2])["y0"]
     check_against_float(graph, int8, lambda count: samples[:count])

@@ -71,7 +71,7 @@ def least_sqnr(model, graph):
 def check(seed, folder):
     graph = TangledNet(seed).grow(10)
     observer = driver.interpreted_observer([random_inputs(graph, sample) for sample in range(24)])
-    schemes = (Scheme(each, may_lift=False) for each in (OUR_KERNELS, TNN_FILES))  # a lift would hide a poor grid
+    schemes = (Scheme(each, may_promote=False) for each in (OUR_KERNELS, TNN_FILES))  # it would hide a poor scale
     ours, for_tnn = (driver.quantized(driver.simplified(graph), scheme, observer) for scheme in schemes)
     assert any(isinstance(node.op, ops.QConv) for node in ours)
     stored = tnncc.load(tnncc.save(for_tnn, folder / "int8.tnnproto")[0])

@@ -1,4 +1,4 @@
-"""The frame kernel against its numpy twin, bit for bit, and the twin against OpenCV."""
+"""The frame kernel against its numpy reference, bit for bit, and the reference against OpenCV."""
 
 import itertools
 import pickle
@@ -33,7 +33,7 @@ def echo(shape, dtype=np.float32):
     return b.build({"y": b.cast(b.input("x", shape, dtype), np.float32)})
 
 
-def twin(frame, format, shape, region=None, dtype="f32", **steps):
+def reference(frame, format, shape, region=None, dtype="f32", **steps):
     picture = picture_input(Preprocessing(**steps), shape, dtype)
     return fitted(Frame.of(frame, format, region), picture, *(shape[2:] if picture.is_planar else shape[1:3]))
 
@@ -46,7 +46,7 @@ def model(tmp_path_factory):
 
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("resize", RESIZES)
-def test_the_twin_is_within_a_level_of_opencv(format, resize):
+def test_the_reference_is_within_a_level_of_opencv(format, resize):
     for size, shape in itertools.product([*SIZES, (720, 1280)], [(1, 64, 48, 3), (1, 64, 48, 1)]):
         frame = frame_of(format, *size)
         rgb = cv2.cvtColor(frame, getattr(cv2, f"COLOR_{TO_RGB[format]}")) if format in TO_RGB else frame
@@ -56,7 +56,8 @@ def test_the_twin_is_within_a_level_of_opencv(format, resize):
         scaled = cv2.resize(rgb, box.size[::-1]).reshape(*box.size, -1)[max(-top, 0) :, max(-left, 0) :][:64, :48]
         borders = [(max(top, 0), max(64 - bottom, 0)), (max(left, 0), max(48 - right, 0)), (0, 0)]
         assert (
-            np.abs(twin(frame, format, shape, resize=resize) - np.pad(scaled, borders, constant_values=114)).max() <= 1
+            np.abs(reference(frame, format, shape, resize=resize) - np.pad(scaled, borders, constant_values=114)).max()
+            <= 1
         )
 
 
@@ -70,7 +71,7 @@ def test_placements():
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_the_kernel_gives_the_twins_bits(model, format):
+def test_the_kernel_gives_the_references_bits(model, format):
     for size, region in [
         *((size, None) for size in SIZES),
         ((36, 1400), (3, 5, 1399, 35)),
@@ -80,7 +81,7 @@ def test_the_kernel_gives_the_twins_bits(model, format):
         padded = np.pad(frame, [(0, 0), (0, 5), (0, 0)])[:, :-5]
         for same in (frame, padded, frame[::-1].copy()[::-1], np.asfortranarray(frame)):
             (y,) = model.run_image(same, format, region)["y"]
-            assert np.array_equal(y, twin(frame, format, (1, *y.shape), region, **STEPS))
+            assert np.array_equal(y, reference(frame, format, (1, *y.shape), region, **STEPS))
 
 
 def test_batches_of_frames_and_of_regions(model):
@@ -161,7 +162,7 @@ def test_layouts_and_types_in_turn_on_every_isa(target, turn, tmp_path):
     else:
         harness.native_python("-c", RUN_FRAMES, cwd=tmp_path)
     for format, (y,) in np.load(tmp_path / "results.npz").items():
-        assert np.array_equal(y, twin(frames[format], format, shape, dtype=dtype, **steps)), format
+        assert np.array_equal(y, reference(frames[format], format, shape, dtype=dtype, **steps)), format
 
 
 def test_a_picture_beside_other_inputs(tmp_path):
@@ -170,7 +171,7 @@ def test_a_picture_beside_other_inputs(tmp_path):
     graph = b.build({"y": b.relu(image), "z": factor * 2})
     model = tnncc.load_package(tnncc.compile(graph, tmp_path / "m", scale=0.5, resize="stretch")).Model()
     outputs = model.run_image(frame := frame_of("rgb", 9, 9), inputs={"scale_factor": [[1, 3]]})
-    assert np.array_equal(outputs["y"][0], twin(frame, "rgb", (1, 3, 4, 6), scale=(0.5,), resize="stretch"))
+    assert np.array_equal(outputs["y"][0], reference(frame, "rgb", (1, 3, 4, 6), scale=(0.5,), resize="stretch"))
     assert outputs["z"].tolist() == [[2, 6]]
     with pytest.raises(ValueError, match=r"beside its picture, the model takes the inputs \['scale_factor'\]"):
         model.run_image(frame)

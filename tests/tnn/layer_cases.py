@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tnncc.formats.tnn.model import SCALE_SUFFIX, Record, Weights, print_model
+from tnncc.formats.tnn.model import SCALE_SUFFIX, LayerResource, Weights, print_model
 from tnncc.formats.tnn.proto import Layer, Proto, print_proto
 
 IMAGE = (1, 4, 3, 5)
@@ -57,10 +57,10 @@ class Case:
 
     def write(self, folder):
         inputs = {name: (x.shape, "f32" if x.dtype.kind == "f" else "i32") for name, x in self.inputs.items()}
-        records = {x.name: Record(x.type, self.records[x.name]) for x in self.layers if x.name in self.records}
+        records = {x.name: LayerResource(x.type, self.records[x.name]) for x in self.layers if x.name in self.records}
         for blob, scale in self.scales.items():
             buffers = {"scale": floats(scale), "bias": ints(0)}
-            records[blob + SCALE_SUFFIX] = Record("BlobScale", {"zero": np.zeros(1, np.int8)} | buffers)
+            records[blob + SCALE_SUFFIX] = LayerResource("BlobScale", {"zero": np.zeros(1, np.int8)} | buffers)
         (folder / "m.tnnmodel").write_bytes(print_model(Weights(records, self.constants)))
         (folder / "m.tnnproto").write_text(print_proto(Proto(inputs, self.outputs, self.layers)))
         return folder / "m.tnnproto"

@@ -9,7 +9,7 @@ import tnncc
 from fuzz.fuzz_targets import proto
 from harness import ROOT, assert_same_outputs, cli
 from nets import Net
-from tnncc.formats.tnn.model import Record, Weights, print_model
+from tnncc.formats.tnn.model import LayerResource, Weights, print_model
 from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret, random_inputs, trace
 
@@ -62,7 +62,10 @@ def test_missing_weights_are_named_with_the_flag_that_invents_them(tmp_path):
     [
         (b"", "is empty"),
         (DATA[: len(DATA) // 2], "conv_12.*cut short"),
-        (print_model(Weights({"other": Record("PReLU", {"weights": np.ones(2, "f4")})})), "conv_0.*another network"),
+        (
+            print_model(Weights({"other": LayerResource("PReLU", {"weights": np.ones(2, "f4")})})),
+            "conv_0.*another network",
+        ),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer"),
         (TEXT, "this is a .tnnproto"),
     ],
@@ -92,7 +95,7 @@ def test_half_precision_buffers_equal_the_same_numbers_in_float(tmp_path):
         def buffers(lengths):
             return {role: Net(n).noise(n).astype("f2").astype(dtype) for role, n in zip(("weights", "bias"), lengths)}
 
-        records = {name: Record(kind, buffers(lengths)) for name, (kind, *lengths) in sizes.items()}
+        records = {name: LayerResource(kind, buffers(lengths)) for name, (kind, *lengths) in sizes.items()}
         return results(written(tmp_path, text, print_model(Weights(records)), dtype))
 
     assert_same_outputs(stored_as("f2"), stored_as("f4"), 0)

@@ -29,8 +29,7 @@ from tnncc.quantization.diagnosis.choices import before_choices
 from tnncc.quantization.diagnosis.sensitivity import evenly
 from tnncc.quantization.scheme import OUR_KERNELS, Scheme
 from tnncc.quantization.selection import check_excluded
-from tnncc.tools import float_pairing as counterpart
-from tnncc.tools import plot
+from tnncc.tools import float_pairing, plot
 from tnncc.tools.check import CompiledCheck
 from tnncc.tools.half import compare_half
 from tnncc.tools.int8 import check_input_ranges, compare_int8
@@ -121,8 +120,8 @@ def _own_request(arguments: argparse.Namespace) -> Request:
     request = options.only_request(arguments)
     if not (arguments.float and request.fixed):
         return request
-    own = counterpart.input_names(arguments.model)
-    spelled = counterpart.spellings(counterpart.input_names(arguments.float), own, is_input=True)
+    own = float_pairing.input_names(arguments.model)
+    spelled = float_pairing.spellings(float_pairing.input_names(arguments.float), own, is_input=True)
     fixed = {spelled.get(name, name): value for name, value in request.fixed.items()}
     return replace(request, fixed={name: value for name, value in fixed.items() if name in own})
 
@@ -130,11 +129,11 @@ def _own_request(arguments: argparse.Namespace) -> Request:
 def _float_model(arguments: argparse.Namespace, graph: Graph) -> Graph:
     """The model of --float, simplified, with the shapes and the names that `graph` has."""
     shapes = {x.name: [(least(size), most(size)) for size in x.shape] for x in graph.inputs}
-    spelled = counterpart.spellings(counterpart.input_names(arguments.float), shapes, is_input=True)
+    spelled = float_pairing.spellings(float_pairing.input_names(arguments.float), shapes, is_input=True)
     sources = {spelling: name for name, spelling in spelled.items()}
     shapes = {sources.get(name, name): shape for name, shape in shapes.items()}
     floats = options.load(arguments.float, replace(options.only_request(arguments), shapes=shapes))
-    counterpart.rename_like(floats, graph)
+    float_pairing.rename_like(floats, graph)
     return driver.simplified(floats)
 
 

@@ -106,6 +106,8 @@ def _run(argv: Sequence[str] | None) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # By default numpy's BLAS threads spin for 2^26 cycles after each product, which wastes a core while it calibrates.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     if isinstance(sys.stdout, io.TextIOWrapper):  # names and labels may hold what the locale cannot
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

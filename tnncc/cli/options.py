@@ -126,8 +126,9 @@ def pass_reports(arguments: argparse.Namespace) -> Iterator[None]:
         yield
     finally:
         watcher.reset(token)
-    for name, took in seconds.items() if arguments.time_passes else ():
-        print(f"{took * 1000:9.1f} ms  {name}", file=sys.stderr)
+    if arguments.time_passes:
+        for name, took in seconds.items():
+            print(f"{took * 1000:9.1f} ms  {name}", file=sys.stderr)
 
 
 def requests(arguments: argparse.Namespace) -> list[Request]:

@@ -1,10 +1,10 @@
-"""Which input shapes a graph with free sizes takes: the bounds and the typical values that its conditions leave."""
+"""Which input shapes a graph with symbolic sizes takes: the bounds and the typical values that its conditions leave."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tnncc.errors import FreeSizeError, ShapeError
+from tnncc.errors import ShapeError, SymbolicSizeError
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.index import Condition, Index, Size, round_up
 from tnncc.ir.sizes import only_size, sizes_in, with_sizes
@@ -38,7 +38,7 @@ def settled(graph: Graph) -> Graph:
     wanted = wanted_sizes(graph)
     if (values := nearest_solution(graph.conditions, wanted)) is None:
         broken = _broken(graph.conditions, wanted)[0]
-        raise FreeSizeError(f"{disagreement(graph, broken)}, and no sizes fit both that and the other layers")
+        raise SymbolicSizeError(f"{disagreement(graph, broken)}, and no sizes fit both that and the other layers")
     if changed := {size: replace(size, typical=value).index for size, value in values.items() if value != size.typical}:
         graph.substitute(changed)
     return graph
@@ -94,7 +94,7 @@ def bounds(graph: Graph, size: Size) -> tuple[int, int]:
     least, most = (feasible_end(own, size, _ranges(graph), greatest) for greatest in (False, True))
     if least is None or most is None:
         problem = f"and no {size} in {size.least}..{size.most} fits both that and the other layers"
-        raise FreeSizeError(f"{disagreement(graph, own[-1])}, {problem}")
+        raise SymbolicSizeError(f"{disagreement(graph, own[-1])}, {problem}")
     return least, most
 
 

@@ -92,7 +92,7 @@ class Node(Generic[OpT]):
 
     @property
     def sizes(self) -> list[Size]:
-        """The free sizes that must be known before it runs."""
+        """The symbolic sizes that must be known before it runs."""
         return sizes_in(self.op.found.bound if isinstance(self.op, Measure) else (self.op, self.known_type))
 
     @property
@@ -132,7 +132,9 @@ class Graph:
     outputs: dict[str, Value] = field(default_factory=dict)
     preprocessing: Preprocessing | None = None
     addresses: dict[str, int] = field(default_factory=dict)  # each planned buffer's byte offset in the arena
-    conditions: dict[Condition, str] = field(default_factory=dict)  # on the free sizes, with the layer that set each
+    conditions: dict[Condition, str] = field(
+        default_factory=dict
+    )  # on the symbolic sizes, with the layer that set each
     metadata: dict[str, str] = field(default_factory=dict)  # what its file says about it, such as class names
 
     def __post_init__(self) -> None:
@@ -183,7 +185,7 @@ class Graph:
 
     @property
     def input_sizes(self) -> list[Size]:
-        """The free sizes that callers choose."""
+        """The symbolic sizes that callers choose."""
         return sizes_in(*(x.shape for x in self.inputs))
 
     @property
@@ -222,7 +224,7 @@ class Graph:
                 continue
             node.op, node.known_type = with_sizes((node.op, node.known_type), sizes)
             # Other bounds may simplify a shape rule otherwise than its old result, and the verifier compares forms.
-            if node.is_computed and all(x.known_type for x in (node, *node.operands)) and node.type.is_free:
+            if node.is_computed and all(x.known_type for x in (node, *node.operands)) and node.type.is_symbolic:
                 with located(node.label), self.noting(node.layer_names[0]):
                     node.known_type = node.type.replace(shape=node.op.result_type(node.operand_types).shape)
 
@@ -313,17 +315,21 @@ class Graph:
 
         Constant data is shared, as nothing writes to it.
         """
-        twin = Graph(preprocessing=self.preprocessing, addresses=dict(self.addresses), metadata=dict(self.metadata))
-        twin.conditions = dict(self.conditions)
-        twins: dict[Value, Value] = {}
+        counterpart = Graph(
+            preprocessing=self.preprocessing, addresses=dict(self.addresses), metadata=dict(self.metadata)
+        )
+        counterpart.conditions = dict(self.conditions)
+        counterparts: dict[Value, Value] = {}
         for node in self:
-            operands = [twins[x] for x in node.operands]
-            twins[node] = twin.add(node.op, operands, node.known_type, node.name, node.layers, data=node.known_data)
-        twin.inputs = [twins[node] for node in self.inputs]
-        twin.outputs = {name: twins[node] for name, node in self.outputs.items()}
+            operands = [counterparts[x] for x in node.operands]
+            counterparts[node] = counterpart.add(
+                node.op, operands, node.known_type, node.name, node.layers, data=node.known_data
+            )
+        counterpart.inputs = [counterparts[node] for node in self.inputs]
+        counterpart.outputs = {name: counterparts[node] for name, node in self.outputs.items()}
         if sizes:
-            twin.substitute(sizes)
-        return twin
+            counterpart.substitute(sizes)
+        return counterpart
 
     def _free_name(self, stem: str) -> str:
         name = stem

@@ -5,7 +5,7 @@ They are written with Python's operators, and whatever is constant folds to a pl
 it shortens a long expression to the form `f(height, width)`.
 
 `==` compares forms, so it may miss that two are equal. `<` and its kin give a `bool` where the variables' bounds decide
-it, and otherwise a `Condition`. Whatever needs the number itself raises `FreeSizeError`, and so does asking for the
+it, and otherwise a `Condition`. Whatever needs the number itself raises `SymbolicSizeError`, and so does asking for the
 truth of a condition that the facts in force (see `assuming`) do not settle.
 """
 
@@ -20,7 +20,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from tnncc import limits
-from tnncc.errors import FreeSizeError
+from tnncc.errors import SymbolicSizeError
 
 _PROOF_STEPS = 3  # atoms that a bound may look into, one after the other
 _LONGEST_IN_MESSAGES = 40  # characters of one expression
@@ -101,7 +101,7 @@ class Sum(_Number):  # type: ignore[misc, valid-type]
         return dividend - dividend // self * self
 
     def __neg__(self) -> Any:
-        return self * -1
+        return self._negated
 
     def __abs__(self) -> Any:
         return maximum(self, -self)
@@ -142,7 +142,7 @@ class Sum(_Number):  # type: ignore[misc, valid-type]
         return f"f({', '.join(map(str, self.variables))})"
 
     def _is_unknown(self, *_: object) -> NoReturn:
-        raise FreeSizeError(f"it needs a fixed size, not {self!r}")
+        raise SymbolicSizeError(f"it needs a fixed size, not {self!r}")
 
     __index__ = __float__ = __truediv__ = __rtruediv__ = __pow__ = __rpow__ = _is_unknown
 
@@ -151,6 +151,10 @@ class Sum(_Number):  # type: ignore[misc, valid-type]
             return operator.index(other)
         except TypeError:
             self._is_unknown()
+
+    @functools.cached_property
+    def _negated(self) -> "Index":
+        return self * -1
 
     @functools.cached_property
     def _text(self) -> str:
@@ -205,7 +209,7 @@ class Condition:
             return True
         if any(_is_never_negative(-slack - 1) for slack in self.slacks):
             return False
-        raise FreeSizeError(f"it must know whether {self!r}")
+        raise SymbolicSizeError(f"it must know whether {self!r}")
 
     def __repr__(self) -> str:
         left, right = repr(self.left), repr(self.right)
@@ -240,12 +244,12 @@ def variable(name: str) -> Sum:
     return Sum({(Variable(name),): 1})
 
 
-def is_free(*indices: Index) -> bool:
+def is_symbolic(*indices: Index) -> bool:
     return any(isinstance(index, Sum) for index in indices)
 
 
 def equal(a: Index, b: Index) -> Truth:
-    if not is_free(gap := a - b):
+    if not is_symbolic(gap := a - b):
         return gap == 0
     return Condition(a, b, is_equality=True) if least(gap) <= 0 <= most(gap) else False
 
@@ -401,7 +405,7 @@ def _least(index: Index, steps: int) -> Any:
         elif isinstance(atom, _Applied) and atom.operator in ("min", "max"):
             either = max if (atom.operator == "min") == (factor < 0) else min
             best = max(best, either(_least(rest + others * x, steps - 1) for x in atom[1:]))
-        elif isinstance(atom, _Applied) and atom.operator == "//" and not is_free(unit := atom.right):
+        elif isinstance(atom, _Applied) and atom.operator == "//" and not is_symbolic(unit := atom.right):
             dividend = atom.left - (unit - 1 if factor > 0 else 0)
             best = max(best, ceil_div(_least(rest * unit + others * dividend, steps - 1), unit))
     if len(set(map(math.copysign, [1] * len(index.terms), index.terms.values()))) > 1:
@@ -467,7 +471,7 @@ def _floor_divided(dividend: Index, divisor: Index) -> Index:
 
 def _quotient_of_sizes(dividend: Index, divisor: Index) -> Index:
     """A free divisor is an extent, so it counts as 1 where it is less: nothing is computed along an empty axis."""
-    if dividend == 0 or not is_free(divisor):
+    if dividend == 0 or not is_symbolic(divisor):
         return dividend // divisor
     if least(dividend) >= 0:
         return _applied("//", dividend, divisor)
@@ -483,7 +487,7 @@ def _fraction(dividend: Any, divisor: int) -> Index:
     for product, factor in dividend.terms.items():
         inner = product[0]
         if (len(product), factor) == (1, 1) and isinstance(inner, _Applied) and inner.operator == "//":  # noqa: SIM102
-            if not is_free(unit := inner.right):
+            if not is_symbolic(unit := inner.right):
                 return (inner.left + (dividend - _alone(inner)) * unit) // (unit * divisor)
     low, high = least(dividend) // divisor, most(dividend) // divisor
     if low == high:
@@ -494,7 +498,7 @@ def _fraction(dividend: Any, divisor: int) -> Index:
 
 def _extreme(name: str, a: Index, b: Index) -> Sum:
     if all(x.is_size for x in (a, b) if isinstance(x, Sum)):
-        a, b = sorted((a, b), key=lambda x: (not is_free(x), str(x)))
+        a, b = sorted((a, b), key=lambda x: (not is_symbolic(x), str(x)))
     return _applied(name, a, b)
 
 

@@ -57,7 +57,7 @@ def interpret(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
 
 
 def random_inputs(graph: Graph, seed: int = 0, sizes: Mapping[Size, int] = {}) -> dict[str, Array]:
-    """Seeded noise for each input: -1..1 for floats, and all of a grid's range. Other `sizes` are the typical ones."""
+    """Seeded noise for each input: -1..1 for floats, and any quantized value. Other `sizes` are the typical ones."""
     rng = np.random.default_rng(seed)
     inputs = {}
     for node in graph.inputs:

@@ -1,4 +1,4 @@
-"""The arithmetic that makes a frame's pixels a model's input. The kernel and its numpy twin both run these formulas.
+"""The arithmetic that makes a frame's pixels a model's input. The kernel and its reference both run these formulas.
 
 They use `fma` only where it is exact, so the two give the same bits on every CPU. Each level is within 1 of OpenCV's
 conversion and bilinear resize.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tnncc.ir.expression import Apply, Argument, Number
-from tnncc.ir.index import Condition, Size, Sum, is_free
+from tnncc.ir.index import Condition, Size, Sum, is_symbolic
 from tnncc.ir.record import Record
 from tnncc.ir.sizes import typical
 from tnncc.ir.types import Array, Shape, TensorType
@@ -59,8 +59,8 @@ def print_condition(condition: Condition, layer: str) -> str:
 
 def shape_fields(shape: Shape) -> dict[str, Any]:
     """For JSON. The `shape` is always numbers, and where any is free, `sizes` has the expressions."""
-    words = [_print_sizes(extent) if is_free(extent) else extent for extent in shape]
-    return {"shape": list(typical(shape)), **({"sizes": words} if is_free(*shape) else {})}
+    words = [_print_sizes(extent) if is_symbolic(extent) else extent for extent in shape]
+    return {"shape": list(typical(shape)), **({"sizes": words} if is_symbolic(*shape) else {})}
 
 
 def _print_sizes(value: object) -> str:

@@ -27,8 +27,12 @@ class Rewriter(Builder):
         self.reason = ""
 
     def focus(self, node: Value) -> None:
-        self.stem, self.layers, self.near = node.name, node.layers, node
-        self.created, self.touched, self.reason = [], [], ""
+        self.stem = node.name
+        self.layers = node.layers
+        self.near = node
+        self.created = []
+        self.touched = []
+        self.reason = ""
 
     def add(self, *arguments: Any, **options: Any) -> Value:
         self.created.append(super().add(*arguments, **options))

@@ -1,4 +1,4 @@
-"""Free sizes inside shapes, types and ops: finding them, putting numbers in their place, and what they must satisfy."""
+"""Symbolic sizes (dynamic dimensions) in shapes, types and ops: finding, substituting and constraining them."""
 
 import dataclasses
 import math
@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from tnncc.errors import FreeSizeError, ShapeError
-from tnncc.ir.index import Condition, Index, Size, Sum, Truth, equal, is_free, most, products, substituted
+from tnncc.errors import ShapeError, SymbolicSizeError
+from tnncc.ir.index import Condition, Index, Size, Sum, Truth, equal, is_symbolic, most, products, substituted
 
 T = TypeVar("T")
 
 _TYPICAL_COUNT = 100  # of the things that a node finds in the data
 _SOME_BATCH = 8
+_SCALARS = frozenset([int, float, bool, str, type(None)])
 
 _noted: ContextVar[list[Condition] | None] = ContextVar("noted", default=None)
 
@@ -30,7 +31,7 @@ def sizes_in(*values: Any) -> list[Size]:
     for value in values:
         if isinstance(value, Sum):
             found += [each for each in value.variables if isinstance(each, Size)]
-        elif type(value) is not int:
+        elif type(value) not in _SCALARS:
             found += sizes_in(*_inside(value))
     return list(dict.fromkeys(found))
 
@@ -46,7 +47,7 @@ def with_sizes(value: T, values: Mapping[Size, Index]) -> T:
     def each(part: Any) -> Any:
         if isinstance(part, Sum):
             return substituted(part, one)
-        if type(part) is int or not sizes_in(part):
+        if type(part) in _SCALARS or not sizes_in(part):
             return part
         if isinstance(part, tuple | list):
             return type(part)(map(each, part))
@@ -80,21 +81,21 @@ def likely(index: Index) -> list[int]:
 
         return value
 
-    return [substituted(index, scaled(factor)) for factor in (1, 0.72, 1.37)] if is_free(index) else [index]
+    return [substituted(index, scaled(factor)) for factor in (1, 0.72, 1.37)] if is_symbolic(index) else [index]
 
 
 def generous(index: Index) -> int:
-    """A value at which no free size is 1, for putting strides in order."""
+    """A value at which no symbolic size is 1, for putting strides in order."""
     return likely(index)[-1]
 
 
 def remainders(extent: Index, step: int) -> list[int]:
     """The tiles for what is left of `extent` after those of `step`, largest first. Each is used once, if it fits.
 
-    A free extent gets one for its typical remainder, and a power of two for each digit of any other.
+    A symbolic extent gets one for its typical remainder, and a power of two for each digit of any other.
     """
     rest = extent % step
-    if not is_free(rest):
+    if not is_symbolic(rest):
         return [rest] if rest else []
     unit = math.gcd(step, *(factor for factor, *_ in products(extent)))
     powers = {unit << shift for shift in range((step // unit - 1).bit_length())}
@@ -126,9 +127,9 @@ def require(condition: Truth | object, message: str) -> None:
         return
     if depends_on_data(condition):
         if not condition.is_proved:
-            raise FreeSizeError(f"it needs {condition!r}, which depends on the data")
-    elif condition.is_equality and not (is_free(condition.left) and is_free(condition.right)):
-        raise FreeSizeError(f"it needs {condition!r}", condition)
+            raise SymbolicSizeError(f"it needs {condition!r}, which depends on the data")
+    elif condition.is_equality and not (is_symbolic(condition.left) and is_symbolic(condition.right)):
+        raise SymbolicSizeError(f"it needs {condition!r}", condition)
     elif (noted := _noted.get()) is not None:
         noted.append(condition)
 

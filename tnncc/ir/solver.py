@@ -1,4 +1,4 @@
-"""Solves conditions on free sizes, by branch and bound over their ranges.
+"""Solves conditions on symbolic sizes, by branch and bound over their ranges.
 
 A range is halved until interval arithmetic rules it out, or until it yields a point that satisfies the conditions. So a
 distant solution takes about as few steps as a near one.

@@ -11,7 +11,7 @@ import numpy.typing as npt
 
 from tnncc import limits
 from tnncc.errors import ShapeError, UnsupportedError
-from tnncc.ir.index import Index, Sum, is_free, least, most
+from tnncc.ir.index import Index, Sum, is_symbolic, least, most
 from tnncc.ir.record import Record
 
 Array = npt.NDArray[Any]
@@ -68,7 +68,7 @@ def along(values: npt.ArrayLike, axis: int, rank: int) -> Array:
 class Quant(Record, name="quant"):
     """real = scale * (q - zero), with one scale and zero point for the tensor or one per index of `axis`.
 
-    On a float type it is an annotation: the grid that the value will be, or already was, rounded to.
+    On a float type it is an annotation: how the value will be, or already was, quantized.
     """
 
     scale: tuple[float, ...]
@@ -84,7 +84,7 @@ class Quant(Record, name="quant"):
             raise ShapeError(f"a zero point does not fit in {self.dtype}")
         if self.is_wide and any(self.zero):
             raise ShapeError("a 16-bit grid has no zero point")
-        # One spelling for each meaning, so that equal grids compare equal.
+        # One spelling for each meaning, so that equal parameters compare equal.
         for field in ("scale", "zero"):
             if len(set(getattr(self, field))) == 1:
                 object.__setattr__(self, field, getattr(self, field)[:1])
@@ -168,8 +168,8 @@ class TensorType:
         return math.prod(self.shape)
 
     @property
-    def is_free(self) -> bool:
-        return is_free(*self.shape)
+    def is_symbolic(self) -> bool:
+        return is_symbolic(*self.shape)
 
     @property
     def itemsize(self) -> int:
@@ -186,6 +186,8 @@ class TensorType:
     @property
     def bare(self) -> "TensorType":
         """What shape inference knows: no layout and no annotation."""
+        if self.layout is None and (self.quant is None or self.is_quantized):
+            return self
         return TensorType(self.shape, self.dtype, self.quant if self.is_quantized else None)
 
     @property

@@ -1,16 +1,23 @@
 """Checks that a graph is well formed. The pass manager runs this after every pass."""
 
+import operator
+
 import networkx as nx
 
 from tnncc.errors import ShapeError, located
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.index import Index, assuming, is_free
+from tnncc.ir.index import Index, Size, assuming, is_symbolic
 from tnncc.ir.op import Measure
 from tnncc.ir.sizes import only_size, require, sizes_in
 from tnncc.ir.types import TensorType
 
+# For each node that has passed: what it was then, and the sizes that it uses.
+Verified = dict[Value, tuple[tuple[object, ...], list[Size]]]
 
-def verify(graph: Graph) -> None:
+
+def verify(graph: Graph, verified: Verified | None = None) -> None:
+    """A pass changes few nodes, so a caller that keeps `verified` between passes spares the others a second look."""
+    verified = {} if verified is None else verified
     try:
         nodes = list(graph)
     except nx.NetworkXUnfeasible:
@@ -18,23 +25,36 @@ def verify(graph: Graph) -> None:
         raise ShapeError(f"the graph has a cycle through {names}") from None
     for node in graph.inputs:
         require(node.type.size, f"input '{node.name}' is the empty tensor {node.type}")
-        require(all(not is_free(x) or _is_chosen(x) for x in node.shape), f"input '{node.name}' cannot be {node.type}")
+        require(
+            all(not is_symbolic(x) or _is_chosen(x) for x in node.shape), f"input '{node.name}' cannot be {node.type}"
+        )
     require(graph.outputs, "the graph has no outputs")
     for name, node in graph.outputs.items():
         require(node in graph, f"output '{name}' is not in the graph")
         if node.known_type:
             require(node.type.size, f"output '{name}' is the empty tensor {node.type}")
     for node in nodes:
-        with located(node.label), assuming(graph.conditions):
-            _verify_node(graph, node)
-    _verify_sizes(graph)
+        state = (node.op, node.known_type, node.known_data, *(x.known_type for x in node.operands))
+        with located(node.label):
+            require(graph.edges.in_degree(node) == len(node.operands), "an operand is not in the graph")
+            if node not in verified or not _are_identical(verified[node][0], state):
+                with assuming(graph.conditions):
+                    _verify_node(node)
+                verified[node] = state, node.sizes
+    for erased in verified.keys() - set(nodes):
+        del verified[erased]
+    _verify_sizes(graph, verified)
+
+
+def _are_identical(a: tuple[object, ...], b: tuple[object, ...]) -> bool:
+    return len(a) == len(b) and all(map(operator.is_, a, b))
 
 
 def _is_chosen(extent: Index) -> bool:
     return (size := only_size(extent)) is not None and size.bound is None
 
 
-def _verify_sizes(graph: Graph) -> None:
+def _verify_sizes(graph: Graph, verified: Verified) -> None:
     known = set(graph.input_sizes)
     require(known.issuperset(sizes_in(*graph.conditions)), "a condition is on a size that no input has")
     for node in graph.computed():
@@ -42,13 +62,13 @@ def _verify_sizes(graph: Graph) -> None:
             if measure := node.produced_by(Measure):
                 require(measure.op.found not in known, f"{measure.op.found} is set twice")
                 require(not (node.users or node.is_output), "nothing may read its result")
-            for size in node.sizes:
+            for size in verified[node][1]:
                 require(size in known, f"no input has the size {size}, and no node before it sets that")
-            known.update(sizes_in(node.op))
+            if measure:
+                known.add(measure.op.found)
 
 
-def _verify_node(graph: Graph, node: Value) -> None:
-    require(graph.edges.in_degree(node) == len(node.operands), "an operand is not in the graph")
+def _verify_node(node: Value) -> None:
     if node.is_constant:
         actual = TensorType.of(node.data, node.type.quant).bare
     elif node.is_computed and all(value.known_type for value in (node, *node.operands)):

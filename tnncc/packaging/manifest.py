@@ -16,14 +16,14 @@ def variant_entry(graph: Graph, core: Core, module: Module) -> dict[str, Any]:
     inputs, narrowed = [], dict[Size, Index]()
     for x in graph.inputs:
         inputs.append(_tensor(x.name, x))
-        if x.type.is_free:
+        if x.type.is_symbolic:
             own = axes(graph, x)
             inputs[-1] |= {"bounds": [(a.least, a.most) for a in own], "grains": [a.grain for a in own]}
             sizes = zip(map(only_size, x.shape), own)
             narrowed |= {size: Size(size.name, a.least, a.most, a.typical).index for size, a in sizes if size}
     outputs = [_tensor(name, y) for name, y in graph.outputs.items()]
     for entry, y in zip(outputs, graph.outputs.values()):
-        if y.type.is_free:
+        if y.type.is_symbolic:
             entry["room"] = typical(ceiling(y.type.size))
             entry["bounds"] = [(max(least(extent), 0), most(extent)) for extent in with_sizes(y.shape, narrowed)]
     return {

@@ -14,14 +14,14 @@ MERGE_TYPES = {0: "channel", 1: "mixed", 2: "tensor"}
 
 _ALIASES = {"minmax": "min_max", "kl_divergence": "kl", "asymmetric": "asy_min_max", "aciq_gauss": "aciq_gaus"}
 
-Choice = int | str | None
+MethodName = int | str | None
 
 
 @dataclass(frozen=True)
 class Destination:
     """What the kernels, or the files, that will get a quantized graph can hold and run correctly."""
 
-    dtype: Literal["i8", "u8"]  # signed grids are symmetric, and unsigned ones have a zero point
+    dtype: Literal["i8", "u8"]  # signed values are quantized symmetrically, and unsigned ones have a zero point
     rounding: Rounding
     reciprocal: bool  # values are multiplied by the inverse of their scale, and not divided
     dense_by_channel: bool  # a dense layer's input and result may have a scale for each channel
@@ -48,29 +48,29 @@ class Scheme:
     merge: str = "channel"
     exclude: frozenset[str] = frozenset()  # source layers that stay in float
     wide: frozenset[str] = frozenset()  # values that get 16 bits
-    may_lift: bool = True  # the noisiest layers may be added to those two
+    may_promote: bool = True  # the noisiest layers may be added to those two
 
     @classmethod
     def choose(
         cls,
         destination: Destination,
-        blobs: Choice = None,
-        weights: Choice = None,
-        merge: Choice = None,
+        blobs: MethodName = None,
+        weights: MethodName = None,
+        merge: MethodName = None,
         exclude: Iterable[str] = (),
         all_int8: bool = False,
     ) -> "Scheme":
         """Naming any of TNN's three options selects TNN's algorithm, with its defaults for the others."""
         excluded = frozenset([exclude] if isinstance(exclude, str) else exclude)
         if blobs is None and weights is None and merge is None:
-            return cls(destination, exclude=excluded, may_lift=not all_int8)
+            return cls(destination, exclude=excluded, may_promote=not all_int8)
         return cls(
             TNN_FILES,
             _named("blob method", BLOB_METHODS, blobs),
             _named("weight method", WEIGHT_METHODS, weights),
             _named("merge type", MERGE_TYPES, merge),
             excluded,
-            may_lift=False,
+            may_promote=False,
         )
 
     @property
@@ -82,7 +82,7 @@ class Scheme:
         return "asy_min_max" in (self.blobs, self.weights)
 
 
-def _named(what: str, names: Mapping[int, str], choice: Choice) -> str:
+def _named(what: str, names: Mapping[int, str], choice: MethodName) -> str:
     spelled = str(choice or 0).strip().lower().replace("-", "_")
     for number, name in names.items():
         if _ALIASES.get(spelled, spelled) in (str(number), name):

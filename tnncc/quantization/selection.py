@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tnncc.errors import Error
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.index import is_free
+from tnncc.ir.index import is_symbolic
 from tnncc.ir.sizes import typical
 from tnncc.quantization.diagnosis.metrics import are_class_scores
 from tnncc.quantization.scheme import Scheme
@@ -17,7 +17,7 @@ _LONGEST_SUM = 1 << 15  # products of bytes that leave half of int32 for the bia
 @dataclass
 class Selection:
     convs: list[Value]
-    rounded: set[Value]  # the values that get a grid of their own; ops that carry bytes pass those on
+    rounded: set[Value]  # the values that get their own scale and zero point; ops that carry bytes pass those on
 
     @property
     def observed(self) -> set[Value]:
@@ -77,7 +77,7 @@ def _gives_class_scores(conv: Value) -> bool:
     is_pooled = (
         reader is not None and isinstance(reader.op, ops.AveragePool) and typical(reader.type.size) == conv.shape[1]
     )
-    return is_pooled or (not is_free(*conv.shape[2:]) and are_class_scores(conv.shape))
+    return is_pooled or (not is_symbolic(*conv.shape[2:]) and are_class_scores(conv.shape))
 
 
 def _is_tnn_add(node: Value, scheme: Scheme) -> bool:
@@ -87,7 +87,7 @@ def _is_tnn_add(node: Value, scheme: Scheme) -> bool:
         or _is_excluded(node, scheme)
         or node.type.rank < 2
         or typical(node.shape[0]) > 1
-        or is_free(node.shape[1])
+        or is_symbolic(node.shape[1])
     ):
         return False
     return all(x.shape == node.shape and x.type.dtype == "f32" and not x.is_constant for x in node.operands)
@@ -97,7 +97,7 @@ def _as_tnn_does(graph: Graph, convs: list[Value], scheme: Scheme) -> Selection:
     results = {sole_clamp(conv) or conv for conv in convs}
     rounded = results | {conv.operands[0] for conv in convs}
     for node in graph.computed():
-        is_image = node.type.dtype == "f32" and node.type.rank >= 2 and not is_free(node.shape[1])
+        is_image = node.type.dtype == "f32" and node.type.rank >= 2 and not is_symbolic(node.shape[1])
         joins = _is_tnn_add(node, scheme) or (isinstance(node.op, ops.Concat) and carries_bytes(node, scheme))
         if is_image and (joins or (carries_bytes(node, scheme) and node.operands[0] in results)):
             results.add(node)
@@ -126,7 +126,7 @@ def _between_convs(graph: Graph, convs: list[Value], scheme: Scheme) -> Selectio
         is_moved = node.is_computed and carries_bytes(node, scheme) and not isinstance(node.op, ops.Relu)
         if (
             is_moved
-            and all(x.type.rank >= 2 and not is_free(x.shape[1]) and x in inner for x in node.operands)
+            and all(x.type.rank >= 2 and not is_symbolic(x.shape[1]) and x in inner for x in node.operands)
             and _keeps_channels(node)
         ):
             wanted.update(node.operands)
@@ -148,7 +148,7 @@ def _keeps_channels(node: Value) -> bool:
 
 def _ends_a_layer(node: Value, scheme: Scheme) -> bool:
     """Whether `node` is an image that is more than a step on the way to the next element-wise op's result."""
-    if node.type.rank != 4 or node.type.dtype != "f32" or node.shape[2:] == (1, 1) or is_free(node.shape[1]):
+    if node.type.rank != 4 or node.type.dtype != "f32" or node.shape[2:] == (1, 1) or is_symbolic(node.shape[1]):
         return False
     if not isinstance(node.op, ops.Conv | ops.Elementwise | ops.BatchNorm | ops.Pool):
         return False

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tnncc.ir.index import Index, is_free
+from tnncc.ir.index import Index, is_symbolic
 from tnncc.ir.ops.conv import Conv, as_image
 from tnncc.ir.schedule import ConvSchedule
 from tnncc.ir.sizes import typical
@@ -25,7 +25,7 @@ class Problem:
     groups: int
     weight_zeros: bool
     dtype: DType = "f32"  # of the input
-    is_free: bool = False  # whether the result's size may be far from this one
+    is_symbolic: bool = False  # whether the result's size may be far from this one
 
     @classmethod
     def of(cls, conv: Conv, operands: Sequence[TensorType], result: TensorType) -> "Problem":
@@ -38,7 +38,7 @@ class Problem:
             conv.groups,
             any(conv.weight_zero),
             operands[0].dtype,
-            is_free(*as_image(result.shape)[2:]),
+            is_symbolic(*as_image(result.shape)[2:]),
         )
 
     @property

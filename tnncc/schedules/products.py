@@ -43,7 +43,7 @@ def recurrent(core: Core, weights: TensorType, data: Array | None, starts: Tenso
     """`data` has the weights if they are constants. Others cannot be packed."""
     filters, size = weights.shape
     gates, batch = filters // size, starts.shape[1]
-    # A free batch is mostly 1, but it may be much more.
+    # A symbolic batch is mostly 1, but it may be much more.
     batches = {max(typical(batch), 1), max(min(generous(batch), MOST_ROWS), 1)}
 
     def options(microkernel: Microkernel) -> Iterator[tuple[float, RecurrentTiles]]:

@@ -24,7 +24,7 @@ class BestTile(NamedTuple):
 def tile_counts(extent: int, step: int, of: Index = 0) -> list[tuple[int, int]]:
     """The sizes of the tiles that cover `extent`, each with how many there are of it.
 
-    `extent` may be one value `of` a free size, whose remainder takes a few smaller tiles.
+    `extent` may be one value `of` a symbolic size, whose remainder takes a few smaller tiles.
     """
     parts, rest = [(step, extent // step)], extent % step
     for size in remainders(of or extent, step):
@@ -53,7 +53,7 @@ def best_tile(
     extra_vectors: int = 0,
     cols: int | None = None,
 ) -> BestTile:
-    """For a result of `height` by `width`. With free sizes, it is the one that wastes least over a few likely ones."""
+    """For a result of `height` by `width`. With symbolic sizes, it wastes least over a few likely ones."""
     heights, widths = ([max(size, 1) for size in likely(extent)] for extent in (height, width))
     lanes, depth = microkernel.lanes, typical(steps)
 

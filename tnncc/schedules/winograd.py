@@ -81,7 +81,7 @@ def estimate(core: Core, problem: Problem, schedule: Winograd, line: Index, cols
     def with_tile(rows: int, width: int) -> tuple[float, int, int, int]:
         """The cycles of the products, and then the schedule's `rows`, `cols` and `block`."""
         tiles = ceil_div(patches, rows)
-        computed = patches / rows + 0.5 if problem.is_free else tiles  # on average, half of the last is wasted
+        computed = patches / rows + 0.5 if problem.is_symbolic else tiles  # on average, half of the last is wasted
         step = sum(count * microkernel.step_cycles(core, rows, size) for size, count in tile_counts(vectors, width))
         cycles = positions * computed * (steps * step + rows * vectors + TILE_OVERHEAD * ceil_div(vectors, width))
         # A block's two scratch buffers should stay in the cache, but each block reads all the weights again.
@@ -92,7 +92,7 @@ def estimate(core: Core, problem: Problem, schedule: Winograd, line: Index, cols
         if 1 < blocks < 8:  # so that two threads get the same
             blocks += blocks % 2
         cycles += 0.2 * (blocks - 1) * weight_bytes / CACHE_BYTES_PER_CYCLE
-        block = min(most_tiles if problem.is_free else ceil_div(tiles, blocks), 4096 // rows)
+        block = min(most_tiles if problem.is_symbolic else ceil_div(tiles, blocks), 4096 // rows)
         return cycles, rows, width * lanes, rows * block
 
     shapes = tile_shapes(core, microkernel, cols=cols)

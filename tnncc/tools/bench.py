@@ -63,7 +63,7 @@ def benchmark(
 
 
 def _inputs(entries: list[dict[str, Any]], shapes: Mapping[str, Sequence[Any]]) -> tuple[list[Array], dict[str, int]]:
-    """Noise, and the value of each free size."""
+    """Noise, and the value of each symbolic size."""
     sizes: dict[str, int] = {}
     if unknown := shapes.keys() - {x["name"] for x in entries}:
         raise ShapeError(f"there is no input {min(unknown)!r}; the inputs are {[x['name'] for x in entries]}")

@@ -64,7 +64,9 @@ class CompiledCheck:
     """The reference is the graph as it was read, so the passes are checked along with the kernels."""
 
     def __init__(self, graph: Graph, machine: Machine, context: Context, tolerance: float) -> None:
-        self.graph, self.machine, self.tolerance = graph, machine, tolerance
+        self.graph = graph
+        self.machine = machine
+        self.tolerance = tolerance
         self.core, self.manager = context.core, PassManager(context)
 
     def run(

@@ -39,7 +39,7 @@ def with_mask(picture: Image.Image, classes: Array, placement: Placement, size: 
     across, down = classes.shape[1] / (right - left), classes.shape[0] / (bottom - top)
     extent = (-left * across, -top * down, (picture.width - left) * across, (picture.height - top) * down)
     present, places = np.unique(classes, return_inverse=True)
-    palette = np.array([(*_colour(index), 128 * (index != 0)) for index in present.tolist()], np.uint8)
+    palette = np.array([(*_colour(index), 128 if index else 0) for index in present.tolist()], np.uint8)
     layer = Image.fromarray(palette[places.reshape(classes.shape)]).transform(
         picture.size, Image.Transform.EXTENT, extent
     )

@@ -33,7 +33,7 @@ def compare_half(graph: Graph, context: Context, samples: Sequence[Sample]) -> d
         exact = dict(trace(floats, sample))
         expected.append({node.name: exact[node] for node in (*judge.values, *judge.replayed)})
         found = {node.name: value for node, value in trace(halves, sample, judge.replay(halves, expected[-1]))}
-        actual.append({name: found[x.name] for name, x in judge.twins(halves).items()})
+        actual.append({name: found[x.name] for name, x in judge.counterparts(halves).items()})
         for index, node in enumerate(layers):
             energies[index] += [np.square(part).sum() for part in noise_and_signal(found[node.name], exact[node])]
             values = (exact[x] for x in (node, *node.operands) if x.type.dtype == "f32")

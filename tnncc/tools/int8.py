@@ -12,7 +12,7 @@ from tnncc.errors import Error, TnnccWarning
 from tnncc.formats.inputs.samples import Sample
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.index import is_free
+from tnncc.ir.index import is_symbolic
 from tnncc.ir.interpreter import trace
 from tnncc.ir.op import Movement
 from tnncc.ir.ops.quantized import in_steps, quant_of
@@ -21,7 +21,7 @@ from tnncc.ir.types import WIDE_LIMIT, Array, Quant
 from tnncc.quantization.calibration.parameters import HEADROOM
 from tnncc.quantization.diagnosis.choices import Judge
 from tnncc.quantization.diagnosis.metrics import decibels
-from tnncc.quantization.diagnosis.roundings import WeightRounding, float_twins, output_noises, real, roundings
+from tnncc.quantization.diagnosis.roundings import WeightRounding, float_counterparts, output_noises, real, roundings
 
 HISTOGRAM_STEPS = np.arange(-512, 513)  # a byte's range, signed or not, with room on both sides for what is clipped
 
@@ -30,15 +30,15 @@ _LEAST_RANGE, _MOST_CLIPPED = 0.1, 0.25  # for an input that is preprocessed as 
 
 
 class Usage:
-    """How real values fall on a grid. One of 16 bits is counted in the steps of the bytes that it replaces."""
+    """How real values fill a quantized range. One of 16 bits is counted in the steps of the bytes that it replaces."""
 
-    def __init__(self, grid: Quant) -> None:
-        self.grid, self._unit = grid, WIDE_LIMIT / HEADROOM / 127 if grid.is_wide else 1
-        self.bounds = round(grid.bounds[0] / self._unit), round(grid.bounds[1] / self._unit)
+    def __init__(self, qparams: Quant) -> None:
+        self.qparams, self._unit = qparams, WIDE_LIMIT / HEADROOM / 127 if qparams.is_wide else 1
+        self.bounds = round(qparams.bounds[0] / self._unit), round(qparams.bounds[1] / self._unit)
         self.histogram = np.zeros(len(HISTOGRAM_STEPS), np.int64)
 
     def add(self, x: Array) -> None:
-        steps = np.nan_to_num(np.rint(in_steps(x, self.grid, x.ndim) / self._unit) + self.grid.zeros(x.ndim))
+        steps = np.nan_to_num(np.rint(in_steps(x, self.qparams, x.ndim) / self._unit) + self.qparams.zeros(x.ndim))
         bins = np.clip(steps - HISTOGRAM_STEPS[0], 0, len(HISTOGRAM_STEPS) - 1).astype(np.intp)
         self.histogram += np.bincount(bins.ravel(), minlength=len(self.histogram))
 
@@ -53,7 +53,7 @@ class Usage:
 
 
 class Comparison:
-    """One value of the int8 graph against its float twin, over all the samples."""
+    """One value of the int8 graph against its float counterpart, over all the samples."""
 
     def __init__(self, node: Value) -> None:
         self.node = node
@@ -63,7 +63,7 @@ class Comparison:
     def add(self, found: Array, exact: Array) -> None:
         if found.shape != exact.shape:  # they follow a count that int8 has changed
             return
-        others = tuple(axis for axis in range(exact.ndim) if axis != 1 or is_free(self.node.shape[1]))
+        others = tuple(axis for axis in range(exact.ndim) if axis != 1 or is_symbolic(self.node.shape[1]))
         self.noises = self.noises + np.square(real(found, self.node.type) - exact).sum(others, np.float64)
         self.signals = self.signals + np.square(exact).sum(others, np.float64)
         if self.usage:
@@ -91,20 +91,22 @@ def _layers(node: Value) -> Sequence[str]:
 
 
 def compare_int8(graph: Graph, int8: Graph, samples: Sequence[Sample]) -> tuple[dict[str, Any], dict[str, Usage]]:
-    """A report on two simplified graphs, and by name how each quantized value uses its grid."""
+    """A report on two simplified graphs, and by name how each quantized value uses its range."""
     if _signature(graph) != _signature(int8):
         raise Error(f"the two models are not the same network: {_signature(graph)} against {_signature(int8)}")
-    twins, judge = float_twins(graph, int8), Judge(graph, int8)
+    counterparts, judge = float_counterparts(graph, int8), Judge(graph, int8)
     shown = [node for node in int8 if node.type.is_quantized or isinstance(node.op, ops.QConv) or node.is_output]
-    comparisons = {node: Comparison(node) for node in shown if node in twins and twins[node] not in judge.chosen}
+    comparisons = {
+        node: Comparison(node) for node in shown if node in counterparts and counterparts[node] not in judge.chosen
+    }
     actual, expected = [], []
     for sample in progress.track(samples, "Comparing int8 with float", len(samples)):
         exact = dict(trace(graph, sample))
         expected.append({node.name: exact[node] for node in (*judge.values, *judge.replayed)})
         found = dict(trace(int8, sample, judge.replay(int8, expected[-1])))
-        actual.append({name: real(found[x], x.type) for name, x in judge.twins(int8).items()})
+        actual.append({name: real(found[x], x.type) for name, x in judge.counterparts(int8).items()})
         for node, comparison in comparisons.items():
-            comparison.add(found[node], exact[twins[node]])
+            comparison.add(found[node], exact[counterparts[node]])
     report = {
         "outputs": judge.sqnr(actual, expected),
         "judged_before": judge.moved_outputs(),
@@ -137,7 +139,7 @@ def _ranking(graph: Graph, int8: Graph, samples: Sequence[Sample]) -> list[dict[
 
 
 def check_input_ranges(int8: Graph, samples: Sequence[Sample]) -> list[dict[str, Any]]:
-    """How the samples fall on the first grid after each input. Warns if they cannot be like the calibration's."""
+    """How the samples fill the first quantized range after each input. Warns if they are unlike the calibration's."""
     front: set[Value] = set(int8.inputs)
     for node in int8.computed():
         is_preparation = isinstance(node.op, Movement | ops.Elementwise | ops.BatchNorm)
@@ -145,13 +147,13 @@ def check_input_ranges(int8: Graph, samples: Sequence[Sample]) -> list[dict[str,
     entries = [node for node in int8 if isinstance(node.op, ops.Quantize) and node.operands[0] in front]
     rows = []
     for entry in entries:
-        (x,), usage, grid = entry.operands, Usage(entry.op.to), entry.op.to
+        (x,), usage, qparams = entry.operands, Usage(entry.op.to), entry.op.to
         fed = []
         for sample in samples:
             value = next(value for node, value in trace(int8, sample) if node is x)
             usage.add(value)
             fed += [value.min(), value.max()]
-        ends = [(bound - grid.zeros(x.type.rank)) * grid.scales(x.type.rank) for bound in grid.bounds]
+        ends = [(bound - qparams.zeros(x.type.rank)) * qparams.scales(x.type.rank) for bound in qparams.bounds]
         row = {"value": x.name, "fed": [min(fed), max(fed)], "calibrated": [ends[0].min(), ends[1].max()]}
         mismatch = usage.range_used < _LEAST_RANGE or usage.clipped > _MOST_CLIPPED
         rows.append(row | {"clipped": usage.clipped, "range_used": usage.range_used, "mismatch": mismatch})

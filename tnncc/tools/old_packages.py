@@ -20,7 +20,7 @@ def profiler_of(model: Any) -> Callable[[Mapping[str, Array]], Profile]:
 
 def _profile(model: Any, inputs: Mapping[str, Array]) -> Profile:
     call, arrays = model._prepare([inputs[x.name] for x in model.inputs])
-    steps = getattr(call, "variant", call).steps  # before free sizes, a call was its variant
+    steps = getattr(call, "variant", call).steps  # before symbolic sizes, a call was its variant
     clock = np.zeros(len(steps) + 1, np.int64)
     model._forward(call, arrays, clock)
     return Profile(steps, np.diff(clock) / 1e9)

@@ -57,7 +57,7 @@ def _tensor(name: str, node: Value) -> dict[str, Any]:
 
 
 def _input(x: Value) -> dict[str, Any]:
-    bounds = {"bounds": [(axis.least, axis.most) for axis in axes(x.graph, x)]} if x.type.is_free else {}
+    bounds = {"bounds": [(axis.least, axis.most) for axis in axes(x.graph, x)]} if x.type.is_symbolic else {}
     return _tensor(x.name, x) | bounds
 
 

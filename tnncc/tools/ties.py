@@ -57,10 +57,10 @@ def follow_ties(
 def _run_with(graph: Graph, sample: Sample, picks: Mapping[Ranking, Array]) -> tuple[Sample, Sample]:
     """The outputs when `picks` stand in for these rankings, and by name the scores and indices of each."""
     b = Builder(graph.copy(bind_sizes(graph, [sample[x.name].shape for x in graph.inputs])))
-    twins = {node.name: node for node in b.graph}
+    counterparts = {node.name: node for node in b.graph}
     kept = set()
     for node, indices in picks.items():
-        ranking, stand_in = twins[node.name], b.constant(indices)
+        ranking, stand_in = counterparts[node.name], b.constant(indices)
         b.graph.replace_uses(ranking, stand_in, ranking.users)
         b.graph.replace_outputs(ranking, stand_in)
         kept |= {node.name, node.operands[0].name}

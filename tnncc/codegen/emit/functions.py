@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tnncc.codegen.emit.spellings import VectorType
 from tnncc.codegen.emit.tensors import Pointer, Span
-from tnncc.ir.index import Index, Size, ceil_div, is_free, minimum, most, variable
+from tnncc.ir.index import Index, Size, ceil_div, is_symbolic, minimum, most, variable
 from tnncc.ir.sizes import remainders, typical
 from tnncc.ir.types import DType
 
@@ -72,8 +72,13 @@ class Library:
 
 
 class Function:
+    """A Cython function that is being written, line by line."""
+
     def __init__(self, library: Library, stem: str, returns: str = "void", inline: bool = False) -> None:
-        self.library, self.stem, self.returns, self.inline = library, stem, returns, inline
+        self.library = library
+        self.stem = stem  # of its name
+        self.returns = returns
+        self.inline = inline
         self.summary = ""
         self.sizes: list[Size] = []  # the free ones that it takes, as its first parameters
         self.items = 0  # of work that threads share out, if it has a `shared` loop
@@ -123,12 +128,13 @@ class Function:
 
     def count(self, name: str, extent: Index, start: Index, step: int) -> Index:
         """How much of `extent` the block of `step` at `start` has, as a size that loops can be tiled for."""
-        if not is_free(extent) and (extent <= step or extent % step == 0):
+        if not is_symbolic(extent) and (extent <= step or extent % step == 0):
             return min(extent, step)
         self.let(INDEX, name, minimum(extent - start, step))
         return Size(name, 1, max(min(most(extent), step), 1), max(min(typical(extent), step), 1)).index
 
     def pointer(self, name: str, value: Pointer) -> Pointer:
+        """A variable for an address, which `advance` can then move."""
         return Pointer(self.let(value.ctype, name, value), value.dtype, value.writable)
 
     def advance(self, pointer: Pointer, elements: Index) -> None:
@@ -138,6 +144,7 @@ class Function:
         return self.declare(f"{ctype}[{length}]", name)
 
     def call(self, callee: "Function | Definition", *arguments: object) -> str:
+        """The text of a call. The callee joins the library, unless an equal function is there already."""
         definition = self.library.define(callee) if isinstance(callee, Function) else callee
         self._callees[definition] = None
         return f"{definition.name}({', '.join(map(str, arguments))})"
@@ -178,7 +185,7 @@ class Function:
         """The tiles after the whole ones."""
         name, extent, step = loop
         whole, sizes = extent - extent % step, remainders(extent, step)
-        if not is_free(extent % step):
+        if not is_symbolic(extent % step):
             yield from (Span(whole, size) for size in sizes)
             return
         start = variable(self.let(INDEX, f"{name}_rest", whole))
@@ -212,6 +219,7 @@ class Function:
                     yield [*outer, *spans]
 
     def _cases(self, loops: Sequence[Loop]) -> Iterator[list[Span]]:
+        """A branch for each combination of whole and partial tiles that an item may be."""
         if not loops:
             yield []
             return

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tnncc.codegen.emit.functions import Function, Loop
-from tnncc.codegen.emit.tensors import Span, Tensor, merge_axes
+from tnncc.codegen.emit.tensors import MemRef, Span, merge_axes
 from tnncc.ir.sizes import typical
 from tnncc.ir.strides import memory_order
 
@@ -19,7 +19,7 @@ def shared_tiles(code: Function, loops: Sequence[Loop]) -> Iterator[list[Span]]:
     return code.shared(loops[:outer], loops[outer:])
 
 
-def aligned(y: Tensor, operands: Sequence[Tensor]) -> list[Tensor]:
+def aligned(y: MemRef, operands: Sequence[MemRef]) -> list[MemRef]:
     """All with one shape, with the fewest axes, in the order of the result's memory."""
     return merge_axes([x.pick(memory_order(y.strides)) for x in (y, *(x.broadcast(y.shape) for x in operands))])
 
@@ -28,7 +28,7 @@ def loops_over(shape: Sequence[int], steps: dict[int, int] | None = None) -> lis
     return [Loop(f"i{axis}", extent, (steps or {}).get(axis, 1)) for axis, extent in enumerate(shape)]
 
 
-def tile_offsets(tensor: Tensor, counts: Sequence[int]) -> list[int]:
+def tile_offsets(tensor: MemRef, counts: Sequence[int]) -> list[int]:
     """The offset of each element of a tile from its first, with the last axis running fastest."""
     offsets = [0]
     for count, stride in zip(counts, tensor.strides):

@@ -1,4 +1,4 @@
-"""Vectors whose lanes lie anywhere in memory, at offsets that are known now, or that differ by free strides."""
+"""Vectors whose lanes lie anywhere in memory, at offsets that are known now, or that differ by symbolic strides."""
 
 import itertools
 from collections import defaultdict

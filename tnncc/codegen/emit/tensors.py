@@ -60,7 +60,7 @@ class Span(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tensor:
+class MemRef:
     pointer: Pointer  # to its first element
     shape: Shape
     strides: Shape
@@ -83,21 +83,21 @@ class Tensor:
         starts = (each.start if isinstance(each, Span) else each for each in place)
         return self.pointer + sum(start * stride for start, stride in zip(starts, self.strides))
 
-    def moved_to(self, pointer: Pointer) -> "Tensor":
+    def moved_to(self, pointer: Pointer) -> "MemRef":
         return replace(self, pointer=pointer)
 
-    def broadcast(self, shape: Shape) -> "Tensor":
+    def broadcast(self, shape: Shape) -> "MemRef":
         return replace(self, shape=shape, strides=broadcast_strides(self.shape, self.strides, len(shape)))
 
-    def as_image(self) -> "Tensor":
+    def as_image(self) -> "MemRef":
         """A matrix as a batch of 1x1 images."""
         return replace(self, shape=(*self.shape, 1, 1)[:4], strides=(*self.strides, 0, 0)[:4])
 
-    def pick(self, axes: Sequence[int]) -> "Tensor":
+    def pick(self, axes: Sequence[int]) -> "MemRef":
         return replace(self, shape=tuple(self.shape[i] for i in axes), strides=tuple(self.strides[i] for i in axes))
 
 
-def merge_axes(tensors: Sequence[Tensor]) -> list[Tensor]:
+def merge_axes(tensors: Sequence[MemRef]) -> list[MemRef]:
     """Tensors of one shape, with neighbouring axes joined where all of them allow it."""
     shape, strides = merged_axes(tensors[0].shape, [tensor.strides for tensor in tensors])
     return [replace(tensor, shape=shape, strides=own) for tensor, own in zip(tensors, strides)]

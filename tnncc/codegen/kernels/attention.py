@@ -19,7 +19,7 @@ import numpy as np
 from tnncc.codegen.emit import formulas
 from tnncc.codegen.emit.functions import Loop
 from tnncc.codegen.emit.shuffles import transpose_function
-from tnncc.codegen.emit.tensors import Pointer, Span, Tensor
+from tnncc.codegen.emit.tensors import MemRef, Pointer, Span
 from tnncc.codegen.emit.tracing import Traced, variables_of
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.codegen.kernels.kernel import Kernel, generates
@@ -35,7 +35,7 @@ _LOWEST = float(np.finfo(np.float32).min)  # the first row maximum. From -inf, a
 
 @generates(AttentionTiles)
 def attention(
-    code: Kernel, op: ops.Attention, y: Tensor, queries: Tensor, keys: Tensor, values: Tensor, *masks: Tensor
+    code: Kernel, op: ops.Attention, y: MemRef, queries: MemRef, keys: MemRef, values: MemRef, *masks: MemRef
 ) -> None:
     """Each item of work is a block of one head's queries."""
     *heads, length, _ = y.shape
@@ -51,7 +51,7 @@ class _Block:
     """Up to `QUERIES` queries of one head, from `first`."""
 
     def __init__(
-        self, code: Kernel, op: ops.Attention, first: Index, y: Tensor, q: Tensor, k: Tensor, v: Tensor, *masks: Tensor
+        self, code: Kernel, op: ops.Attention, first: Index, y: MemRef, q: MemRef, k: MemRef, v: MemRef, *masks: MemRef
     ) -> None:
         assert op.schedule
         self.code = code
@@ -119,7 +119,7 @@ class _Block:
             with code.loop("row", self.y.shape[1]) as row:
                 self._store(self.sums + row * QUERIES, lane, v.constant(0))
 
-    def _products(self, x: Tensor, rows: int, held: Pointer, lanes: Sequence[Index], length: Index) -> list[list[str]]:
+    def _products(self, x: MemRef, rows: int, held: Pointer, lanes: Sequence[Index], length: Index) -> list[list[str]]:
         """The first rows of `x`, times `length` rows of scratch memory."""
         code = self.code
         tile = self.microkernel.start(code, rows, [self.v.constant(0)] * len(lanes), length)

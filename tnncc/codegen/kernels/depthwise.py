@@ -1,7 +1,7 @@
 """Depthwise convolution, with the channels across the lanes."""
 
 from tnncc.codegen.emit.functions import Loop
-from tnncc.codegen.emit.tensors import Tensor
+from tnncc.codegen.emit.tensors import MemRef
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.codegen.kernels.epilogue import Epilogue, window_origins
 from tnncc.codegen.kernels.kernel import Kernel, generates
@@ -12,7 +12,7 @@ from tnncc.microkernels.depthwise import DepthwiseStep
 
 @generates(Depthwise)
 def depthwise(
-    code: Kernel, op: PackedConv, y: Tensor, x: Tensor, weights: Tensor, bias: Tensor, *extras: Tensor
+    code: Kernel, op: PackedConv, y: MemRef, x: MemRef, weights: MemRef, bias: MemRef, *extras: MemRef
 ) -> None:
     """Each item of work is a row of the result."""
     schedule, window, x = op.schedule, op.conv.window(op.weights), x.as_image()

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from tnncc.codegen.emit.formulas import apply, computing_in, store_offset
 from tnncc.codegen.emit.loops import aligned, loops_over, shared_tiles, tile_offsets
 from tnncc.codegen.emit.shuffles import gather, is_run, scatter, shuffle_count, transpose_function
-from tnncc.codegen.emit.tensors import Pointer, Span, Tensor
+from tnncc.codegen.emit.tensors import MemRef, Pointer, Span
 from tnncc.codegen.kernels import indexing
 from tnncc.codegen.kernels.kernel import Kernel, generates
 from tnncc.ir import ops
 from tnncc.ir.expression import Apply, Argument, Expression
-from tnncc.ir.index import Index, is_free
+from tnncc.ir.index import Index, is_symbolic
 from tnncc.ir.sizes import generous
 from tnncc.ir.types import FLOATS, QUANTIZED
 
@@ -20,12 +20,12 @@ _TILE_VECTORS = 8  # the most in an unrolled tile
 
 
 @generates(ops.Map)
-def fused(code: Kernel, op: ops.Map, y: Tensor, *xs: Tensor) -> None:
+def fused(code: Kernel, op: ops.Map, y: MemRef, *xs: MemRef) -> None:
     _VectorNest(code, op.body, y, xs).emit()
 
 
 @generates(ops.Elementwise)
-def elementwise(code: Kernel, op: ops.Elementwise, y: Tensor, *xs: Tensor) -> None:
+def elementwise(code: Kernel, op: ops.Elementwise, y: MemRef, *xs: MemRef) -> None:
     if op.vectorises([x.type for x in xs]):
         _VectorNest(code, Apply(op, tuple(map(Argument, range(len(xs))))), y, xs).emit()
     else:
@@ -33,7 +33,7 @@ def elementwise(code: Kernel, op: ops.Elementwise, y: Tensor, *xs: Tensor) -> No
 
 
 @generates(ops.Copy)
-def copy(code: Kernel, op: ops.Copy, y: Tensor, x: Tensor) -> None:
+def copy(code: Kernel, op: ops.Copy, y: MemRef, x: MemRef) -> None:
     """Scalar code is best for one that writes no two elements side by side."""
     is_scattered = 1 not in (stride for stride, extent in zip(y.strides, y.shape) if extent != 1) and any(x.strides)
     if not is_scattered and (
@@ -47,7 +47,7 @@ def copy(code: Kernel, op: ops.Copy, y: Tensor, x: Tensor) -> None:
 class _VectorNest:
     """Computes `expression` of the operands, or with none copies the only one."""
 
-    def __init__(self, code: Kernel, expression: Expression | None, y: Tensor, operands: Sequence[Tensor]) -> None:
+    def __init__(self, code: Kernel, expression: Expression | None, y: MemRef, operands: Sequence[MemRef]) -> None:
         self.code = code
         self.expression = expression
         self.v = computing_in(code, expression, (x.dtype for x in (y, *operands)))
@@ -94,10 +94,10 @@ class _VectorNest:
         return steps
 
     def _room(self, extent: Index) -> int:
-        """An axis of free size counts as a long one."""
-        return _TILE_VECTORS * self.v.lanes + 1 if is_free(extent) else extent
+        """An axis of symbolic size counts as a long one."""
+        return _TILE_VECTORS * self.v.lanes + 1 if is_symbolic(extent) else extent
 
-    def _vectors(self, tensor: Tensor, counts: Sequence[int]) -> list[list[int]]:
+    def _vectors(self, tensor: MemRef, counts: Sequence[int]) -> list[list[int]]:
         offsets = tile_offsets(tensor, counts)
         return [offsets[start : start + count] for start, count in self.v.chunks(len(offsets))]
 

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from tnncc.codegen.emit.formulas import apply, computing_in, store_offset
 from tnncc.codegen.emit.functions import Function
-from tnncc.codegen.emit.tensors import Pointer, Span, Tensor
+from tnncc.codegen.emit.tensors import MemRef, Pointer, Span
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.ir.expression import Expression
-from tnncc.ir.index import Index, is_free
+from tnncc.ir.index import Index, is_symbolic
 from tnncc.ir.ops.window import Window
 from tnncc.ir.types import ALIGNMENT, Shape
 
 
-def window_origins(window: Window, x: Tensor, result: Shape) -> Tensor:
+def window_origins(window: Window, x: MemRef, result: Shape) -> MemRef:
     """For each result, the cell of the image `x` at which its window starts. The first lies in the padding."""
     batch, channel, row, column = x.strides
     strides = (batch, channel, row * window.stride[0], column * window.stride[1])
@@ -23,7 +23,7 @@ def window_origins(window: Window, x: Tensor, result: Shape) -> Tensor:
 class Epilogue:
     """Applies an expression to runs of channels in registers, and stores them."""
 
-    def __init__(self, code: Function, expression: Expression | None, y: Tensor, extras: Sequence[Tensor]) -> None:
+    def __init__(self, code: Function, expression: Expression | None, y: MemRef, extras: Sequence[MemRef]) -> None:
         self.code, self.expression = code, expression
         self.tensors = [tensor.as_image() for tensor in (y, *(extra.broadcast(y.shape) for extra in extras))]
 
@@ -40,7 +40,7 @@ class Epilogue:
         """Ask for a tile's lines of the result and of a residual now, so that they arrive while it is computed."""
         for pointer, pitch in zip(self._pointers, self._pitches):
             line = ALIGNMENT // pointer.itemsize
-            if not pitch or pixels == 1 or is_free(pitch):
+            if not pitch or pixels == 1 or is_symbolic(pitch):
                 continue
             starts = {(i * pitch + start) // line * line for i in range(pixels) for start in range(0, channels, line)}
             for start in sorted(starts):

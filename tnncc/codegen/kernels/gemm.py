@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tnncc.codegen.emit.functions import Loop
-from tnncc.codegen.emit.tensors import Pointer, Span, Tensor, merge_axes
+from tnncc.codegen.emit.tensors import MemRef, Pointer, Span, merge_axes
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.codegen.kernels.epilogue import Epilogue, window_origins
 from tnncc.codegen.kernels.kernel import Kernel, generates
@@ -22,7 +22,7 @@ _PIXEL_AXES = (0, 2, 3)
 
 
 @generates(Gemm)
-def conv(code: Kernel, op: PackedConv, y: Tensor, x: Tensor, weights: Tensor, bias: Tensor, *extras: Tensor) -> None:
+def conv(code: Kernel, op: PackedConv, y: MemRef, x: MemRef, weights: MemRef, bias: MemRef, *extras: MemRef) -> None:
     """Each item of work is one register tile: a few pixels of one line, by one panel of filters."""
     gemm = _GemmConv(code, op, x.as_image(), weights, bias, Epilogue(code, op.conv.epilogue, y, extras))
     schedule = gemm.schedule
@@ -40,7 +40,7 @@ class _GemmConv:
     """The input is never copied: each row of a tile reads its window in place, as runs of consecutive channels."""
 
     def __init__(
-        self, code: Kernel, op: PackedConv, x: Tensor, weights: Tensor, bias: Tensor, epilogue: Epilogue
+        self, code: Kernel, op: PackedConv, x: MemRef, weights: MemRef, bias: MemRef, epilogue: Epilogue
     ) -> None:
         assert isinstance(op.schedule, Gemm)
         self.code = code

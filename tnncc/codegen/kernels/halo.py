@@ -3,12 +3,12 @@
 import numpy as np
 
 from tnncc.codegen.emit.functions import Loop
-from tnncc.codegen.emit.tensors import Pointer, Tensor
+from tnncc.codegen.emit.tensors import MemRef, Pointer
 from tnncc.codegen.kernels.kernel import Kernel
 from tnncc.ir.needs import Need
 
 
-def fill_halo(code: Kernel, x: Tensor, need: Need) -> None:
+def fill_halo(code: Kernel, x: MemRef, need: Need) -> None:
     code.own_sizes(x.shape, x.strides)
     x = code.takes("x", x, writes=True)
     (batch, channels, height, width), (top, left, bottom, right) = x.shape, need.halo

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tnncc.codegen.emit.functions import INDEX, Loop
 from tnncc.codegen.emit.loops import aligned, loops_over, shared_tiles
-from tnncc.codegen.emit.tensors import C_TYPES, Pointer, Tensor
+from tnncc.codegen.emit.tensors import C_TYPES, MemRef, Pointer
 from tnncc.codegen.kernels.kernel import Kernel, generates
 from tnncc.ir import ops
 from tnncc.ir.index import Index, ceil_div, minimum, possibly, variable
@@ -37,7 +37,7 @@ def _cast(value: str, source: DType, target: DType) -> str:
     return f"<{C_TYPES[target]}>{'truncated' if source in FLOATS else '<int64_t>'}({value})"
 
 
-def elementwise(code: Kernel, op: Op, y: Tensor, operands: Sequence[Tensor]) -> None:
+def elementwise(code: Kernel, op: Op, y: MemRef, operands: Sequence[MemRef]) -> None:
     y, *operands = aligned(y, operands)
     *lines, length = y.shape
     for *outer, block in shared_tiles(code, loops_over([*lines, ceil_div(length, _BLOCK)])):
@@ -54,7 +54,7 @@ def elementwise(code: Kernel, op: Op, y: Tensor, operands: Sequence[Tensor]) -> 
 
 
 @generates(ops.Gather)
-def gather(code: Kernel, op: ops.Gather, y: Tensor, x: Tensor, indices: Tensor) -> None:
+def gather(code: Kernel, op: ops.Gather, y: MemRef, x: MemRef, indices: MemRef) -> None:
     stop = op.axis + len(indices.shape)
     takes_runs = stop < len(y.shape) and y.strides[-1] == x.strides[-1] == 1
     size, extent = y.itemsize * (y.shape[-1] if takes_runs else 1), x.shape[op.axis]
@@ -74,7 +74,7 @@ _COMBINED = {
 
 
 @generates(ops.Scatter)
-def scatter(code: Kernel, op: ops.Scatter, y: Tensor, x: Tensor, places: Tensor, updates: Tensor) -> None:
+def scatter(code: Kernel, op: ops.Scatter, y: MemRef, x: MemRef, places: MemRef, updates: MemRef) -> None:
     """Threads share the columns, so that updates of one element keep their order."""
     rows, width = x.shape
     for (columns,) in code.shared([Loop("column", width, 256)]):
@@ -88,7 +88,7 @@ def scatter(code: Kernel, op: ops.Scatter, y: Tensor, x: Tensor, places: Tensor,
 
 
 @generates(ops.ArgReduce)
-def arg_reduce(code: Kernel, op: ops.ArgReduce, y: Tensor, x: Tensor) -> None:
+def arg_reduce(code: Kernel, op: ops.ArgReduce, y: MemRef, x: MemRef) -> None:
     scratch = code.scratch()[0] if op.count != 1 else None
     for spans in shared_tiles(code, loops_over([1 if i == op.axis else n for i, n in enumerate(y.shape)])):
         source = x.pick([op.axis]).moved_to(code.pointer("source", x.at(*spans)))
@@ -107,7 +107,7 @@ def _beats(op: ops.ArgReduce, new: str, old: str) -> str:
     )
 
 
-def _find_best(code: Kernel, op: ops.ArgReduce, y: Tensor, x: Tensor) -> None:
+def _find_best(code: Kernel, op: ops.ArgReduce, y: MemRef, x: MemRef) -> None:
     best, index = code.let(C_TYPES[x.dtype], "best", x.pointer[0]), code.let(INDEX, "index", 0)
     with code.loop("k", x.shape[0], 1) as k:
         value = code.let(C_TYPES[x.dtype], "value", x.at(k)[0])
@@ -116,7 +116,7 @@ def _find_best(code: Kernel, op: ops.ArgReduce, y: Tensor, x: Tensor) -> None:
     code.line(f"{y.pointer[0]} = {index}")
 
 
-def _rank(code: Kernel, op: ops.ArgReduce, y: Tensor, x: Tensor, scratch: Pointer) -> None:
+def _rank(code: Kernel, op: ops.ArgReduce, y: MemRef, x: MemRef, scratch: Pointer) -> None:
     """The first few elements make a heap, later ones that are better displace its worst, and then it is emptied."""
     code.library.headers.add("ranking")
     heap, count, length = code.let("Ranked*", "heap", f"<Ranked*>{scratch}"), op.count, x.shape[0]

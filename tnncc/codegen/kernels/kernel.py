@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from tnncc.codegen.emit.functions import INDEX, Function, Library
-from tnncc.codegen.emit.tensors import Pointer, Tensor
+from tnncc.codegen.emit.tensors import MemRef, Pointer
 from tnncc.errors import UnsupportedError
 from tnncc.ir.index import Index, Size, renamed, variable
 from tnncc.ir.op import Op
@@ -15,7 +15,7 @@ from tnncc.ir.types import Array
 from tnncc.targets.isa import Core
 
 Generator = TypeVar("Generator", bound=Callable[..., None])
-Tables = Callable[[Array], Tensor]  # stores a constant, and says where it is
+Tables = Callable[[Array], MemRef]  # stores a constant, and says where it is
 
 _GENERATORS: dict[type, Callable[..., None]] = {}
 
@@ -26,7 +26,7 @@ class Kernel(Function):
     def __init__(self, library: Library, core: Core, stem: str, tables: Tables) -> None:
         super().__init__(library, stem)
         self.core = core
-        self.arguments: list[tuple[str, Tensor]] = []  # each parameter's name, and its value as the caller knows it
+        self.arguments: list[tuple[str, MemRef]] = []  # each parameter's name, and its value as the caller knows it
         self.size_arguments: list[Size] = []  # for each of `sizes`, the caller's
         self.from_thread = ["begin", "end"]  # the fields of `Thread` that follow them
         self.turns: Index = 1
@@ -35,7 +35,7 @@ class Kernel(Function):
         self._own: dict[Size, Index] = {}
 
     def own_sizes(self, *values: object) -> dict[Size, Index]:
-        """Make the free sizes in these parameters, under names of its own, so that equal kernels are found equal."""
+        """Take the symbolic sizes of these values as parameters. They are renamed, so that equal kernels match."""
         self.size_arguments = sizes_in(*values)
         self.takes_sizes([renamed(size, f"n{index}") for index, size in enumerate(self.size_arguments)])
         self._own = {size: own.index for size, own in zip(self.size_arguments, self.sizes)}
@@ -44,13 +44,13 @@ class Kernel(Function):
     def as_caller_knows(self, index: Index) -> Index:
         return with_sizes(index, {own: size.index for size, own in zip(self.size_arguments, self.sizes)})
 
-    def takes(self, name: str, tensor: Tensor, writes: bool = False) -> Tensor:
+    def takes(self, name: str, tensor: MemRef, writes: bool = False) -> MemRef:
         """Make `tensor` a parameter. Returns it as the kernel's body knows it."""
         self.arguments.append((name, tensor))
         pointer = self.pointer_parameter(name, replace(tensor.pointer, writable=writes))
-        return Tensor(pointer, *with_sizes((tensor.shape, tensor.strides), self._own), tensor.name)
+        return MemRef(pointer, *with_sizes((tensor.shape, tensor.strides), self._own), tensor.name)
 
-    def table(self, data: Array, name: str = "table") -> Tensor:
+    def table(self, data: Array, name: str = "table") -> MemRef:
         """An attribute of the op, as a constant in memory."""
         name = f"{name}{len(self.arguments)}"
         return self.takes(name, self._tables(data))
@@ -85,7 +85,7 @@ def generates(*kinds: type) -> Callable[[Generator], Generator]:
     return register
 
 
-def build_kernel(library: Library, core: Core, tables: Tables, op: Op, y: Tensor, operands: Sequence[Tensor]) -> Kernel:
+def build_kernel(library: Library, core: Core, tables: Tables, op: Op, y: MemRef, operands: Sequence[MemRef]) -> Kernel:
     schedule = getattr(op, "schedule", None)
     kinds = type(schedule or op).__mro__
     if not (generator := next((_GENERATORS[kind] for kind in kinds if kind in _GENERATORS), None)):

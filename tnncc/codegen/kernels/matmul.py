@@ -4,7 +4,7 @@ import functools
 from dataclasses import replace
 
 from tnncc.codegen.emit.functions import Loop
-from tnncc.codegen.emit.tensors import Pointer, Tensor
+from tnncc.codegen.emit.tensors import MemRef, Pointer
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.codegen.kernels.kernel import Kernel, generates
 from tnncc.ir.index import Index, variable
@@ -15,7 +15,7 @@ from tnncc.microkernels.base import Rows
 
 
 @generates(MatrixTiles)
-def matmul(code: Kernel, op: MatMul, y: Tensor, left: Tensor, right: Tensor) -> None:
+def matmul(code: Kernel, op: MatMul, y: MemRef, left: MemRef, right: MemRef) -> None:
     """Each item of work is one register tile. Those that share a panel of `right` follow each other."""
     assert op.schedule
     (*batch, height, width), depth = y.shape, left.shape[-1]

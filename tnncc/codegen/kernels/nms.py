@@ -1,7 +1,7 @@
 """Non-maximum suppression. The work is in `nms.pxi`."""
 
 from tnncc.codegen.emit.functions import Loop
-from tnncc.codegen.emit.tensors import Tensor
+from tnncc.codegen.emit.tensors import MemRef
 from tnncc.codegen.emit.vectors import literal
 from tnncc.codegen.kernels.kernel import Kernel, generates
 from tnncc.ir import ops
@@ -11,12 +11,12 @@ from tnncc.ir import ops
 def suppress(
     code: Kernel,
     op: ops.Suppress,
-    y: Tensor,
-    boxes: Tensor,
-    scores: Tensor,
-    most: Tensor,
-    overlap: Tensor,
-    least: Tensor | None = None,
+    y: MemRef,
+    boxes: MemRef,
+    scores: MemRef,
+    most: MemRef,
+    overlap: MemRef,
+    least: MemRef | None = None,
 ) -> None:
     code.library.headers |= {"ranking", "nms"}
     pointers = (y.pointer, boxes.pointer, scores.pointer, code.scratch()[0])

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from tnncc.codegen.emit.formulas import computing_in
 from tnncc.codegen.emit.functions import Function, Loop
-from tnncc.codegen.emit.tensors import Pointer, Span, Tensor
+from tnncc.codegen.emit.tensors import MemRef, Pointer, Span
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.codegen.kernels.epilogue import Epilogue, window_origins
 from tnncc.codegen.kernels.kernel import Kernel, generates
-from tnncc.ir.index import Index, is_free, maximum, minimum
+from tnncc.ir.index import Index, is_symbolic, maximum, minimum
 from tnncc.ir.ops.pool import AveragePool, MaxPool, Pool
 
 _VECTORS = 4  # accumulated side by side, to hide their latency
@@ -32,12 +32,12 @@ class _Cells(NamedTuple):
 
 
 @generates(MaxPool)
-def max_pool(code: Kernel, op: MaxPool, y: Tensor, x: Tensor, *extras: Tensor) -> None:
+def max_pool(code: Kernel, op: MaxPool, y: MemRef, x: MemRef, *extras: MemRef) -> None:
     some_empty = op.may_be_empty(x.shape[2:])
     if (
         x.dtype == code.core.isa.byte_type
         and y.shape[1] % 4 == 0
-        and not is_free(y.shape[1])
+        and not is_symbolic(y.shape[1])
         and not (op.epilogue or some_empty)
     ):
         return _byte_maximum(code, op, y, x)
@@ -54,7 +54,7 @@ def max_pool(code: Kernel, op: MaxPool, y: Tensor, x: Tensor, *extras: Tensor) -
 
 
 @generates(AveragePool)
-def average_pool(code: Kernel, op: AveragePool, y: Tensor, x: Tensor, *extras: Tensor) -> None:
+def average_pool(code: Kernel, op: AveragePool, y: MemRef, x: MemRef, *extras: MemRef) -> None:
     epilogue, v = Epilogue(code, op.epilogue, y, extras), Vectors(code, "f32")
     for place, window in _windows(code, op, y, x, _VECTORS * v.lanes):
         rows, columns = _clipped(code, op, x, place)
@@ -66,7 +66,7 @@ def average_pool(code: Kernel, op: AveragePool, y: Tensor, x: Tensor, *extras: T
         epilogue.finish(v, [[v("div", acc, count) for acc in sums]], place[1].size)
 
 
-def _windows(code: Kernel, op: Pool, y: Tensor, x: Tensor, chunk: int) -> Iterator[tuple[list[Span], Pointer]]:
+def _windows(code: Kernel, op: Pool, y: MemRef, x: MemRef, chunk: int) -> Iterator[tuple[list[Span], Pointer]]:
     """Runs the loops. Yields the place in `y` of each `chunk` of channels, and the start of its window."""
     batch, channels, height, width = y.shape
     code.summary += f", window {list(op.kernel)}"
@@ -76,7 +76,7 @@ def _windows(code: Kernel, op: Pool, y: Tensor, x: Tensor, chunk: int) -> Iterat
         yield place, code.pointer("window", window_origins(op.window, x, y.shape).at(*place))
 
 
-def _clipped(code: Kernel, op: Pool, x: Tensor, place: list[Span], with_pads: bool = False) -> Iterator[_Cells]:
+def _clipped(code: Kernel, op: Pool, x: MemRef, place: list[Span], with_pads: bool = False) -> Iterator[_Cells]:
     """For the rows and then the columns, the kernel's cells that lie in the image, or in it and its padding."""
     for axis, (position, _) in enumerate(place[2:]):
         size, pad, gap = x.shape[2 + axis], op.pads[axis], op.dilation[axis]
@@ -105,7 +105,7 @@ def _combined(
     return totals
 
 
-def _byte_maximum(code: Kernel, op: MaxPool, y: Tensor, x: Tensor) -> None:
+def _byte_maximum(code: Kernel, op: MaxPool, y: MemRef, x: MemRef) -> None:
     """Four bytes travel in each lane."""
     v = Vectors(code, "i32")
     for place, window in _windows(code, op, y, x, 4 * _VECTORS * v.lanes):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tnncc.codegen.emit.functions import Function
 from tnncc.codegen.emit.tensors import Pointer
-from tnncc.ir.index import Index, ceil_div, is_free, maximum
+from tnncc.ir.index import Index, ceil_div, is_symbolic, maximum
 from tnncc.ir.types import ALIGNMENT
 
 
@@ -19,7 +19,7 @@ class Lookahead(NamedTuple):
     @classmethod
     def of(cls, code: Function, step_bytes: int, tiles: Index) -> "Lookahead":
         share = code.index("share", ceil_div(step_bytes, maximum(tiles, 1)))
-        return cls(share, ceil_div(step_bytes, 2) if is_free(share) else share)
+        return cls(share, ceil_div(step_bytes, 2) if is_symbolic(share) else share)
 
     def fetch(self, code: Function, pointer: Pointer, steps: int, streams: Sequence[int] = (0,)) -> None:
         """Fetch the share of so many steps, at each of some offsets from a variable, and move it past them."""

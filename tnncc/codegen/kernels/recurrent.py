@@ -6,7 +6,7 @@ import numpy as np
 
 from tnncc.codegen.emit import formulas
 from tnncc.codegen.emit.functions import Loop
-from tnncc.codegen.emit.tensors import Span, Tensor
+from tnncc.codegen.emit.tensors import MemRef, Span
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.codegen.kernels.kernel import Kernel, generates
 from tnncc.codegen.kernels.recurrent_state import PlainState, QuantizedState, RoundedState
@@ -18,7 +18,7 @@ from tnncc.microkernels.base import Rows
 
 
 @generates(RecurrentTiles)
-def recurrent(code: Kernel, op: Recurrent | PackedRecurrent, y: Tensor, weights: Tensor, *operands: Tensor) -> None:
+def recurrent(code: Kernel, op: Recurrent | PackedRecurrent, y: MemRef, weights: MemRef, *operands: MemRef) -> None:
     """Each item of work is one tile: some units, for a few rows of the batch. Its gates never leave the registers."""
     if isinstance(op, PackedRecurrent):
         layer, (totals, starts, *inputs) = op.layer, operands
@@ -60,7 +60,7 @@ def recurrent(code: Kernel, op: Recurrent | PackedRecurrent, y: Tensor, weights:
 
 
 def _products(
-    code: Kernel, schedule: RecurrentTiles, hidden: Tensor, weights: Tensor, gates: int, units: Span, rows: Span
+    code: Kernel, schedule: RecurrentTiles, hidden: MemRef, weights: MemRef, gates: int, units: Span, rows: Span
 ) -> tuple[Vectors, list[list[str]]]:
     """For each row, the sums of one gate after another."""
     microkernel, size = code.core.isa.microkernel(schedule.step), hidden.shape[1]
@@ -91,7 +91,7 @@ def _update(
     v: Vectors,
     layer: Recurrent,
     products: Sequence[Sequence[str]],
-    tensors: Sequence[Tensor],
+    tensors: Sequence[MemRef],
     step: Index,
     row: Index,
     units: Span,

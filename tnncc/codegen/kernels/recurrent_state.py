@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tnncc.codegen.emit.functions import Loop
-from tnncc.codegen.emit.tensors import Pointer, Tensor
+from tnncc.codegen.emit.tensors import MemRef, Pointer
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.codegen.kernels.kernel import Kernel
 from tnncc.ir.index import Index
@@ -23,7 +23,7 @@ class PlainState:
         self.code = code
         self.v = Vectors(code, "f32")
 
-    def prepare(self, state: Tensor) -> Tensor:
+    def prepare(self, state: MemRef) -> MemRef:
         """The microkernel's inputs, as [batch, size]."""
         return state
 
@@ -38,14 +38,14 @@ class RoundedState(PlainState):
     def __init__(self, code: Kernel, dtype: DType, batch: Index, size: int) -> None:
         super().__init__(code)
         self.scratch, self.resumed = code.scratch()
-        self.rounded = Tensor((self.scratch + ALIGNMENT).cast(dtype), (batch, size), (rounded_pitch(size), 1))
+        self.rounded = MemRef((self.scratch + ALIGNMENT).cast(dtype), (batch, size), (rounded_pitch(size), 1))
 
-    def prepare(self, state: Tensor) -> Tensor:
+    def prepare(self, state: MemRef) -> MemRef:
         with self.code.block(f"if not {self.resumed}"):
             self._convert(state)
         return self.rounded.moved_to(replace(self.rounded.pointer, writable=False))
 
-    def _convert(self, state: Tensor) -> None:
+    def _convert(self, state: MemRef) -> None:
         batch, size = state.shape
         for row, units in self.code.tiles([Loop("state_row", batch), Loop("state_unit", size, self.v.lanes)]):
             value = self._to_store(self.v.load(state.at(row, units), units.size))
@@ -64,7 +64,7 @@ class QuantizedState(RoundedState):
     """
 
     def __init__(
-        self, code: Kernel, dtype: DType, batch: Index, size: int, totals: Tensor, weight_zeros: Tensor | None
+        self, code: Kernel, dtype: DType, batch: Index, size: int, totals: MemRef, weight_zeros: MemRef | None
     ) -> None:
         """`totals` has sum(w) for each row of the weights."""
         super().__init__(code, dtype, batch, size)
@@ -86,7 +86,7 @@ class QuantizedState(RoundedState):
             products.append(self.v("mul", *self.v.converted(held, [acc]), self.v.load(self.scale, 1)))
         return products
 
-    def _convert(self, state: Tensor) -> None:
+    def _convert(self, state: MemRef) -> None:
         code, v, ints = self.code, self.v, Vectors(self.code, "i32")
         low, high = self._extreme(state, "min"), self._extreme(state, "max")
         spanning = v("div", v("sub", high, low), v.constant(255))
@@ -108,7 +108,7 @@ class QuantizedState(RoundedState):
         v = self.v
         return v("add", v("round", v("div", value, "scale")), "zero")
 
-    def _extreme(self, state: Tensor, kind: str) -> str:
+    def _extreme(self, state: MemRef, kind: str) -> str:
         """The "min" or "max" of the state and of 0, in every lane."""
         code, v, (batch, size) = self.code, self.v, state.shape
         (extreme,) = v.start(f"state_{kind}", 1, v.constant(0))

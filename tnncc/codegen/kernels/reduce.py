@@ -9,7 +9,7 @@ from tnncc.codegen.emit.formulas import apply
 from tnncc.codegen.emit.functions import Loop
 from tnncc.codegen.emit.loops import loops_over, shared_tiles, tile_offsets
 from tnncc.codegen.emit.shuffles import gather, scatter
-from tnncc.codegen.emit.tensors import C_TYPES, Span, Tensor, merge_axes
+from tnncc.codegen.emit.tensors import C_TYPES, MemRef, Span, merge_axes
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.codegen.kernels.kernel import Kernel, generates
 from tnncc.ir.index import ceil_div, most
@@ -31,7 +31,7 @@ _KINDS = {
 
 
 @generates(Reduce)
-def reduce(code: Kernel, op: Reduce, y: Tensor, *xs: Tensor) -> None:
+def reduce(code: Kernel, op: Reduce, y: MemRef, *xs: MemRef) -> None:
     code.summary += f", the {op.kind} along {list(op.axes)}"
     _Reduction(code, op, y, xs).emit()
 
@@ -39,8 +39,11 @@ def reduce(code: Kernel, op: Reduce, y: Tensor, *xs: Tensor) -> None:
 class _Reduction:
     """Each operand is seen twice: along the axes that are kept, and along those that are reduced."""
 
-    def __init__(self, code: Kernel, op: Reduce, y: Tensor, operands: Sequence[Tensor]) -> None:
-        self.code, self.op, self.v = code, op, Vectors(code, "f32")
+    def __init__(self, code: Kernel, op: Reduce, y: MemRef, operands: Sequence[MemRef]) -> None:
+        self.code = code
+        self.op = op
+        self.v = Vectors(code, "f32")
+        # The largest operand, whose order in memory the loops follow.
         self.main = max(range(len(operands)), key=lambda i: generous(math.prod(operands[i].shape)))
         shape = broadcast_shape(*(x.type for x in operands))
         operands = [x.broadcast(shape) for x in operands]
@@ -114,16 +117,18 @@ class _Reduction:
                 vectors = [[[k * x.strides[-1] for k in chunk] for chunk in chunks] for x in self.reduced]
                 for acc, chunk, term in zip(sums, chunks, self._terms(spans, inner, vectors)):
                     if len(chunk) < v.lanes:
-                        picks = (lane + v.lanes * (lane >= len(chunk)) for lane in range(v.lanes))
+                        # The lanes past the end take the identity, from the shuffle's second operand.
+                        picks = (lane if lane < len(chunk) else lane + v.lanes for lane in range(v.lanes))
                         term = v("shuffle", v.let("last", term), v.constant(self.identity), *picks)
                     self._add(acc, term)
             for other in rest:
                 self._add(first, other)
-            for shift in range(1, v.lanes.bit_length()):
+            for shift in range(1, v.lanes.bit_length()):  # a butterfly, which leaves the total in every lane
                 self._add(first, v("shuffle", first, first, *(lane ^ (v.lanes >> shift) for lane in range(v.lanes))))
             code.line(f"{y.at(*spans)[0]} = {v('lane', apply(v, self.op.finish, [first]), 0)}")
 
     def _integers(self) -> None:
+        """Scalar code."""
         code, y, (kept,), (reduced,) = self.code, self.y, self.kept, self.reduced
         largest = np.iinfo(DTYPES[y.dtype]).max
         identity = {"max": f"-{largest}LL - 1", "min": f"{largest}LL"}.get(self.op.kind) or int(self.identity)

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from tnncc.codegen.emit.functions import INDEX, Loop
 from tnncc.codegen.emit.loops import shared_tiles
-from tnncc.codegen.emit.tensors import Pointer, Span, Tensor
+from tnncc.codegen.emit.tensors import MemRef, Pointer, Span
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.codegen.kernels.kernel import Kernel, generates
-from tnncc.ir.index import Index, is_free, maximum, minimum, variable
+from tnncc.ir.index import Index, is_symbolic, maximum, minimum, variable
 from tnncc.ir.ops.resize import Resample
 from tnncc.ir.strides import memory_order
 
@@ -17,7 +17,7 @@ _COPIED_BYTES = 64  # at a time: a C compiler turns a longer memcpy into a call 
 
 
 @generates(Resample)
-def resample(code: Kernel, op: Resample, y: Tensor, x: Tensor, *tables: Tensor) -> None:
+def resample(code: Kernel, op: Resample, y: MemRef, x: MemRef, *tables: MemRef) -> None:
     """Vectors run along the axes that are contiguous and not resampled, if there are any."""
     loops = _Resampling(code, op, y, x, tables)
     for place in loops.places():
@@ -32,8 +32,15 @@ def resample(code: Kernel, op: Resample, y: Tensor, x: Tensor, *tables: Tensor) 
 
 
 class _Resampling:
-    def __init__(self, code: Kernel, op: Resample, y: Tensor, x: Tensor, tables: Sequence[Tensor]) -> None:
-        self.code, self.y, self.x, self.v = code, y, x, Vectors(code, "f32")
+    """Each resampled axis has a table of source indices, and may have one of weights: a row of taps for each result.
+
+    The axes that are not resampled, and lie densely in both tensors, become one run of `length` elements.
+    """
+
+    def __init__(self, code: Kernel, op: Resample, y: MemRef, x: MemRef, tables: Sequence[MemRef]) -> None:
+        self.code = code
+        self.y, self.x = y, x
+        self.v = Vectors(code, "f32")
         self.indices, self.weights = dict(zip(op.axes, tables)), dict(zip(op.axes, tables[len(op.axes) :]))
         self.order = [axis for axis in memory_order(y.strides) if y.shape[axis] != 1 or axis in op.axes]
         self.length = 1
@@ -63,17 +70,20 @@ class _Resampling:
                 self.taps[axis].append((self.code.index(f"offset{axis}_{tap}", offset), weight))
 
     def _tap(self, axis: int, position: Span, tap: Index) -> tuple[Index, str]:
+        """The offset and the weight of one tap."""
         index: Index = variable(f"<{INDEX}>{self.indices[axis].at(position, tap)[0]}")
-        if is_free(extent := self.x.shape[axis], self.y.shape[axis]):
+        if is_symbolic(extent := self.x.shape[axis], self.y.shape[axis]):
             index = maximum(minimum(index, extent - 1), 0)
         return index * self.x.strides[axis], self.weights[axis].at(position, tap)[0] if self.weights else ""
 
     def copy(self, source: Pointer, target: Pointer) -> None:
+        """For one tap with no weight."""
         source += sum(offset for ((offset, _),) in self.taps.values())
         for (run,) in self.code.tiles([Loop("k", self.length, _COPIED_BYTES // self.y.itemsize)]):
             self.code.line(f"memcpy({target + run.start}, {source + run.start}, {run.size * self.y.itemsize})")
 
     def blend(self, source: Pointer, target: Pointer) -> None:
+        """For a few taps, which are unrolled."""
         code, v, taps = self.code, self.v, []
         for i, choice in enumerate(itertools.product(*(self.taps[axis] for axis in self.indices))):
             offsets, weights = zip(*choice)
@@ -89,6 +99,7 @@ class _Resampling:
             v.store(target + run.start, ["acc"], run.size)
 
     def blend_in_loop(self, source: Pointer, target: Pointer, place: dict[int, Span]) -> None:
+        """For many taps, as in an antialiased resize."""
         code, v = self.code, self.v
         for (run,) in code.tiles([Loop("k", self.length, v.lanes)]):
             acc = v.let("acc", v.constant(0))

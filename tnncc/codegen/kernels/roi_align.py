@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tnncc.codegen.emit.functions import Loop
-from tnncc.codegen.emit.tensors import Tensor
+from tnncc.codegen.emit.tensors import MemRef
 from tnncc.codegen.emit.vectors import Vectors, literal
 from tnncc.codegen.kernels.kernel import Kernel, generates
 from tnncc.ir.index import variable
@@ -15,7 +15,7 @@ _VECTORS = 8  # of channels, for each time that a sample is placed
 
 
 @generates(RoiAlign)
-def roi_align(code: Kernel, op: RoiAlign, y: Tensor, x: Tensor, boxes: Tensor, images: Tensor) -> None:
+def roi_align(code: Kernel, op: RoiAlign, y: MemRef, x: MemRef, boxes: MemRef, images: MemRef) -> None:
     """Each item of work is a row of one box's bins."""
     code.library.headers.add("roi_align")
     v, (count, channels, height, width) = Vectors(code, "f32"), y.shape

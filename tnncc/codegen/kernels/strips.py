@@ -1,13 +1,13 @@
 """Runs a chain of kernels a few rows at a time, with the images between them in the thread's own scratch."""
 
-from tnncc.codegen.emit.tensors import Pointer, Tensor
+from tnncc.codegen.emit.tensors import MemRef, Pointer
 from tnncc.codegen.kernels.kernel import Kernel, build_kernel, generates
 from tnncc.ir.index import Index, minimum, variable
 from tnncc.ir.ops.strips import Strips
 
 
 @generates(Strips)
-def strips(code: Kernel, op: Strips, y: Tensor, x: Tensor, *others: Tensor) -> None:
+def strips(code: Kernel, op: Strips, y: MemRef, x: MemRef, *others: MemRef) -> None:
     """Each item of work is a row of the last result. A thread first computes the earlier rows that its share needs.
 
     The stages are ordinary kernels, whose items go row by row.
@@ -24,7 +24,7 @@ def strips(code: Kernel, op: Strips, y: Tensor, x: Tensor, *others: Tensor) -> N
         with code.block(f"if not {resumed}"):
             code.line(f"{names[-1]}[0] = open_strip({', '.join(map(str, arguments))})")
         origin = Pointer(f"{names[-1]}.origin", "u8").cast(strip.image.dtype)
-        images.append(Tensor(origin, strip.image.shape, (0, 1, strip.pitch, channels)))
+        images.append(MemRef(origin, strip.image.shape, (0, 1, strip.pitch, channels)))
     kernels = [
         build_kernel(code.library, code.core, code.table, stage, result, [source, *operands])
         for (stage, operands), source, result in zip(op.split([x, *others]), images, [*images[1:], y])

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from tnncc.codegen.emit.functions import INDEX, Function, Loop
-from tnncc.codegen.emit.tensors import Pointer, Span, Tensor
+from tnncc.codegen.emit.tensors import MemRef, Pointer, Span
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.codegen.kernels.epilogue import Epilogue, window_origins
 from tnncc.codegen.kernels.kernel import Kernel, generates
 from tnncc.codegen.kernels.prefetch import Lookahead
 from tnncc.codegen.kernels.winograd_transforms import transformed
-from tnncc.ir.index import Index, ceil_div, is_free, maximum, minimum, round_up, variable
+from tnncc.ir.index import Index, ceil_div, is_symbolic, maximum, minimum, round_up, variable
 from tnncc.ir.ops.conv import PackedConv
 from tnncc.ir.schedule import Winograd
 from tnncc.ir.sizes import sizes_in
@@ -19,7 +19,7 @@ from tnncc.microkernels.base import Rows
 
 @generates(Winograd)
 def winograd(
-    code: Kernel, op: PackedConv, y: Tensor, x: Tensor, weights: Tensor, bias: Tensor, *extras: Tensor
+    code: Kernel, op: PackedConv, y: MemRef, x: MemRef, weights: MemRef, bias: MemRef, *extras: MemRef
 ) -> None:
     """Each item of work is one block of patches by one panel of filters.
 
@@ -34,7 +34,7 @@ def winograd(
     with code.block(f"if not {resumed}"):
         code.line(f"{held} = -1")
     loops = [Loop("block", ceil_div(patches, block)), Loop("filter", op.weights[0], stages.schedule.cols)]
-    if is_free(patches):  # the blocks are evened out, in whole tiles
+    if is_symbolic(patches):  # the blocks are evened out, in whole tiles
         rows = stages.schedule.rows
         block = code.index("even_block", ceil_div(ceil_div(patches, rows), maximum(loops[0].extent, 1)) * rows)
     for index, panel in code.shared(loops):
@@ -74,7 +74,7 @@ class _Stages:
         image = index("image", patch // (rows * columns))
         return image, index("top", patch // columns % rows * height), index("left", patch % columns * width)
 
-    def transform_inputs(self, x: Tensor, first: Index, count: Index) -> None:
+    def transform_inputs(self, x: MemRef, first: Index, count: Index) -> None:
         """The first stage, for `count` patches from `first`."""
         origins = window_origins(self.op.conv.window(self.op.weights), x, self.result)
         with self.code.loop("patch", count) as patch:
@@ -83,7 +83,7 @@ class _Stages:
             function = self._input_function(x)
             self.code.line(self.code.call(function, *function.sizes, origins.at(image, 0, top, left), target))
 
-    def _input_function(self, x: Tensor) -> Function:
+    def _input_function(self, x: MemRef) -> Function:
         code = Function(self.code.library, "winograd_input")
         code.summary = "Transforms one patch of the input."
         v = Vectors(code, self.code.core.isa.held_as(self.microkernel.inputs))
@@ -104,7 +104,7 @@ class _Stages:
                     v.store(inputs + channel.start + (row * positions + k) * stride, [value], v.lanes)
         return code
 
-    def multiply(self, weights: Tensor, panel: Span, count: Index) -> None:
+    def multiply(self, weights: MemRef, panel: Span, count: Index) -> None:
         """The second stage: a matrix product at each position."""
         code, layout, rows = self.code, self.layout, self.schedule.rows
         w = weights.moved_to(code.pointer("w", weights.at(panel.start // self.schedule.panel)))
@@ -129,7 +129,7 @@ class _Stages:
         streams = [index * panel_stride * weights.itemsize for index in range(ceil_div(filters, pitch))]
         ahead = code.pointer("ahead", (weights + round_up(channels, self.microkernel.depth) * pitch).cast("u8"))
         tiles = variable(code.parameter(INDEX, "tiles"))
-        usual = tiles if is_free(*self.result) else self.schedule.block // rows
+        usual = tiles if is_symbolic(*self.result) else self.schedule.block // rows
         lookahead = Lookahead.of(code, weights.itemsize * self.microkernel.depth * pitch, usual)
         with code.loop("tile", tiles):
             tile = self.microkernel.start(code, rows, [v.constant(0)] * len(columns), channels)
@@ -147,7 +147,7 @@ class _Stages:
             code.advance(products, rows * cols)
         return code
 
-    def transform_products(self, bias: Tensor, panel: Span, first: Index, count: Index) -> None:
+    def transform_products(self, bias: MemRef, panel: Span, first: Index, count: Index) -> None:
         """The last stage: transform down the columns and then along the rows, and finish each row of results."""
         code, v, stride = self.code, Vectors(self.code, self.microkernel.sums), self.layout.product_stride
         height, positions = self.schedule.patch[0], len(self.across.input)
@@ -187,7 +187,7 @@ class _Stages:
         with self.code.block(f"if {left} <= {width - len(pixels)}"):
             self.epilogue.finish(v, pixels, channels)
         with self.code.block("else"):
-            if not is_free(rest):
+            if not is_symbolic(rest):
                 return self.epilogue.finish(v, pixels[:rest], channels)
             last = self.code.array(v.ctype, "last", len(pixels))
             for index, (value,) in enumerate(pixels[:-1]):

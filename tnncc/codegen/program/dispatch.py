@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tnncc.codegen.emit.functions import Library
-from tnncc.codegen.emit.tensors import Pointer, Tensor
+from tnncc.codegen.emit.tensors import MemRef, Pointer
 from tnncc.codegen.kernels import (
     attention,  # noqa: F401
     depthwise,  # noqa: F401
@@ -74,19 +74,19 @@ class Dispatcher:
     def address(self, x: Value) -> Pointer:
         return self._table(x.data).pointer if x.is_constant else self._placed(x, x.type.placed).pointer
 
-    def _operand(self, x: Value, need: Need, y: Tensor) -> Tensor:
+    def _operand(self, x: Value, need: Need, y: MemRef) -> MemRef:
         if x.is_constant:
             return self._constant(x.data, constant_order(x.type.rank, need, y.strides))
         return self._placed(x, x.type.placed)
 
-    def _table(self, data: Array) -> Tensor:
+    def _table(self, data: Array) -> MemRef:
         return self._constant(data, tuple(range(data.ndim)))
 
-    def _constant(self, data: Array, order: Shape) -> Tensor:
+    def _constant(self, data: Array, order: Shape) -> MemRef:
         address = Pointer("weights", "u8") + self.store(data.transpose(order))
-        return Tensor(address.cast(dtype_of(data.dtype)), data.shape, dense_strides(data.shape, order))
+        return MemRef(address.cast(dtype_of(data.dtype)), data.shape, dense_strides(data.shape, order))
 
-    def _placed(self, x: Value, layout: Layout) -> Tensor:
+    def _placed(self, x: Value, layout: Layout) -> MemRef:
         if layout.buffer in self.external:
             buffer = Pointer(f"read_address(table + {self.external[layout.buffer]})", "u8", writable=True)
         else:
@@ -95,4 +95,4 @@ class Dispatcher:
         strides = list(layout.strides)
         if x.shape[1:2] == (1,):  # a single channel counts as contiguous
             strides[1] = 1
-        return Tensor((buffer + offset * x.type.itemsize).cast(x.type.dtype), x.shape, tuple(strides), x.name)
+        return MemRef((buffer + offset * x.type.itemsize).cast(x.type.dtype), x.shape, tuple(strides), x.name)

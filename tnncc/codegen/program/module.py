@@ -15,7 +15,7 @@ from tnncc.codegen.program.units import split_into_units
 from tnncc.errors import located
 from tnncc.generated import Module
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.index import assuming, ceiling, is_free, largest, round_up
+from tnncc.ir.index import assuming, ceiling, is_symbolic, largest, round_up
 from tnncc.ir.memory import arena_bytes
 from tnncc.ir.op import Measure
 from tnncc.ir.pixels import PictureInput
@@ -111,5 +111,5 @@ def _describe(node: Value) -> dict[str, Any]:
         "dtype": node.operands[0].type.dtype,
         **shape_fields(node.shape),
         "operations": typical(operations),
-        **({"work": print_attribute(operations)} if is_free(operations) else {}),
+        **({"work": print_attribute(operations)} if is_symbolic(operations) else {}),
     }

@@ -17,7 +17,7 @@ class UnsupportedFormError(UnsupportedError):
 
 
 def _is_setting(x: Value) -> bool:
-    is_list_of_integers = x.type.rank == 1 and x.type.is_free and x.type.dtype in ("i32", "i64")
+    is_list_of_integers = x.type.rank == 1 and x.type.is_symbolic and x.type.dtype in ("i32", "i64")
     return is_list_of_integers or most(x.type.size) <= _SMALL
 
 

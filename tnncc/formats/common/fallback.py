@@ -1,4 +1,4 @@
-"""What happens when a model cannot take its free sizes: a batch of one, or else fixed shapes that are known to work."""
+"""For a model that cannot take its symbolic sizes: a batch of one, or else fixed shapes that are known to work."""
 
 import contextlib
 import functools
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from tnncc.errors import FreeSizeError, LimitError, ShapeError, TnnccWarning, UnsupportedError
+from tnncc.errors import LimitError, ShapeError, SymbolicSizeError, TnnccWarning, UnsupportedError
 from tnncc.formats.common.request import Request
 from tnncc.formats.common.shape_arithmetic import ShapeBuilder
 from tnncc.formats.common.unsupported import flag
@@ -24,33 +24,33 @@ Reader = Callable[[Request, ShapeBuilder], None]  # builds the model's graph
 _MOST_READS = 12  # in search of shapes to suggest
 
 
-def _outcome(attempt: Callable[[], T]) -> T | FreeSizeError:
+def _outcome(attempt: Callable[[], T]) -> T | SymbolicSizeError:
     try:
         return attempt()
-    except FreeSizeError as error:
+    except SymbolicSizeError as error:
         return error
 
 
-def or_with_a_batch_of_one(attempt: Callable[[bool], T], has_open_batch: Callable[[], bool]) -> T | FreeSizeError:
+def or_with_a_batch_of_one(attempt: Callable[[bool], T], has_open_batch: Callable[[], bool]) -> T | SymbolicSizeError:
     """Many models declare a dynamic batch and work only on one item. `attempt` is told whether to leave it free."""
     first = _outcome(lambda: attempt(True))
-    if not isinstance(first, FreeSizeError) or not has_open_batch():
+    if not isinstance(first, SymbolicSizeError) or not has_open_batch():
         return first
     second = _outcome(lambda: attempt(False))
-    if not isinstance(second, FreeSizeError):
+    if not isinstance(second, SymbolicSizeError):
         warnings.warn(f"the batch is fixed at 1, as it cannot be free: {first}", TnnccWarning, stacklevel=3)
     return second
 
 
 def read(reader: Reader, request: Request) -> Graph:
-    """The model's graph. If a layer refuses its free sizes, the error suggests shapes at which it was read."""
+    """The model's graph. If a layer refuses its symbolic sizes, the error suggests shapes at which it was read."""
     reading = _Reading(reader)
 
     def has_open_batch() -> bool:
         return any(sizes_in(x.shape[:1]) for x in reading.graph.inputs if x.name not in request.shapes)
 
     result = or_with_a_batch_of_one(lambda free: reading.run(replace(request, frees_batch=free)), has_open_batch)
-    if isinstance(result, FreeSizeError):
+    if isinstance(result, SymbolicSizeError):
         raise reading.with_advice(result)
     return result
 
@@ -69,9 +69,9 @@ class _Reading:
         self.reader(request, builder)
         return settled(builder.graph)
 
-    def with_advice(self, error: FreeSizeError) -> ShapeError | UnsupportedError:
+    def with_advice(self, error: SymbolicSizeError) -> ShapeError | UnsupportedError:
         """`error` came from the last run."""
-        free = [x.name for x in self.graph.inputs if x.type.is_free]
+        free = [x.name for x in self.graph.inputs if x.type.is_symbolic]
         try:
             graph = next(self._graphs_at_fixed_sizes(error), None) if free else None
         except UnsupportedError as other:
@@ -80,9 +80,9 @@ class _Reading:
             return error
         shapes = {x.name: ",".join(map(str, x.shape)) for x in graph.inputs if x.name in free}
         flags = " ".join(flag("--input-shape", f"{name}:{shape}") for name, shape in shapes.items())
-        return FreeSizeError(f"{error}. Give fixed sizes, with flags such as {flags}")
+        return SymbolicSizeError(f"{error}. Give fixed sizes, with flags such as {flags}")
 
-    def _graphs_at_fixed_sizes(self, error: FreeSizeError) -> Iterator[Graph]:
+    def _graphs_at_fixed_sizes(self, error: SymbolicSizeError) -> Iterator[Graph]:
         """At sizes that the conditions give, and then at those that the file itself has."""
         original = self.request
         with contextlib.suppress(ShapeError, LimitError):
@@ -93,7 +93,7 @@ class _Reading:
                 graph = self.run(replace(original, shapes=fixed))
                 yield self.run(self._with_shapes({x.name: typical(x.shape) for x in graph.inputs}))
 
-    def _solved(self, error: FreeSizeError | None) -> Iterator[Graph]:
+    def _solved(self, error: SymbolicSizeError | None) -> Iterator[Graph]:
         """Fixes the sizes that each error is about, and so learns the conditions of the layers behind it."""
         for _ in range(_MOST_READS):
             graph = self.graph
@@ -106,7 +106,7 @@ class _Reading:
             shapes = {x.name: with_sizes(x.shape, chosen) for x in graph.inputs}
             ranges = {name: [(least(extent), most(extent)) for extent in shape] for name, shape in shapes.items()}
             result = _outcome(functools.partial(self.run, self._with_shapes(ranges)))
-            error = result if isinstance(result, FreeSizeError) else None
+            error = result if isinstance(result, SymbolicSizeError) else None
             if isinstance(result, Graph) and not result.input_sizes:
                 yield result
 

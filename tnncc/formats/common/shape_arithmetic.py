@@ -1,4 +1,4 @@
-"""Models compute their shapes with tensor ops. Where sizes are free, this follows those ops with expressions."""
+"""Models compute their shapes with tensor ops. Where sizes are symbolic, this follows those ops with expressions."""
 
 import contextlib
 import functools
@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tnncc.errors import Error, FreeSizeError, ShapeError
+from tnncc.errors import Error, ShapeError, SymbolicSizeError
 from tnncc.formats.common.advice import not_constant
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.fitting import narrowings
 from tnncc.ir.graph import Graph, Node, Value
-from tnncc.ir.index import Index, Size, ceil_div, equal, is_free, maximum, minimum
+from tnncc.ir.index import Index, Size, ceil_div, equal, is_symbolic, maximum, minimum
 from tnncc.ir.op import Op
 from tnncc.ir.sizes import sizes_in, with_sizes
 from tnncc.ir.types import DTYPES, Array
@@ -30,7 +30,7 @@ class _Ratio(NamedTuple):
     bottom: int = 1
 
     def over(self, other: "_Ratio") -> tuple[Index, Index, int]:
-        """Both tops over one bottom."""
+        """Both numerators, and their common denominator."""
         _check_exact_in_float32(self, other)
         bottom = math.lcm(self.bottom, other.bottom)
         return self.top * (bottom // self.bottom), other.top * (bottom // other.bottom), bottom
@@ -38,11 +38,15 @@ class _Ratio(NamedTuple):
 
 def _check_exact_in_float32(*ratios: _Ratio) -> None:
     if any(_FINEST % ratio.bottom for ratio in ratios):
-        raise FreeSizeError("float32 would round it")
+        raise SymbolicSizeError("float32 would round it")
 
 
 def _by_tops(combine: Callable[[Index, Index], Index]) -> Callable[[_Ratio, _Ratio], _Ratio]:
-    return lambda a, b: _Ratio(combine(*a.over(b)[:2]), a.over(b)[2])
+    def combined(a: _Ratio, b: _Ratio) -> _Ratio:
+        left, right, bottom = a.over(b)
+        return _Ratio(combine(left, right), bottom)
+
+    return combined
 
 
 def _product(a: _Ratio, b: _Ratio) -> _Ratio:
@@ -53,13 +57,13 @@ def _product(a: _Ratio, b: _Ratio) -> _Ratio:
 def _quotient(a: _Ratio, b: _Ratio) -> _Ratio:
     above, below, _ = a.over(b)
     if not below > 0:
-        raise FreeSizeError("it divides by what is not positive")
+        raise SymbolicSizeError("it divides by what is not positive")
     return _Ratio(above, operator.index(below))
 
 
 def _floored(top: Index, bottom: Index) -> _Ratio:
     if not bottom > 0:
-        raise FreeSizeError("it divides by what is not positive")
+        raise SymbolicSizeError("it divides by what is not positive")
     return _Ratio(top // bottom)
 
 
@@ -100,7 +104,7 @@ def _rule(op: Op, dtype: str) -> Callable[..., _Ratio] | None:
 
 
 def _ratios(numbers: Any, shape: tuple[int, ...]) -> Array:
-    ratios = (_Ratio(x) if is_free(x) else _Ratio(*Fraction(x).as_integer_ratio()) for x in numbers)
+    ratios = (_Ratio(x) if is_symbolic(x) else _Ratio(*Fraction(x).as_integer_ratio()) for x in numbers)
     return np.fromiter(ratios, object).reshape(shape)
 
 
@@ -125,9 +129,9 @@ class ShapeBuilder(Builder):
             with self.graph.noting(name):
                 yield
         except ShapeError as error:
-            if isinstance(error, FreeSizeError) or not self.graph.input_sizes:
+            if isinstance(error, SymbolicSizeError) or not self.graph.input_sizes:
                 raise
-            raise FreeSizeError(str(error)) from None  # the shapes may still agree at particular sizes
+            raise SymbolicSizeError(str(error)) from None  # the shapes may still agree at particular sizes
         finally:
             self._depth -= 1
         if not self._depth and len(self.graph.conditions) > known_conditions:  # an outer layer may hold the old sizes
@@ -143,12 +147,12 @@ class ShapeBuilder(Builder):
     def __call__(self, op: Op, *operands: Any) -> Value:
         nodes = [operand if isinstance(operand, Node) else self.constant(operand) for operand in operands]
         result = super().__call__(op, *nodes)
-        if result.is_constant or result.type.is_free or result.type.size > _MOST_ELEMENTS:
+        if result.is_constant or result.type.is_symbolic or result.type.size > _MOST_ELEMENTS:
             return result
         if isinstance(op, ops.Sizes):
             self._known[result] = _ratios(op.values, result.shape)
         elif all(x in self._known or _could_be_sizes(x) for x in nodes):
-            with contextlib.suppress(FreeSizeError):  # then it stays a tensor op
+            with contextlib.suppress(SymbolicSizeError):  # then it stays a tensor op
                 return self._folded(result)
         return result
 
@@ -163,7 +167,7 @@ class ShapeBuilder(Builder):
 
     def not_fixed(self, x: Value, what: str) -> Error:
         if self.graph.upstream([x]).isdisjoint(self.graph.inputs):
-            return FreeSizeError(f"{what} depends on free sizes in a way that tnncc cannot follow")
+            return SymbolicSizeError(f"{what} depends on free sizes in a way that tnncc cannot follow")
         return not_constant(what, x)
 
     def _folded(self, node: Value) -> Value:

@@ -23,7 +23,7 @@ def narrowed(graph: Graph, request: Request) -> Graph:
     declared = {x.name: typical(x.shape) for x in graph.inputs}
     if not (request.stop_at or request.fixed):
         return graph
-    if free := [x.name for x in graph.inputs if x.name in request.fixed and x.type.is_free]:
+    if free := [x.name for x in graph.inputs if x.name in request.fixed and x.type.is_symbolic]:
         raise Error(f"cannot fix input '{free[0]}', whose size is free: give its shape too")
     tensors = {node.name: node for node in graph} | graph.outputs
     outputs = {name: tensors[name] for name in request.outputs(list(graph.outputs), tensors)}
@@ -32,20 +32,22 @@ def narrowed(graph: Graph, request: Request) -> Graph:
     remaining, values = replace(request, shapes={}).inputs(declared, dtypes, {node.name for node in needed})
 
     b = Builder(Graph(preprocessing=graph.preprocessing, metadata=dict(graph.metadata)))
-    twins: dict[Value, Value] = {}
+    counterparts: dict[Value, Value] = {}
     for x in graph.inputs:
         if x.name in remaining:
-            twins[x] = b.input(x.name, x.type)
+            counterparts[x] = b.input(x.name, x.type)
         elif x in needed:
-            twins[x] = b.graph.add(Constant(), (), x.type, x.name, data=values[x.name])
+            counterparts[x] = b.graph.add(Constant(), (), x.type, x.name, data=values[x.name])
     for node in graph:
-        if node in needed and node not in twins:
-            operands = [twins[operand] for operand in node.operands]
-            twins[node] = b.graph.add(node.op, operands, node.known_type, node.name, node.layers, data=node.known_data)
+        if node in needed and node not in counterparts:
+            operands = [counterparts[operand] for operand in node.operands]
+            counterparts[node] = b.graph.add(
+                node.op, operands, node.known_type, node.name, node.layers, data=node.known_data
+            )
     for name, node in outputs.items():
         is_inner_int8 = name not in graph.outputs and node.known_type and node.type.is_quantized
         b.stem, b.layers = name, node.layers
-        b.graph.outputs[name] = b(ops.Dequantize(), twins[node]) if is_inner_int8 else twins[node]
+        b.graph.outputs[name] = b(ops.Dequantize(), counterparts[node]) if is_inner_int8 else counterparts[node]
     b.graph.erase_dead()
     known = set(b.graph.input_sizes)
     b.graph.conditions = {each: layer for each, layer in graph.conditions.items() if known.issuperset(sizes_in(each))}
@@ -53,7 +55,7 @@ def narrowed(graph: Graph, request: Request) -> Graph:
 
 
 def _resized(graph: Graph, shapes: Mapping[str, Sequence[Extent]]) -> Graph:
-    """Its free sizes may be narrowed, or fixed."""
+    """Its symbolic sizes may be narrowed, or fixed."""
     inputs, sizes = {x.name: x.shape for x in graph.inputs}, dict[Size, Index]()
     for name, extents in shapes.items():
         wanted, own = input_shape(extents, ()), inputs.get(name, ())

@@ -16,7 +16,7 @@ class Refusal(NamedTuple):
     advice: str = ""  # what to try
 
 
-class Step(NamedTuple):
+class LayerLinks(NamedTuple):
     """A layer, as far as cutting the graph goes."""
 
     reads: Sequence[str]
@@ -24,7 +24,7 @@ class Step(NamedTuple):
     refused: bool
 
 
-def last_good_tensors(steps: Iterable[Step], outputs: Iterable[str], computed: Container[str]) -> list[str]:
+def last_good_tensors(steps: Iterable[LayerLinks], outputs: Iterable[str], computed: Container[str]) -> list[str]:
     """Where to stop so as to keep all that no refused layer feeds. `steps` are in an order in which they can run.
 
     Only `computed` tensors are worth stopping at: that leaves out inputs and weights.

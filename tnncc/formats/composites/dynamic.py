@@ -1,4 +1,4 @@
-"""Quantization on a grid that is found at run time, from the extremes of the whole tensor."""
+"""Dynamic quantization: the scale and zero point are found at run time, from the extremes of the whole tensor."""
 
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder

@@ -80,7 +80,7 @@ def _update_rows(b: Builder, rows: Value, places: Value, updates: Value, kind: s
     """`kind` is one of `scatter`'s, or "mean"."""
     rows = ops.flatten(b, rows, 1)
     places, updates = ops.reshape(b, places, (-1, 1)), ops.reshape(b, updates, (places.type.size, rows.shape[1]))
-    if kind == "replace" and places.is_constant and not rows.type.is_free:
+    if kind == "replace" and places.is_constant and not rows.type.is_symbolic:
         picks = np.arange(rows.shape[0])
         picks[places.data.ravel()] = len(picks) + np.arange(places.type.size)
         return b(ops.Gather(), ops.concat(b, [rows, updates], 0), picks)

@@ -56,7 +56,10 @@ class _Direction:
     def __init__(self, b: Builder, x: Value, layer: Recurrence, gates: int, index: int) -> None:
         weights = layer.state_weights.type
         require(x.type.rank == weights.rank == 3, f"weights {weights} do not fit {x.type}")
-        self.b, self.layer, self.gates, self.index = b, layer, gates, index
+        self.b = b
+        self.layer = layer
+        self.gates = gates
+        self.index = index
         (self.steps, batch, features), self.size = x.shape, weights.shape[2]
         self.x, rows = self._ordered(x), gates * self.size
         self.input_weights = self.own(layer.input_weights, rows, features)

@@ -1,4 +1,4 @@
-"""The numpy twin of the frame kernel, for the tools and for calibration, which have no package yet."""
+"""The numpy reference of the frame kernel, for the tools and for calibration, which have no package yet."""
 
 import numpy as np
 

@@ -40,12 +40,12 @@ class InputReader:
     inputs: Mapping[str, TensorType]  # at the typical sizes
     preprocessing: Preprocessing | None = None
     crop: bool = False
-    axes: Mapping[str, Sequence[AxisRange]] = field(default_factory=dict)  # of the inputs that have a free size
+    axes: Mapping[str, Sequence[AxisRange]] = field(default_factory=dict)  # of the inputs that have a symbolic size
     check: Callable[[list[Shape]], object] = len  # raises if the model does not take these shapes together
 
     @classmethod
     def of(cls, graph: Graph, crop: bool = False) -> "InputReader":
-        types, free = {x.name: typical(x.type) for x in graph.inputs}, [x for x in graph.inputs if x.type.is_free]
+        types, free = {x.name: typical(x.type) for x in graph.inputs}, [x for x in graph.inputs if x.type.is_symbolic]
         own = {x.name: list(map(AxisRange._make, axes(graph, x))) for x in free}
         return cls(types, graph.preprocessing, crop, own, partial(bind_sizes, graph))
 
@@ -98,7 +98,7 @@ class InputReader:
         return self.axes.get(name) or [AxisRange(size, size, size) for size in self.inputs[name].shape]
 
     def _shape_for(self, given: Shape, name: str) -> Shape:
-        """The input's shape, with its free sizes as they are in an array that may lack some of its first axes."""
+        """The input's shape, with its symbolic sizes as they are in an array that may lack some of its first axes."""
         own = self._axes(name)
         padded = ((1,) * len(own) + given)[len(given) :]
         return tuple(size if axis.least <= size <= axis.most else axis.typical for size, axis in zip(padded, own))
@@ -106,8 +106,9 @@ class InputReader:
     def _fitted(self, array: Array, name: str) -> Array:
         """Only axes of length 1 may differ, or all may be flattened: anything else could be another layout."""
         type, significant = self.inputs[name], [extent for extent in array.shape if extent != 1]
-        for shape in (self._shape_for(array.shape, name), type.shape) if array.dtype.kind in "fiub" else ():
-            if significant in ([extent for extent in shape if extent != 1], [math.prod(shape)]):
+        is_numeric = array.dtype.kind in "fiub"
+        for shape in (self._shape_for(array.shape, name), type.shape):
+            if is_numeric and significant in ([extent for extent in shape if extent != 1], [math.prod(shape)]):
                 with np.errstate(all="ignore"):
                     return np.array(array, DTYPES[type.dtype]).reshape(shape)
         sizes = ",".join(str(a.least) if a.least == a.most else f"{a.least}..{a.most}" for a in self._axes(name))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tnncc import limits
-from tnncc.errors import FormatError, FreeSizeError, ShapeError, UnsupportedError
+from tnncc.errors import FormatError, ShapeError, SymbolicSizeError, UnsupportedError
 from tnncc.formats.common.shape_arithmetic import ShapeBuilder
 from tnncc.formats.onnx.node import OnnxNode, translates
 from tnncc.formats.onnx.refusals import LostValueError
@@ -25,8 +25,8 @@ def _either(b: ShapeBuilder, condition: Value, x: Value, y: Value) -> Value:
     """If they differ in one size, that of the result depends on the data."""
     differing = [axis for axis, (first, second) in enumerate(zip(x.shape, y.shape)) if first != second]
     if (x.type.rank, x.type.dtype) != (y.type.rank, y.type.dtype) or len(differing) > 1:
-        if x.type.is_free or y.type.is_free:  # they may be alike at fixed sizes
-            raise FreeSizeError(f"its choices are {x.type} and {y.type}, and only one size may depend on the data")
+        if x.type.is_symbolic or y.type.is_symbolic:  # they may be alike at fixed sizes
+            raise SymbolicSizeError(f"its choices are {x.type} and {y.type}, and only one size may depend on the data")
         raise b.not_fixed(condition, "a condition that decides a type, a rank or several sizes")
     if not differing:
         return b(ops.Where(), condition, x, y)
@@ -50,7 +50,7 @@ def _if(n: OnnxNode) -> list[Value]:
     try:
         results = [branch() for branch in branches]
     except (LostValueError, ShapeError) as error:  # the branch that fails may be one that this user never takes
-        if isinstance(error, FreeSizeError):
+        if isinstance(error, SymbolicSizeError):
             raise
         raise n.b.not_fixed(n[0], "the condition of a branch that cannot be compiled") from None
     return _chosen(n.b, n[0], *results)

@@ -10,12 +10,12 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from tnncc import limits
-from tnncc.errors import Error, FormatError, FreeSizeError, ShapeError, TnnccWarning, UnsupportedError, located
+from tnncc.errors import Error, FormatError, ShapeError, SymbolicSizeError, TnnccWarning, UnsupportedError, located
 from tnncc.files import read_bytes
 from tnncc.formats.common import fallback
 from tnncc.formats.common.request import Declared, Request
 from tnncc.formats.common.shape_arithmetic import ShapeBuilder
-from tnncc.formats.common.unsupported import Refusal, Step, last_good_tensors, refuse_layers
+from tnncc.formats.common.unsupported import LayerLinks, Refusal, last_good_tensors, refuse_layers
 from tnncc.formats.onnx.tensors import boundary_dtype, inner_dtype, own_dtype
 from tnncc.formats.onnx.translator import LOST, Scope, Translator
 from tnncc.formats.onnx.walk import check_size, computed_from, live_nodes, opset_of, qualified, reads, text
@@ -107,7 +107,7 @@ class _Importer:
             self._add_nodes()
             self._add_outputs()
         except Error as error:
-            if not isinstance(error, FreeSizeError):  # the model is read again after that one
+            if not isinstance(error, SymbolicSizeError):  # the model is read again after that one
                 self._refuse(f"{error}\nand there are unsupported ops")
             raise
         if self.translator.refusals:
@@ -187,6 +187,6 @@ class _Importer:
             unknown, writes = self.translator.unknown_ops(node), list(map(text, node.output))
             refusals += unknown
             is_lost = any(self.scope.values.get(name) is LOST for name in writes)
-            steps.append(Step(list(reads(node)), writes, bool(unknown) or is_lost))
+            steps.append(LayerLinks(list(reads(node)), writes, bool(unknown) or is_lost))
         computed = computed_from(self.inputs.keys() - self.request.fixed.keys(), self.nodes)
         refuse_layers(dict.fromkeys(refusals), heading, last_good_tensors(steps, self.outputs, computed))

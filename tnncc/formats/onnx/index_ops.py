@@ -8,7 +8,7 @@ from tnncc.formats.composites.sampling import Sampling, grid_sample
 from tnncc.formats.onnx.node import OnnxNode, translates
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
-from tnncc.ir.index import is_free, minimum, possibly
+from tnncc.ir.index import is_symbolic, minimum, possibly
 from tnncc.ir.sizes import depends_on_data, require
 from tnncc.ir.types import DTYPES
 
@@ -61,7 +61,7 @@ def _compress(n: OnnxNode) -> Value:
     x, axis = (n[0], n.axis(0)) if "axis" in n.attributes else (ops.reshape(n.b, n[0], [-1]), 0)
     require(n[1].type.rank == 1, f"the condition {n[1].type} is no vector")
     (length,), extent = n[1].shape, x.shape[axis]
-    if is_free(length) and not depends_on_data(length, extent) and possibly(length <= extent):
+    if is_symbolic(length) and not depends_on_data(length, extent) and possibly(length <= extent):
         # ONNX allows no longer condition. Not cutting it gives every tensor that it masks the same count.
         require(length <= extent, "")
         extent = length

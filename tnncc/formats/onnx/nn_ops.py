@@ -15,7 +15,7 @@ from tnncc.formats.onnx.node import OnnxNode, defined_by_function, translates
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
-from tnncc.ir.index import is_free, maximum, minimum
+from tnncc.ir.index import is_symbolic, maximum, minimum
 from tnncc.ir.ops.window import Window, same_padding
 from tnncc.ir.sizes import require
 from tnncc.ir.types import Pads, Pair, Shape
@@ -165,7 +165,7 @@ def pool(n: OnnxNode, x: Value, kind: Any, **options: Any) -> Value:
     axes_that_round_up = (0, 1) if rounds_up else ()
     for i in axes_that_round_up:
         room = x.shape[2 + i] + pads[i] + pads[2 + i] - dilation[i] * (kernel[i] - 1) - 1
-        if is_free(room):  # this gives the same windows at any size
+        if is_symbolic(room):  # this gives the same windows at any size
             overhang[i] = maximum(minimum(stride[i] - 1, dilation[i] * (kernel[i] - 1) - pads[2 + i]), 0)
             continue
         extra = -room % stride[i]

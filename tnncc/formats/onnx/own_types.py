@@ -15,7 +15,7 @@ from tnncc.formats.onnx.node import OnnxNode
 from tnncc.formats.onnx.tensors import as_inner, has_stand_in, inner_dtype
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
-from tnncc.ir.index import is_free
+from tnncc.ir.index import is_symbolic
 from tnncc.ir.sizes import typical
 from tnncc.ir.types import DTYPES, Array
 
@@ -79,7 +79,7 @@ class OwnTypes:
     def type_proto(self, x: Value | None) -> onnx.TypeProto:
         if x is None:
             return onnx.TypeProto()
-        shape = [str(extent) if is_free(extent) else extent for extent in x.shape]
+        shape = [str(extent) if is_symbolic(extent) else extent for extent in x.shape]
         return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(self._array(x).dtype), shape)
 
     def warnings(self) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """ONNX's quantized ops, and ONNX Runtime's. Each becomes its float op between `dequantize` and `quantize`.
 
-`fuse-quantized` then makes integer kernels of those. Where a grid is only known at run time, the op becomes float
+`fuse-quantized` then makes integer kernels of those. Where a scale is only known at run time, the op becomes float
 arithmetic on whole numbers, and `integer-products` finds its products again.
 """
 
@@ -49,8 +49,8 @@ def _centred(n: OnnxNode, x: Value, zero: Value | None, axis: int) -> Value:
 def _dequantized(n: OnnxNode, index: int, axis: int = 1) -> Value:
     """Input `index`, whose scale and zero point are the next two."""
     x = n[index]
-    if grid := _grid(n, index + 1, x.type.dtype, axis, x.type.rank):
-        return n.b(ops.Dequantize(), x if x.type.quant == grid else n.b(ops.Retag(grid), x))
+    if qparams := _grid(n, index + 1, x.type.dtype, axis, x.type.rank):
+        return n.b(ops.Dequantize(), x if x.type.quant == qparams else n.b(ops.Retag(qparams), x))
     return n.b(ops.Mul(), _centred(n, x, n.optional(index + 2), axis), _along(n, n[index + 1], axis, x.type.rank))
 
 
@@ -59,8 +59,8 @@ def _quantized(n: OnnxNode, x: Value, first: int, axis: int = 1, default: DType 
     dtype = zero.type.dtype if zero else default
     if dtype not in BYTES:
         raise UnsupportedError("only int8 and uint8 results are supported")
-    if grid := _grid(n, first, dtype, axis, rank):
-        return n.b(ops.Quantize(grid), x)
+    if qparams := _grid(n, first, dtype, axis, rank):
+        return n.b(ops.Quantize(qparams), x)
     return dynamic.to_bytes(
         n.b, x, _along(n, n[first], axis, rank), _along(n, zero, axis, rank) if zero else 0.0, dtype
     )

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from tnncc import limits
-from tnncc.errors import FreeSizeError, UnsupportedError
+from tnncc.errors import SymbolicSizeError, UnsupportedError
 from tnncc.formats.common.advice import UnsupportedFormError
 from tnncc.formats.onnx.node import OnnxNode, defined_by_function, translates
 from tnncc.formats.onnx.tensors import as_inner, inner_dtype
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
-from tnncc.ir.index import ceil_div, equal, is_free, maximum, minimum, possibly
+from tnncc.ir.index import ceil_div, equal, is_symbolic, maximum, minimum, possibly
 from tnncc.ir.ops.elementwise import broadcast_shape
 from tnncc.ir.ops.resize import scaled_size
 from tnncc.ir.sizes import depends_on_data, require
@@ -65,10 +65,10 @@ def _range(n: OnnxNode) -> Value:
     n.ignore("stash_type")  # it is computed in double
     start, stop, step = (n.size("", index) for index in range(3))
     require(step != 0, "its step is 0")
-    if is_free(start, stop):
-        if not all(is_free(x) or x == int(x) for x in (start, stop, step)):
-            raise FreeSizeError("a range with a free end must go in whole numbers")
-        count = ops.between(*(x if is_free(x) else int(x) for x in (start, stop, step))).size
+    if is_symbolic(start, stop):
+        if not all(is_symbolic(x) or x == int(x) for x in (start, stop, step)):
+            raise SymbolicSizeError("a range with a free end must go in whole numbers")
+        count = ops.between(*(x if is_symbolic(x) else int(x) for x in (start, stop, step))).size
         steps = n.b(ops.Cast(n[0].type.dtype), ops.positions(n.b, count))
         return n.b(ops.Add(), n.b(ops.Mul(), steps, ops.reshape(n.b, n[2], ())), ops.reshape(n.b, n[0], ()))
     count = max(math.ceil((stop - start) / step), 0)
@@ -99,7 +99,7 @@ def _squeeze(n: OnnxNode) -> Value:
             if depends_on_data(extent) and possibly(equal(extent, 1)):
                 problem = f"with no axes, its rank depends on whether the data makes axis {axis} of {n[0].type} 1"
                 raise UnsupportedFormError(problem, "export it with the axes to squeeze, as in x.squeeze(1)")
-            if is_free(extent) and not depends_on_data(extent):
+            if is_symbolic(extent) and not depends_on_data(extent):
                 require(extent > 1, f"with no axes, its rank depends on whether axis {axis} of {n[0].type} is 1")
     return ops.squeeze(n.b, n[0], ones if axes is None else axes)
 

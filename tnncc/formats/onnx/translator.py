@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import onnx
 
 from tnncc import limits
-from tnncc.errors import FormatError, FreeSizeError, UnsupportedError, located
+from tnncc.errors import FormatError, SymbolicSizeError, UnsupportedError, located
 from tnncc.formats.common.advice import UnsupportedFormError
 from tnncc.formats.common.shape_arithmetic import ShapeBuilder
 from tnncc.formats.common.unsupported import Refusal
@@ -132,7 +132,7 @@ class Translator:
             except UnsupportedError as error:
                 self.refusals.append(refused_form(node, name, error))
                 return False
-            except FreeSizeError as error:
+            except SymbolicSizeError as error:
                 if b.graph.input_sizes:
                     raise
                 # Only sizes that depend on the data are free, and no flag could fix those.

@@ -70,7 +70,7 @@ def _absorb(conv: FusedConv, layer: Layer) -> bool:
 
 
 def read_quantized(n: TnnLayer, grid_of: Callable[[str], Quant]) -> Sequence[Value]:
-    """Every blob that a quantized layer touches has a grid. Float inputs are rounded to theirs first."""
+    """Every blob that a quantized layer touches has a scale. Float inputs are rounded to theirs first."""
     b = n.b
     n.inputs = [
         x if x.type.is_quantized or x.type.dtype != "f32" else b(ops.Quantize(grid_of(blob), "away"), x)
@@ -103,8 +103,8 @@ def read_quantized(n: TnnLayer, grid_of: Callable[[str], Quant]) -> Sequence[Val
     return [_retag(n, y, to)]
 
 
-def _retag(n: TnnLayer, x: Value, grid: Quant) -> Value:
-    return x if x.type.quant == grid else n.b(ops.Retag(grid), x)
+def _retag(n: TnnLayer, x: Value, qparams: Quant) -> Value:
+    return x if x.type.quant == qparams else n.b(ops.Retag(qparams), x)
 
 
 def _weights(n: TnnLayer, shape: Shape, has_bias: bool) -> tuple[Value, Value]:
@@ -113,8 +113,8 @@ def _weights(n: TnnLayer, shape: Shape, has_bias: bool) -> tuple[Value, Value]:
     if (weights.dtype, bias.dtype) != (np.int8, np.int32):
         raise FormatError(f"it is quantized, but the .tnnmodel has {weights.dtype} weights and a {bias.dtype} bias")
     assert n.record
-    grid = Quant.of(scale, n.raw("zero") if "zero" in n.record.buffers else 0, "i8", 0)
-    return n.b.constant(weights, grid), n.b.constant(n.sized(bias, shape[:1], "a bias"))
+    qparams = Quant.of(scale, n.raw("zero") if "zero" in n.record.buffers else 0, "i8", 0)
+    return n.b.constant(weights, qparams), n.b.constant(n.sized(bias, shape[:1], "a bias"))
 
 
 def _convolution(n: TnnLayer, to: Quant) -> Value:

@@ -11,7 +11,7 @@ import numpy.typing as npt
 from tnncc.errors import FormatError
 from tnncc.formats.common.advice import UnsupportedFormError
 from tnncc.formats.common.shape_arithmetic import ShapeBuilder
-from tnncc.formats.tnn.model import Record
+from tnncc.formats.tnn.model import LayerResource
 from tnncc.formats.tnn.proto import Layer, Params
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
@@ -38,7 +38,7 @@ class TnnLayer:
     layer: Layer
     inputs: list[Value]
     p: Params
-    record: Record | None
+    record: LayerResource | None
     invent: np.random.Generator | None  # set if there is no weights file
     _read: set[int | str] = field(default_factory=set)  # inputs by index, and buffers by role
 
@@ -109,7 +109,8 @@ class TnnLayer:
         unread = [f"input {i + 1} ('{name}')" for i, name in enumerate(self.layer.inputs) if i not in self._read]
         if self.p.remaining:
             unread.append(f"'{' '.join(self.p.tokens[self.p.index :])[:40]}' after parameter {self.p.index}")
-        for role, array in self.record.buffers.items() if self.record else ():
+        buffers = self.record.buffers if self.record else {}
+        for role, array in buffers.items():
             is_neutral = not array.size or (role in ("bias", "zero") and not array.any())
             if role not in self._read and not is_neutral:
                 unread.append(f"its '{role}' buffer in the .tnnmodel")

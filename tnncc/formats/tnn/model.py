@@ -51,7 +51,7 @@ _BODIES: dict[str, tuple[int, tuple[str, ...]]] = {
 
 
 @dataclass
-class Record:
+class LayerResource:
     """Buffers by role: weights, bias, indices, updates, scale and zero. One that was stored without a shape is flat."""
 
     type: str
@@ -61,7 +61,7 @@ class Record:
 
 @dataclass
 class Weights:
-    records: dict[str, Record] = field(default_factory=dict)
+    records: dict[str, LayerResource] = field(default_factory=dict)
     constants: dict[str, Array] = field(default_factory=dict)
 
 
@@ -127,10 +127,10 @@ def parse_model(data: bytes) -> Weights:
     return weights
 
 
-def _parse_record(cursor: _Cursor, type: str) -> Record:
+def _parse_record(cursor: _Cursor, type: str) -> LayerResource:
     if plain_kind(type) not in _BODIES:
         raise UnsupportedError(f"its weights are of type {type[:40]!r}, which is damaged or not supported")
-    record, flag = Record(type), True
+    record, flag = LayerResource(type), True
 
     def read(role: str) -> None:
         record.buffers[role], shaped = cursor.buffer()

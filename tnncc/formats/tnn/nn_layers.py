@@ -110,11 +110,12 @@ def _deconvolution(n: TnnLayer) -> Value:
     window, pads = params.window, list(params.window.pads)
     if params.pad_type not in (EXPLICIT, SAME, VALID, 2, 3):
         raise FormatError(f"there is no pad type {params.pad_type}")
-    for i in range(2) if params.pad_type != EXPLICIT else ():
-        stride, span = window.stride[i], window.span[i]
-        total = span - stride - {VALID: max(span - stride, 0), 2: 2 - stride - span}.get(params.pad_type, 0)
-        pads[i] = max(total, 0) - max(total, 0) // 2 if params.pad_type == 3 else int(total / 2)
-        pads[2 + i] = total - pads[i]
+    if params.pad_type != EXPLICIT:
+        for i in range(2):
+            stride, span = window.stride[i], window.span[i]
+            total = span - stride - {VALID: max(span - stride, 0), 2: 2 - stride - span}.get(params.pad_type, 0)
+            pads[i] = max(total, 0) - max(total, 0) // 2 if params.pad_type == 3 else int(total / 2)
+            pads[2 + i] = total - pads[i]
     op = ops.ConvTranspose(window.stride, pads, window.dilation, params.groups)  # type: ignore[arg-type]
     weights = n.weights((n.channels, params.filters // params.groups, *window.kernel))
     y = n.b(op, x, weights, n.per_channel("bias", params.filters, 0, params.has_bias))

@@ -9,7 +9,7 @@ from tnncc.formats.tnn.nn_layers import EXPLICIT, image_of, window_pads
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
-from tnncc.ir.index import is_free
+from tnncc.ir.index import is_symbolic
 from tnncc.ir.ops.resize import adaptive_average_taps
 from tnncc.ir.ops.window import Window
 from tnncc.ir.sizes import require
@@ -36,7 +36,7 @@ class _Pooling(NamedTuple):
         overhang = [0, 0]
         if self.ceil and self.pad_type == EXPLICIT:
             rests = [-(x.shape[2 + i] + 2 * pads[i] - kernel[i]) % stride[i] for i in range(2)]
-            overhang = [step - 1 if is_free(rest) else rest for rest, step in zip(rests, stride)]
+            overhang = [step - 1 if is_symbolic(rest) else rest for rest, step in zip(rests, stride)]
         kind = ops.AveragePool if self.average else ops.MaxPool
         return b(kind(kernel, stride, pads, overhang=overhang), x)  # type: ignore[arg-type]
 

@@ -13,7 +13,7 @@ from tnncc.formats.common import fallback
 from tnncc.formats.common.advice import UnsupportedFormError
 from tnncc.formats.common.request import Request
 from tnncc.formats.common.shape_arithmetic import ShapeBuilder
-from tnncc.formats.common.unsupported import Refusal, Step, last_good_tensors, refuse_layers
+from tnncc.formats.common.unsupported import LayerLinks, Refusal, last_good_tensors, refuse_layers
 from tnncc.formats.tnn import (  # noqa: F401  (they fill the table)
     detection_layers,
     index_layers,
@@ -114,7 +114,7 @@ class _Reader:
                 refusals.append(refusal)
             if refusal or is_cut_off:
                 lost.update(layer.outputs)
-            steps.append(Step(layer.inputs, layer.outputs, refusal is not None))
+            steps.append(LayerLinks(layer.inputs, layer.outputs, refusal is not None))
         computed = {name for name in self.produced & self.blobs.keys() if not self.blobs[name].is_constant}
         refuse_layers(refusals, stop_at=last_good_tensors(steps, outputs, computed))
 

@@ -8,7 +8,7 @@ from tnncc.errors import FormatError
 from tnncc.formats.tnn.layer import TnnLayer, reads
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
-from tnncc.ir.index import Index, is_free
+from tnncc.ir.index import Index, is_symbolic
 from tnncc.ir.ops.elementwise import broadcast_shape
 from tnncc.ir.ops.resize import scaled_size
 from tnncc.ir.sizes import require
@@ -47,7 +47,8 @@ def _strided_slice(n: TnnLayer) -> Value:
     require(fits, f"its begins, ends and strides do not fit {n[0].type}")
     ranges = {}
     for axis, (begin, end, stride, extent) in enumerate(zip(begins, ends, strides, n[0].shape)):
-        begin, end = begin + extent * (begin < 0), end + extent * (end <= 0)
+        begin = begin + extent if begin < 0 else begin
+        end = end + extent if end <= 0 else end
         if len(n.inputs) > 1 and n[1].type.rank == len(begins):  # a crop to the second input's shape
             end = begin + n[1].shape[axis] * stride
         ranges[axis] = ops.between(begin, end, stride)
@@ -72,7 +73,7 @@ def _strided_slice_v2(n: TnnLayer) -> Value:
 
 
 def _whole(number: Any) -> Index:
-    return number if is_free(number) else int(number)
+    return number if is_symbolic(number) else int(number)
 
 
 def _channels_last(rank: int) -> ops.Transpose:

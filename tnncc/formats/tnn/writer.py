@@ -12,7 +12,7 @@ from tnncc.errors import ShapeError, TnnccWarning, UnsupportedError, located
 from tnncc.files import write_files
 from tnncc.formats.common.request import Request
 from tnncc.formats.common.unsupported import refuse_layers
-from tnncc.formats.tnn.model import SCALE_SUFFIX, Record, Weights, print_model
+from tnncc.formats.tnn.model import SCALE_SUFFIX, LayerResource, Weights, print_model
 from tnncc.formats.tnn.proto import LONGEST_FIELD, Layer, Proto, print_proto
 from tnncc.formats.tnn.reader import build_graph
 from tnncc.formats.tnn.writing import detection_layers, ends, int8_layers, integers, legalize, reshaping, scatters  # noqa: F401
@@ -47,7 +47,7 @@ def write_tnn(graph: Graph, path: Path, half: bool) -> list[Path]:
 def _translate(graph: Graph, half: bool) -> tuple[Proto, Weights]:
     counts = [("a size that depends on the data", layer_of(node)) for node in graph.measures]
     refuse_layers(dict.fromkeys(counts), "TNN's format cannot express")
-    free = {node.name: node for node in graph if node.type.is_free}
+    free = {node.name: node for node in graph if node.type.is_symbolic}
     graph = graph.copy({size: size.typical for size in graph.input_sizes})
     apply_patterns(graph, [fold] if free else [])
     _report_types(graph)
@@ -69,9 +69,9 @@ def _translate(graph: Graph, half: bool) -> tuple[Proto, Weights]:
         reads, writes = ([blobs[x] for x in side] for side in (line.inputs, line.outputs))
         proto.layers.append(Layer(line.type, name, reads, writes, params))
         if line.buffers:
-            weights.records[name] = Record(line.type, _halved(line) if half else line.buffers)
+            weights.records[name] = LayerResource(line.type, _halved(line) if half else line.buffers)
     for blob, buffers in int8_layers.blob_scales(lines).items():
-        weights.records[blobs[blob] + SCALE_SUFFIX] = Record("BlobScale", buffers)
+        weights.records[blobs[blob] + SCALE_SUFFIX] = LayerResource("BlobScale", buffers)
     if any(record.buffers.get("zero", np.zeros(0)).any() for record in weights.records.values()):
         _warn("the model has zero points, which TNN's x86 and arm back ends ignore: only its reference device is right")
     return proto, weights

@@ -8,7 +8,7 @@ import numpy as np
 from tnncc.ir.builder import Builder
 from tnncc.ir.expression import Expression
 from tnncc.ir.graph import Value
-from tnncc.ir.index import is_free
+from tnncc.ir.index import is_symbolic
 from tnncc.ir.needs import Need, Needs
 from tnncc.ir.op import Op
 from tnncc.ir.ops.conv import MatMul
@@ -40,7 +40,7 @@ class Attention(Op, name="attention"):
         require(self.score or not extras, "masks need a score")
         scores = self.score.infer([products, *extras]) if self.score else products
         require_same(scores.shape, products.shape, f"the score turns {products} into {scores}")
-        require(not is_free(queries.shape[-1], values.shape[-1]), f"{queries} and {values} need a fixed last axis")
+        require(not is_symbolic(queries.shape[-1], values.shape[-1]), f"{queries} and {values} need a fixed last axis")
         return MatMul().infer(Softmax(scores.rank - 1).infer(scores), values)
 
     def reference(self, queries: Array, keys: Array, values: Array, *extras: Array) -> Array:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tnncc import limits
-from tnncc.errors import FreeSizeError
+from tnncc.errors import SymbolicSizeError
 from tnncc.ir.builder import Builder
 from tnncc.ir.expression import Expression
 from tnncc.ir.graph import Value
-from tnncc.ir.index import Condition, ceil_div, equal, is_free, most
+from tnncc.ir.index import Condition, ceil_div, equal, is_symbolic, most
 from tnncc.ir.needs import ROW_MAJOR, Need, Needs
 from tnncc.ir.op import Op, require_float
 from tnncc.ir.ops import shape as shapes
@@ -76,10 +76,10 @@ class Conv(WithEpilogue, Windowed, name="conv"):
         require(x.rank == weights.rank == rank, f"expected an input and weights of rank {rank}, not {x} and {weights}")
         dtypes = (x.dtype, weights.dtype, bias.dtype)
         require(dtypes in _OPERANDS, f"{self.mnemonic} cannot take {x}, {weights} and {bias}")
-        if weights.is_free or is_free(x.shape[1]):
+        if weights.is_symbolic or is_symbolic(x.shape[1]):
             channels = Condition(x.shape[1], weights.shape[1] * self.groups, is_equality=True)
             problem = f"it needs fixed channels and weights, not {x} and {weights}"
-            raise FreeSizeError(problem, None if weights.is_free else channels)
+            raise SymbolicSizeError(problem, None if weights.is_symbolic else channels)
         filters, depth = weights.shape[:2]
         grouping = f" in {self.groups} groups" if self.groups != 1 else ""
         fits = self.groups > 0 and filters % self.groups == 0 and depth * self.groups == x.shape[1] and weights.size
@@ -218,10 +218,10 @@ class ConvTranspose(Op, name="conv_transpose"):
         fits = x.rank == weights.rank == 4 and x.shape[1] == weights.shape[0]
         require(fits and self.groups > 0 and x.shape[1] % self.groups == 0, f"weights {weights} do not fit {x}")
         require(bias.shape == (weights.shape[1] * self.groups,), f"bias {bias} does not fit weights {weights}")
-        if is_free(*weights.shape, *self.pads):
-            raise FreeSizeError(f"it needs fixed weights and padding, not {weights} and {list(self.pads)}")
+        if is_symbolic(*weights.shape, *self.pads):
+            raise SymbolicSizeError(f"it needs fixed weights and padding, not {weights} and {list(self.pads)}")
         result = TensorType((x.shape[0], bias.size, *self._size(x.shape, weights.shape)))
-        for extent in filter(is_free, result.shape[2:]):
+        for extent in filter(is_symbolic, result.shape[2:]):
             require(extent > 0, f"the padding leaves nothing of {x}")
         return result
 

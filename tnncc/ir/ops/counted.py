@@ -10,7 +10,7 @@ import numpy as np
 
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
-from tnncc.ir.index import Index, is_free
+from tnncc.ir.index import Index, is_symbolic
 from tnncc.ir.needs import ROW_MAJOR, Need, Needs
 from tnncc.ir.op import Input, Measure, Op
 from tnncc.ir.ops.elementwise import Cast
@@ -20,7 +20,7 @@ from tnncc.ir.types import Array, TensorType
 
 
 class Sizes(Op, name="sizes"):
-    """Free sizes as the elements of a tensor. The operand only gives that its shape."""
+    """Symbolic sizes as the elements of a tensor. The operand only gives that its shape."""
 
     values: tuple[Index, ...]
 
@@ -38,7 +38,7 @@ class Sizes(Op, name="sizes"):
 def size_tensor(b: Builder, sizes: Index | Sequence[Index] | Array) -> Value:
     """A constant, if none of them is free."""
     array = np.array(sizes, object)
-    if not is_free(*array.flat):
+    if not is_symbolic(*array.flat):
         return b.constant(array.astype(np.int64))
     return b(Sizes(tuple(array.flat)), np.zeros(array.shape, np.int64))
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tnncc.ir.expression import Expression
-from tnncc.ir.index import Index, is_free, least, most, surely
+from tnncc.ir.index import Index, is_symbolic, least, most, surely
 from tnncc.ir.needs import CHANNELS_LAST, Needs
 from tnncc.ir.ops.fused import WithEpilogue
 from tnncc.ir.ops.window import Window, Windowed, pad_widths
@@ -52,8 +52,8 @@ class Pool(WithEpilogue, Windowed):
         return stop - first
 
     def fewest_cells(self, size: Sequence[Index], axis: int, with_pads: bool = False) -> Index:
-        """The least of `cells` or, where sizes are free, a number that is no greater."""
-        if not is_free(size[axis]):
+        """The least of `cells` or, where sizes are symbolic, a number that is no greater."""
+        if not is_symbolic(size[axis]):
             return int(typical(self).cells(typical(size), axis, with_pads).min())
         margin = self.overhang[axis] if with_pads else max(map(most, self.window.pads[axis::2]))
         has_one = self.dilation[axis] == 1 and surely(self.kernel[axis] > margin) and surely(size[axis] > 0)

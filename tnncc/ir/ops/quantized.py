@@ -136,7 +136,7 @@ class QConv(Op, name="qconv"):
     """qconv(x, weights, bias[, residual]): an integer convolution and what follows it, rounded once.
 
     The weights' scale includes the input's, so the real result is the int32 sum times that scale. With `to`, the
-    sum goes straight to steps of that grid, where the residual is added and `clip` applied: in that order, unless
+    sum goes straight to steps of that scale, where the residual is added and `clip` applied: in that order, unless
     `clip_first`. Without `to` the result is the real one, and any other activation follows as its float op.
     """
 
@@ -161,7 +161,7 @@ class QConv(Op, name="qconv"):
         return TensorType(result.shape, self.to.dtype, self.to) if self.to else result
 
     def factor(self, source: Quant, rank: int) -> Array:
-        """What takes integers on another grid to the result's units."""
+        """What takes integers with another scale to the result's units."""
         real = along(np.array(source.scale, np.float32), 1, rank)
         return in_steps(real, self.to, rank) if self.to else real
 

@@ -1,4 +1,4 @@
-"""Arithmetic that builds ops, so that one formula gives a table now or, where sizes are free, at run time."""
+"""Arithmetic that builds ops, so that one formula gives a table now or, where sizes are symbolic, at run time."""
 
 from typing import Any
 

@@ -7,10 +7,10 @@ from typing import Any, Literal
 import numpy as np
 
 from tnncc import limits
-from tnncc.errors import FreeSizeError
+from tnncc.errors import SymbolicSizeError
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
-from tnncc.ir.index import Index, is_free
+from tnncc.ir.index import Index, is_symbolic
 from tnncc.ir.needs import ROW_MAJOR, Need, Needs
 from tnncc.ir.op import Op, require_axes, require_float
 from tnncc.ir.ops.elementwise import Abs, Cast, Floor, Less, Where
@@ -80,12 +80,12 @@ def adaptive_average_taps(size: int, result: int) -> Taps:
 
 
 def scaled_size(size: Index, scale: float, plus: float = 0) -> Index:
-    """floor(size * scale + plus), with the product in float32. For a free size, that must be exact."""
-    if not is_free(size):
+    """floor(size * scale + plus), with the product in float32. For a symbolic size, that must be exact."""
+    if not is_symbolic(size):
         return math.floor(float(np.float32(size) * np.float32(scale)) + plus)
     above, below = float(np.float32(scale)).as_integer_ratio()
     if below > 256:
-        raise FreeSizeError(f"float32 rounds the product of {size} and {scale:g}")
+        raise SymbolicSizeError(f"float32 rounds the product of {size} and {scale:g}")
     return (2 * size * above + round(2 * plus) * below) // (2 * below)
 
 
@@ -124,11 +124,11 @@ class Resize(Op, name="resize"):
         fits = len(self.roi) == 2 * x.rank * crops and all(map(math.isfinite, self.roi))
         require(fits, f"region {list(self.roi)} does not fit {x}")
         moves_free_axis = any(
-            is_free(*pair) and not self._stays(axis, x.shape[axis])
+            is_symbolic(*pair) and not self._stays(axis, x.shape[axis])
             for axis, pair in enumerate(zip(x.shape, self.shape))
         )
         if moves_free_axis and (crops or self.antialias or self.exclude_outside):
-            raise FreeSizeError(f"it can crop, antialias or exclude cells only along fixed sizes, not those of {x}")
+            raise SymbolicSizeError(f"it can crop, antialias or exclude cells only along fixed sizes, not those of {x}")
         if self.mode != "nearest" or crops:
             require_float(x)
         return x.moved(self.shape, {axis: axis for axis in range(x.rank) if x.shape[axis] == self.shape[axis]})
@@ -202,7 +202,7 @@ class Resize(Op, name="resize"):
         return {
             axis: self._taps(axis, size)
             for axis, size in enumerate(shape)
-            if not (self._stays(axis, size) or is_free(size, self.shape[axis]))
+            if not (self._stays(axis, size) or is_symbolic(size, self.shape[axis]))
         }
 
     def _stays(self, axis: int, size: Index) -> bool:
@@ -214,7 +214,9 @@ class Resize(Op, name="resize"):
 
     def _inside(self, shape: Shape) -> Array:
         inside = np.ones((), bool)
-        for axis in self.tables(shape) if self.roi else ():
+        if not self.roi:
+            return inside
+        for axis in self.tables(shape):
             source = self._source(axis, shape[axis])
             inside = inside & along((source >= 0) & (source <= shape[axis] - 1), axis, len(shape))
         return inside
@@ -227,7 +229,7 @@ class Resize(Op, name="resize"):
 
     def expand(self, b: Builder, x: Value) -> Value:
         y, inside = resample(b, x, self.tables(x.shape)), self._inside(x.shape)
-        moved = [i for i, size in enumerate(x.shape) if is_free(size, self.shape[i]) and not self._stays(i, size)]
+        moved = [i for i, size in enumerate(x.shape) if is_symbolic(size, self.shape[i]) and not self._stays(i, size)]
         for axes in [moved] if self.mode != "cubic" and 0 < len(moved) < 3 else [[axis] for axis in moved]:
             indices, weights = zip(*(self._free_taps(b, axis, x.shape[axis]) for axis in axes))
             y = b(Resample(tuple(axes)), y, *indices, *filter(None, weights))

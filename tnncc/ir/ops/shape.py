@@ -10,7 +10,7 @@ import numpy as np
 
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
-from tnncc.ir.index import Index, ceil_div, equal, is_free, least, maximum, minimum, most
+from tnncc.ir.index import Index, ceil_div, equal, is_symbolic, least, maximum, minimum, most
 from tnncc.ir.needs import Need, Needs
 from tnncc.ir.op import Assembly, Movement, View, require_axes
 from tnncc.ir.sizes import agreed, generous, require, require_same
@@ -23,7 +23,7 @@ class Reshape(View, name="reshape"):
 
     def infer(self, x: TensorType) -> TensorType:
         require(equal(math.prod(self.shape), x.size), f"cannot reshape {x} to {list(self.shape)}")
-        for extent in filter(is_free, self.shape):
+        for extent in filter(is_symbolic, self.shape):
             require(extent >= 0, f"cannot reshape {x} to {list(self.shape)}")
         whole = {old[0]: new[0] for old, new in self.runs(x.shape) if len(old) == len(new) == 1}
         return x.moved(self.shape, whole)
@@ -102,7 +102,7 @@ class Slice(View, name="slice"):
                 f"{size!r} elements from {start!r} in steps of {step} do not fit {x}",
                 start + (size - 1) * step,
             )
-            require(step and not is_free(step) and size >= 0, problem)
+            require(step and not is_symbolic(step) and size >= 0, problem)
             if size != 0:
                 require((start if step > 0 else last) >= 0, problem)
                 require((last if step > 0 else start) < extent, problem)
@@ -139,7 +139,7 @@ class Broadcast(View, name="broadcast"):
         require(x.rank <= len(self.shape), problem)
         for own, wanted in itertools.zip_longest(x.shape[::-1], self.shape[::-1], fillvalue=1):
             require(own == 1 or equal(own, wanted), problem)
-            require(not is_free(wanted) or wanted >= 0, problem)
+            require(not is_symbolic(wanted) or wanted >= 0, problem)
         return x.moved(self.shape)
 
     def reference(self, x: Array) -> Array:
@@ -282,7 +282,7 @@ class Pad(Movement, name="pad"):
                 b, x, self.before, self.after, b.constant(np.array(self.value).astype(DTYPES[x.type.dtype]))
             )
         for axis, widths in enumerate(zip(self.before, self.after)):
-            if any(widths) and is_free(x.shape[axis], *widths):
+            if any(widths) and is_symbolic(x.shape[axis], *widths):
                 x = self._with_borders(b, x, axis, *widths)
             elif any(widths):
                 x = b(Gather(axis), x, np.pad(np.arange(x.shape[axis]), widths, self.mode))
@@ -350,10 +350,10 @@ def positive_axis(axis: int, rank: int) -> int:
 
 def reshape(b: Builder, x: Value, shape: Sequence[int]) -> Value:
     """Reshape, where one extent may be -1."""
-    shape = [extent if is_free(extent) else int(extent) for extent in shape]
+    shape = [extent if is_symbolic(extent) else int(extent) for extent in shape]
     if shape.count(-1) == 1 and most(known := -math.prod(shape)) > 0:
         rest = x.type.size // known
-        shape[shape.index(-1)] = rest if is_free(x.type.size, known) or rest * known == x.type.size else -1
+        shape[shape.index(-1)] = rest if is_symbolic(x.type.size, known) or rest * known == x.type.size else -1
     return x if tuple(shape) == x.shape else b(Reshape(tuple(shape)), x)
 
 
@@ -386,7 +386,7 @@ def take(b: Builder, x: Value, ranges: Mapping[int, range | Steps]) -> Value:
     if whole == [Steps(0, extent) for extent in x.shape]:
         return x
     op = Slice(*zip(*whole))
-    return b(op, x) if all(op.size) or is_free(*op.size) else b.constant(np.empty(op.size, DTYPES[x.type.dtype]))
+    return b(op, x) if all(op.size) or is_symbolic(*op.size) else b.constant(np.empty(op.size, DTYPES[x.type.dtype]))
 
 
 def pick(b: Builder, x: Value, index: int, axis: int = 0) -> Value:

@@ -1,7 +1,7 @@
-"""Our own choice of each value's grid.
+"""Our own choice of each activation's quantization parameters: its scales and its zero point.
 
 A finer step for a small channel lowers its rounding error, but its scale is folded into the weights that read it,
-which then get fewer levels. So each candidate grid is scored by the error that it would cause in those readers:
+which then get fewer levels. So each candidate is scored by the error that it would cause in those readers:
 from rounding and clipping the value, measured on samples that the candidate was not made from, and from rounding
 their weights.
 """
@@ -19,7 +19,7 @@ from tnncc.quantization.scheme import Scheme
 from tnncc.quantization.selection import Selection
 from tnncc.quantization.weights.quantize import COMPENSATED
 
-HEADROOM = 3  # how much further a 16-bit grid reaches than the one of bytes that it replaces
+HEADROOM = 3  # how much further a 16-bit range reaches than the int8 range that it replaces
 
 _EXPONENTS = (0.25, 0.5, 0.75, 1.0)  # 0 would be one step for the tensor, and 1 is a step for each channel
 _STRETCHES = (0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.15, 1.3, 1.6)
@@ -102,7 +102,7 @@ def _blend(needs: Array, balance: Array, exponent: float) -> Array:
     return scaled**exponent * scaled.max() ** (1 - exponent) / balance
 
 
-def fitted_grid(node: Value, selection: Selection, statistics: Statistics, scheme: Scheme) -> Quant:
+def fitted_qparams(node: Value, selection: Selection, statistics: Statistics, scheme: Scheme) -> Quant:
     seen = statistics.values[node.name]
     destination = scheme.destination
     zero = _zero_point(seen) if destination.dtype == "u8" else 0
@@ -140,12 +140,12 @@ def fitted_grid(node: Value, selection: Selection, statistics: Statistics, schem
     return Quant.of(np.maximum(steps, 1e-30), zero, destination.dtype)
 
 
-def widened(grid: Quant) -> Quant:
-    """The 16-bit grid that takes the place of one of bytes."""
-    channels = max(len(grid.scale), len(grid.zero))
-    steps, zeros = grid.spread(channels)
-    reach = np.maximum(zeros - grid.bounds[0], grid.bounds[1] - zeros)
-    return Quant.of(steps * np.float32(reach * HEADROOM / WIDE_LIMIT), 0, "i16", grid.axis)
+def widened(qparams: Quant) -> Quant:
+    """The 16-bit parameters that take the place of int8 ones."""
+    channels = max(len(qparams.scale), len(qparams.zero))
+    steps, zeros = qparams.spread(channels)
+    reach = np.maximum(zeros - qparams.bounds[0], qparams.bounds[1] - zeros)
+    return Quant.of(steps * np.float32(reach * HEADROOM / WIDE_LIMIT), 0, "i16", qparams.axis)
 
 
 def _bound(node: Value) -> float | None:

@@ -78,7 +78,7 @@ class Distribution:
         return self.low[:, None] + (self.high - self.low)[:, None] * ((np.arange(_BINS) + 0.5) / _BINS)
 
     def add_histogram(self, x: Array, fold: int) -> None:
-        """[fold, channel, bin] from each channel's low to its high. Zeros, which every grid holds, are left out."""
+        """[fold, channel, bin] from each channel's low to its high. Zeros, which are always exact, are left out."""
         if not self.histograms.size:
             self.histograms = np.zeros((2, len(x), _BINS), np.float32)
         per_unit = ((_BINS - 0.01) / np.maximum(self.high - self.low, 1e-30)).astype(np.float32)
@@ -193,7 +193,7 @@ def gather_statistics(selection: Selection, scheme: Scheme, observer: Observer) 
         statistics.variations[name] = max(squares - plain**2 / max(count, 1), 0) / max(statistics.samples, 1)
     if scheme.blobs in (None, "kl"):
         for index, values in enumerate(run()):
-            for node in nodes:  # one that shares a grid now may need its own once a layer is lifted
+            for node in nodes:  # one that shares a scale now may need its own once a layer is promoted
                 distribution, x = statistics.values[node.name], by_channel(values[node.name])
                 if scheme.blobs:
                     distribution.add_magnitudes(x, is_per_channel(node, scheme))

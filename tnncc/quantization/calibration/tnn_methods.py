@@ -22,7 +22,7 @@ def round_away(x: Array) -> Array:
     return np.trunc(x + np.copysign(0.5, x))
 
 
-def blob_grid(node: Value, selection: Selection, statistics: Statistics, scheme: Scheme) -> Quant:
+def blob_qparams(node: Value, selection: Selection, statistics: Statistics, scheme: Scheme) -> Quant:
     seen, elements = statistics.values[node.name], typical(math.prod(node.shape[2:]))
     method = scheme.blobs
     if not node.is_computed or (elements < _SMALL_MAP and method != "asy_min_max"):

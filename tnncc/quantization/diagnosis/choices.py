@@ -40,7 +40,7 @@ class Judge:
             readers = [node for node in graph if node in sources and (node in chosen or node in self.replayed)]
             entering = [x for node in readers for x in node.operands if x in rounded and x not in chosen]
             found = [x for x in dict.fromkeys(entering) if x.type.dtype in FLOATS]
-            found = [x for x in found if foreign is None or _twin(x, foreign)]
+            found = [x for x in found if foreign is None or _counterpart(x, foreign)]
             self.witnesses[name] = found if found and y in chosen else [*found, y]
 
     @property
@@ -52,20 +52,24 @@ class Judge:
         moved = {name: values for name, values in self.witnesses.items() if values != [self.graph.outputs[name]]}
         return {name: [x.name for x in values] for name, values in moved.items()}
 
-    def twins(self, other: Graph) -> dict[str, Value]:
+    def counterparts(self, other: Graph) -> dict[str, Value]:
         """The nodes of `other` that stand for the judged values, by the names of those."""
         outputs = {y: other.outputs[name] for name, y in self.graph.outputs.items()}
-        return {x.name: twin for x in self.values if (twin := outputs.get(x) or _twin(x, other))}
+        return {x.name: counterpart for x in self.values if (counterpart := outputs.get(x) or _counterpart(x, other))}
 
     def replay(self, other: Graph, expected: Mapping[str, Array]) -> dict[Value, Array]:
         """The results that the inner choices of `other` are to be given, from the float graph's values by name."""
-        return {twin: expected[node.name] for node in self.replayed if (twin := _twin(node, other))}
+        return {
+            counterpart: expected[node.name] for node in self.replayed if (counterpart := _counterpart(node, other))
+        }
 
     def tapped(self, other: Graph) -> Graph:
         """A copy of `other` whose outputs are the judged values, as real numbers."""
         b = Builder(other.copy())
-        twins = self.twins(b.graph)
-        b.graph.outputs = {name: b(ops.Dequantize(), x) if x.type.is_quantized else x for name, x in twins.items()}
+        counterparts = self.counterparts(b.graph)
+        b.graph.outputs = {
+            name: b(ops.Dequantize(), x) if x.type.is_quantized else x for name, x in counterparts.items()
+        }
         b.graph.erase_dead()
         return b.graph
 
@@ -105,9 +109,9 @@ def before_choices(graph: Graph) -> Graph:
     return result
 
 
-def _twin(node: Value, other: Graph) -> Value | None:
-    twin = other.find(node.name)
-    return twin if twin is not None and twin.shape == node.shape else None
+def _counterpart(node: Value, other: Graph) -> Value | None:
+    counterpart = other.find(node.name)
+    return counterpart if counterpart is not None and counterpart.shape == node.shape else None
 
 
 def _is_choice(node: Value) -> bool:

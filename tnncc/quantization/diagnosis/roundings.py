@@ -17,17 +17,17 @@ from tnncc.quantization.diagnosis.sensitivity import affordable_runs, backward_p
 _FEWEST_PASSES = 16  # where they are cheap, as each probes the outputs in one random direction
 
 
-def float_twins(graph: Graph, int8: Graph) -> dict[Value, Value]:
+def float_counterparts(graph: Graph, int8: Graph) -> dict[Value, Value]:
     """For each value of `int8`, the one of the float `graph` that it stands for, where there is one."""
-    twins = {int8.outputs[name]: y for name, y in graph.outputs.items() if name in int8.outputs}
+    counterparts = {int8.outputs[name]: y for name, y in graph.outputs.items() if name in int8.outputs}
     for node in int8:
         source = node.operands[0] if isinstance(node.op, ops.Quantize) else node
-        if twin := graph.find(node.name) or graph.find(source.name):
-            twins.setdefault(node, twin)
+        if counterpart := graph.find(node.name) or graph.find(source.name):
+            counterparts.setdefault(node, counterpart)
     return {
-        node: twin
-        for node, twin in twins.items()
-        if node.shape == twin.shape and twin.type.dtype == "f32" and not node.is_constant
+        node: counterpart
+        for node, counterpart in counterparts.items()
+        if node.shape == counterpart.shape and counterpart.type.dtype == "f32" and not node.is_constant
     }
 
 
@@ -36,8 +36,8 @@ def real(x: Array, type: TensorType) -> Array:
 
 
 @dataclass(frozen=True)
-class Rounding:
-    """Of the float `node`'s result, to the grid of `int8_node`."""
+class ErrorSource:
+    """The rounding of the float `node`'s result, with the quantization parameters of `int8_node`."""
 
     node: Value
     int8_node: Value
@@ -48,8 +48,8 @@ class Rounding:
         return real(ops.Quantize(quant_of(type)).reference(exact), type) - exact
 
 
-class WeightRounding(Rounding):
-    """Of the float convolution's weights and bias, to those of `int8_node`. Its input's rounding is taken out."""
+class WeightRounding(ErrorSource):
+    """The rounding of the float convolution's weights and bias. Its input's rounding is taken out."""
 
     def error(self, values: Mapping[Value, Array]) -> Array:
         (x, *floats), (stored, *integers) = self.node.operands, self.int8_node.operands[:3]
@@ -64,23 +64,23 @@ class WeightRounding(Rounding):
         return rounded - exact
 
 
-def roundings(graph: Graph, int8: Graph) -> list[Rounding]:
-    twins = float_twins(graph, int8)
+def roundings(graph: Graph, int8: Graph) -> list[ErrorSource]:
+    counterparts = float_counterparts(graph, int8)
     convs = {node.layer_names[0]: node for node in graph if isinstance(node.op, ops.Conv)}
-    found: list[Rounding] = []
+    found: list[ErrorSource] = []
     for node in int8.computed():
         if isinstance(node.op, ops.QConv):
             shapes = [x.shape for x in node.operands[:3]]
             candidates = (convs[layer] for layer in node.layer_names if layer in convs)
-            if twin := next((conv for conv in candidates if [x.shape for x in conv.operands] == shapes), None):
-                found.append(WeightRounding(twin, node))
-        only_moves = not isinstance(node.op, ops.Quantize | ops.QConv) and all(x in twins for x in node.operands)
-        if node.type.is_quantized and node in twins and not only_moves:
-            found.append(Rounding(twins[node], node))
+            if counterpart := next((conv for conv in candidates if [x.shape for x in conv.operands] == shapes), None):
+                found.append(WeightRounding(counterpart, node))
+        only_moves = not isinstance(node.op, ops.Quantize | ops.QConv) and all(x in counterparts for x in node.operands)
+        if node.type.is_quantized and node in counterparts and not only_moves:
+            found.append(ErrorSource(counterparts[node], node))
     return list({(type(each), each.node): each for each in found}.values())
 
 
-def output_noises(graph: Graph, sources: Sequence[Rounding], samples: Sequence[Sample]) -> dict[Rounding, float]:
+def output_noises(graph: Graph, sources: Sequence[ErrorSource], samples: Sequence[Sample]) -> dict[ErrorSource, float]:
     """Each rounding's noise-to-signal ratio, summed over the outputs.
 
     Roundings are close to independent, so these add up to about the noise of the whole quantized graph.
@@ -93,6 +93,8 @@ def output_noises(graph: Graph, sources: Sequence[Rounding], samples: Sequence[S
         by_node[source.node].append(source)
     for run in backward_passes(Judge(graph), few):
         for node, gradient in run.gradients():
-            for source in by_node[node] if gradient.size else ():
+            if not gradient.size:
+                continue
+            for source in by_node[node]:
                 noises[source] += output_noise(gradient, source.error(run.values)) / len(few)
     return noises

@@ -14,7 +14,7 @@ from tnncc.ir.graph import Graph
 from tnncc.ir.interpreter import Sample
 from tnncc.ir.sizes import typical
 from tnncc.quantization.diagnosis.choices import Judge
-from tnncc.quantization.mixed_precision.planner import Choice, Planner, lifted
+from tnncc.quantization.mixed_precision.planner import Planner, Promotions, promoted
 from tnncc.quantization.scheme import Scheme
 
 _log = logging.getLogger(__name__)
@@ -25,22 +25,22 @@ _CLOSE_ENOUGH = 0.5  # dB above the budget, within which no cheaper choice is lo
 _MOST_RETRIES = 3  # for a cheaper choice, once one has met the budget
 _BUILD_OPERATIONS = 2e10  # the interpreter does about this many in the time of one build
 
-Plan = tuple[Choice, ...]  # some of the planner's moves, in its order
+Moves = tuple[Promotions, ...]  # some of the planner's moves, in its order
 
 
-def _choice(plan: Plan) -> Choice:
+def _promotions(plan: Moves) -> Promotions:
     return frozenset().union(*plan)
 
 
 @dataclass
 class _Trial:
-    plan: Plan
+    plan: Moves
     graph: Graph
     sqnr: float  # of the worst output
 
 
 @dataclass
-class Bench:
+class Testbed:
     """What the search asks of the compiler: to quantize on one part of the samples, and to run the other."""
 
     graph: Graph
@@ -54,7 +54,7 @@ class Bench:
         self.judge = Judge(self.graph)
         self.expected = self._compiled(self.graph) or list(map(self.judge.expected, self._tracked()))
 
-    def attempt(self, plan: Plan, scheme: Scheme) -> _Trial:
+    def attempt(self, plan: Moves, scheme: Scheme) -> _Trial:
         int8 = self.quantize(scheme)
         actual = self._compiled(int8) or self._interpreted(int8)
         return _Trial(plan, int8, min(self.judge.sqnr(actual, self.expected).values()))
@@ -81,40 +81,40 @@ def hold_out_every(samples: int) -> int:
     return max(_HOLD_OUT_EVERY, samples // _MOST_HELD_OUT)
 
 
-def quantize_within_budget(bench: Bench, min_sqnr: float) -> Graph:
+def quantize_within_budget(testbed: Testbed, min_sqnr: float) -> Graph:
     """An int8 copy of a simplified graph, each of whose outputs has `min_sqnr` decibels. The choice is logged."""
     if not abs(min_sqnr) < 300:
         raise Error(f"--min-sqnr takes decibels, such as 25, not {min_sqnr}")
-    first = bench.attempt((), bench.scheme)
-    measured = f"{first.sqnr:.1f} dB on {len(bench.held_out)} held-out samples"
+    first = testbed.attempt((), testbed.scheme)
+    measured = f"{first.sqnr:.1f} dB on {len(testbed.held_out)} held-out samples"
     if first.sqnr >= min_sqnr:
         _log.info(f"int8 gives {measured}, so no layer needs more bits")
         return first.graph
-    search = _Search(bench, bench.weigh(bench.scheme))
+    search = _Search(testbed, testbed.weigh(testbed.scheme))
     trials = search.trials(first, min_sqnr)
     if not (passing := [trial for trial in trials if trial.sqnr >= min_sqnr]):
         closest = max(trials, key=lambda trial: trial.sqnr)
-        floats = f"{len(lifted(_choice(closest.plan), 'f32'))} of {len(search.planner.convs)}"
+        floats = f"{len(promoted(_promotions(closest.plan), 'f32'))} of {len(search.planner.convs)}"
         raise Error(
             f"--min-sqnr {min_sqnr:g} cannot be met in int8: all layers in int8 give {measured}, and the best that "
             f"was found is {closest.sqnr:.1f} dB, with {floats} in float. Lower the budget, or leave the model in float"
         )
     best = min(passing, key=lambda trial: search.time(trial.plan))
-    result = f"With these lifted, in about {search.time(best.plan):.0%} more time, {best.sqnr:.1f} dB:"
+    result = f"With these promoted, in about {search.time(best.plan):.0%} more time, {best.sqnr:.1f} dB:"
     _log.info("\n".join([f"all layers in int8 give {measured}. {result}", *search.planner.describe(best.plan)]))
     return best.graph
 
 
 class _Search:
-    def __init__(self, bench: Bench, planner: Planner) -> None:
-        self.bench, self.planner = bench, planner
-        self.moves: Plan = tuple(planner.best_first([*planner.widenings(), *planner.floatings()]))
+    def __init__(self, testbed: Testbed, planner: Planner) -> None:
+        self.testbed, self.planner = testbed, planner
+        self.moves: Moves = tuple(planner.best_first([*planner.widenings(), *planner.floatings()]))
 
-    def time(self, plan: Plan) -> float:
-        return self.planner.time(_choice(plan))
+    def time(self, plan: Moves) -> float:
+        return self.planner.time(_promotions(plan))
 
-    def noise(self, plan: Plan) -> float:
-        return self.planner.noise(_choice(plan))
+    def noise(self, plan: Moves) -> float:
+        return self.planner.noise(_promotions(plan))
 
     def trials(self, trial: _Trial, min_sqnr: float) -> list[_Trial]:
         """Each measurement corrects the prediction that the next plan is made with."""
@@ -131,11 +131,11 @@ class _Search:
                 reached = max((self.moves.index(each[-1]) + 1 for each in trials if each), default=0)
                 if (plan := self.moves[: (reached + len(self.moves) + 1) // 2]) in trials:
                     break
-            trial = trials[plan] = self.bench.attempt(plan, self.planner.applied(_choice(plan)))
+            trial = trials[plan] = self.testbed.attempt(plan, self.planner.applied(_promotions(plan)))
             margin *= 1 if passing else 2
         return list(trials.values())
 
-    def _quickest(self, allowed: float) -> Plan:
+    def _quickest(self, allowed: float) -> Moves:
         """Of the plans found whose predicted noise is no more than `allowed`, or else all the moves."""
         moves = self.moves
         count = next((count for count in range(len(moves)) if self.noise(moves[:count]) <= allowed), len(moves))

@@ -33,20 +33,20 @@ class Noises(NamedTuple):
 
 def predict_noises(
     graph: Graph,
-    grids: Mapping[Value, Quant],
+    qparams_of: Mapping[Value, Quant],
     rounded: Sequence[Value],
     convs: Sequence[Value],
     statistics: Statistics,
     pick_samples: Callable[[int], Sequence[Sample]],
 ) -> Noises:
-    """`grids` has those of the `rounded` values, and of the inputs of `convs`."""
+    """`qparams_of` has those of the `rounded` values, and of the inputs of `convs`."""
     samples = pick_samples(affordable_runs(graph))
     filters = dict.fromkeys(convs, np.zeros(()))
     values = {node: np.zeros((len(samples), 2)) for node in rounded}
     for index, run in enumerate(backward_passes(Judge(graph), samples, statistics.variations)):
         for node, gradient in run.gradients():
             if node in values and gradient.size:
-                errors = _errors(by_channel(run.values[node]), grids[node], statistics.values[node.name])
+                errors = _errors(by_channel(run.values[node]), qparams_of[node], statistics.values[node.name])
                 rows = by_channel(gradient)
                 values[node][index] = [channel_noise(rows, error) for error in errors]
             if node in filters and gradient.size:
@@ -61,7 +61,9 @@ def predict_noises(
 
     def of_weights(conv: Node[Conv]) -> Noise:
         x, weights, _ = conv.operands
-        variances = (error_variances(conv.op, weights.data, grid) for grid in (grids[x], widened(grids[x])))
+        variances = (
+            error_variances(conv.op, weights.data, qparams) for qparams in (qparams_of[x], widened(qparams_of[x]))
+        )
         return Noise(*(float((filters[conv] * each).sum()) / len(samples) for each in variances))
 
     return Noises({node: of_value(node) for node in rounded}, {conv: of_weights(conv) for conv in convs})
@@ -79,14 +81,14 @@ def _weight_gains(run: BackwardPass, conv: Value, gradient: Array, statistics: S
     return sum(np.square(rows @ each.swapaxes(1, 2)) for each in columns).reshape(weights.shape[:2])  # type: ignore[union-attr]
 
 
-def _errors(x: Array, grid: Quant, seen: Distribution) -> Iterator[Array]:
-    """Of [channels, elements] on the grid, and then with its ends drawn in by the gap between the folds' ranges.
+def _errors(x: Array, qparams: Quant, seen: Distribution) -> Iterator[Array]:
+    """From quantizing [channels, elements]: as calibrated, and with the range shrunk by the gap between the folds.
 
-    The grid was made for these very samples. Others will pass its ends about as often as these pass the nearer ones.
+    The range was made for these very samples. Others will pass its ends about as often as these pass the nearer ones.
     """
-    steps, zeros = grid.spread(len(x))
+    steps, zeros = qparams.spread(len(x))
     ends, nearer = [], []
-    for sign, bound, extremes in zip((-1, 1), grid.bounds, (-seen.lows, seen.highs)):
+    for sign, bound, extremes in zip((-1, 1), qparams.bounds, (-seen.lows, seen.highs)):
         reach, least, most = sign * (bound - zeros) * steps, extremes.min(0), extremes.max(0)
         ends.append(sign * reach)
         nearer.append(sign * np.maximum(reach - (most - least), np.minimum(reach, least)))

@@ -31,7 +31,7 @@ class Blob:
     stem: str
     shape: Shape
     is_int8: bool = False  # made by a quantized layer
-    grid: Quant | None = None
+    qparams: Quant | None = None
     data: Array | None = None  # for the table of constants
 
 
@@ -87,9 +87,9 @@ class Draft:
     """Lines may be added on the chance that they are needed: those that lead to no output are dropped."""
 
     def __init__(self, graph: Graph, free: Mapping[str, Value]) -> None:
-        self._free = free  # by name, the values of free size as they were before the typical one was put in
-        grids = [node.type.quant for node in graph.computed() if node.type.is_quantized]
-        self.has_channel_scales = any(grid and not grid.per_tensor for grid in grids)
+        self._free = free  # by name, the values of symbolic size as they were before the typical one was put in
+        qparams_of = [node.type.quant for node in graph.computed() if node.type.is_quantized]
+        self.has_channel_scales = any(qparams and not qparams.per_tensor for qparams in qparams_of)
         self.lines: list[Line] = []
         self.blobs: dict[Value, Blob] = {}
         self._transposed: dict[Value, Blob] = {}
@@ -100,8 +100,8 @@ class Draft:
         return self.blobs[x]
 
     def free_shape(self, x: Value) -> Shape:
-        twin = self._free.get(x.name)
-        return twin.shape if twin and typical(twin.shape) == x.shape else x.shape
+        counterpart = self._free.get(x.name)
+        return counterpart.shape if counterpart and typical(counterpart.shape) == x.shape else x.shape
 
     def transposed(self, x: Value) -> Blob:
         """A constant matrix with its axes swapped, stored once however many layers read it."""
@@ -120,7 +120,7 @@ class Draft:
         blobs = [x if isinstance(x, Blob) else self[x] for x in inputs or node.operands[:1]]
         line = Line(type, layer_of(node), blobs, [Blob(node.name, node.shape or (1,))], params, buffers)
         if line.is_quantized:
-            line.output.is_int8, line.output.grid = True, node.type.quant
+            line.output.is_int8, line.output.qparams = True, node.type.quant
         return self.add(line)
 
 

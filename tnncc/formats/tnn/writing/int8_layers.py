@@ -21,13 +21,17 @@ from tnncc.ir.types import NO_PADS, Array, Quant
 _RELU, _RELU6 = 1, 2
 
 
-def signed(grid: Quant) -> Quant:
+def signed(qparams: Quant) -> Quant:
     """The same real values in int8."""
-    return grid if grid.dtype == "i8" else Quant.of(grid.scale, np.subtract(grid.zero, 128), "i8", grid.axis)
+    return (
+        qparams
+        if qparams.dtype == "i8"
+        else Quant.of(qparams.scale, np.subtract(qparams.zero, 128), "i8", qparams.axis)
+    )
 
 
-def is_symmetric(grid: Quant) -> bool:
-    return not any(signed(grid).zero)
+def is_symmetric(qparams: Quant) -> bool:
+    return not any(signed(qparams).zero)
 
 
 def _is_wide(x: Value) -> bool:
@@ -43,7 +47,7 @@ def _replace_rounded(rw: Rewriter, node: Value, y: Value) -> None:
 
 
 def _activation(op: ops.QConv) -> int | None:
-    """TNN's code for the clip. Its ReLU6 forgets the zero point, but a grid that ends by 6 needs only the ReLU."""
+    """TNN's code for the clip. Its ReLU6 forgets the zero point, but a range that ends by 6 needs only the ReLU."""
     if not op.clip or not op.to:
         return 0
     if op.clip == ops.Clip(0, 6) and is_symmetric(op.to):
@@ -60,11 +64,11 @@ def _is_pointwise(node: Node[ops.QConv]) -> bool:
 
 def _conv_in_float(node: Node[ops.QConv], rw: Rewriter) -> Value:
     op, (x, weights, bias, *residual) = node.op, node.operands
-    grid, (filters, depth), rank = quant_of(weights.type), weights.shape[:2], weights.type.rank
+    qparams, (filters, depth), rank = quant_of(weights.type), weights.shape[:2], weights.type.rank
     by_input = quant_of(x.type).spread(x.shape[1])[0].reshape(-1, depth).repeat(filters // op.conv.groups, 0)
     by_input = by_input.reshape(filters, depth, *[1] * (rank - 2))
-    real = (weights.data - grid.zeros(rank)) * grid.scales(rank) / np.where(by_input, by_input, np.inf)
-    y = rw(op.conv, _real(rw, x), real, bias.data * grid.spread(filters)[0])
+    real = (weights.data - qparams.zeros(rank)) * qparams.scales(rank) / np.where(by_input, by_input, np.inf)
+    y = rw(op.conv, _real(rw, x), real, bias.data * qparams.spread(filters)[0])
     y = rw(op.clip, y) if op.clip and op.clip_first else y
     y = rw(ops.Add(), y, _real(rw, *residual)) if residual else y
     return rw(op.clip, y) if op.clip and not op.clip_first else y
@@ -108,9 +112,9 @@ def needless_retag(node: Value, rw: Rewriter) -> None:
 def retag_in_float(node: Value, rw: Rewriter) -> None:
     (x,), rank = node.operands, node.type.rank
     if x.type.is_quantized:
-        grid = quant_of(x.type)
-        steps = rw(ops.Round(), rw(ops.Mul(), _real(rw, x), in_steps(1.0, grid, rank)))
-        integers = rw(ops.Clip(*grid.bounds), rw(ops.Add(), steps, grid.zeros(rank)))
+        qparams = quant_of(x.type)
+        steps = rw(ops.Round(), rw(ops.Mul(), _real(rw, x), in_steps(1.0, qparams, rank)))
+        integers = rw(ops.Clip(*qparams.bounds), rw(ops.Add(), steps, qparams.zeros(rank)))
     else:
         integers = rw(ops.Cast("f32"), x)
     if to := node.op.to:
@@ -123,10 +127,10 @@ def _stays_int8(node: Value) -> bool:
     op = node.op
     if node.type.rank != 4 or not node.type.is_quantized or _is_wide(node) or any(x.is_constant for x in node.operands):
         return False
-    grid = signed(quant_of(node.type))
+    qparams = signed(quant_of(node.type))
     if isinstance(op, ops.MaxPool):  # TNN's maximum starts from -127
-        return geometry.pool_padding(node) is not None and min(grid.zero) > -128 and grid.axis == 1
-    return grid.axis == 1 and (op == ops.Concat(1) or (op == ops.QRelu() and is_symmetric(grid)))
+        return geometry.pool_padding(node) is not None and min(qparams.zero) > -128 and qparams.axis == 1
+    return qparams.axis == 1 and (op == ops.Concat(1) or (op == ops.QRelu() and is_symmetric(qparams)))
 
 
 @pattern(Movement, ops.Pool, ops.QRelu, ops.Resize, ops.Resample)
@@ -143,19 +147,19 @@ def other_ops_in_float(node: Value, rw: Rewriter) -> None:
 PATTERNS = [legal_conv, wide_in_float, needless_retag, retag_in_float, other_ops_in_float]
 
 
-def _grid_buffers(grid: Quant, length: int) -> dict[str, Array]:
-    scales, zeros = signed(grid).spread(length)
+def _qparams_buffers(qparams: Quant, length: int) -> dict[str, Array]:
+    scales, zeros = signed(qparams).spread(length)
     return {"zero": zeros.astype(np.int8), "scale": scales}
 
 
 @writes(ops.QConv)
 def _convolution(d: Draft, node: Node[ops.QConv]) -> Blob:
     op, (_, weights, bias, *residual) = node.op, node.operands
-    grid = quant_of(weights.type)
+    qparams = quant_of(weights.type)
     buffers = {
         "weights": weights.data,
         "bias": bias.data,
-        **_grid_buffers(grid, 1 if grid.per_tensor else bias.shape[0]),
+        **_qparams_buffers(qparams, 1 if qparams.per_tensor else bias.shape[0]),
     }
     if isinstance(op.conv, ops.Dense):
         return d.layer(node, "QuantizedInnerProduct", *dense_params(node), inputs=None, **buffers)
@@ -167,7 +171,7 @@ def _convolution(d: Draft, node: Node[ops.QConv]) -> Blob:
         y = d.layer(node, "QuantizedAdd", -1, inputs=[y, *residual])
     if late:
         y = d.layer(node, "QuantizedReLU" if late == _RELU else "ReLU6", inputs=[y])
-        y.is_int8, y.grid = True, op.to
+        y.is_int8, y.qparams = True, op.to
     return y
 
 
@@ -201,9 +205,9 @@ def _quantize(d: Draft, node: Node[ops.Quantize]) -> Blob:
     if to.axis == 1 and (addends := _int8_addends(x)):
         return d.layer(node, "QuantizedAdd", -1, inputs=addends)
     blob = d[x]
-    if blob.grid not in (None, to):
+    if blob.qparams not in (None, to):
         blob = d.add(copy_of(blob))
-    blob.grid = to
+    blob.qparams = to
     if x.only_user and not blob.is_int8:
         blob.stem = node.name
     return blob
@@ -211,29 +215,31 @@ def _quantize(d: Draft, node: Node[ops.Quantize]) -> Blob:
 
 @writes(ops.Dequantize)
 def _dequantize(d: Draft, node: Value) -> Blob:
-    """TNN does not round between two float layers. But ONNX's quantizers leave a ReLU to a lopsided grid's ends."""
+    """TNN does not round between two float layers. But ONNX's quantizers leave a ReLU to a lopsided range's ends."""
     (x,) = node.operands
-    grid = quant_of(x.type)
-    if d[x].is_int8 or is_symmetric(grid):
+    qparams = quant_of(x.type)
+    if d[x].is_int8 or is_symmetric(qparams):
         return d[x]
     y, rank = d[x], max(node.type.rank, 1)
-    for type, bound in zip(("Maximum", "Minimum"), grid.bounds):
-        end = (bound - grid.zeros(rank)) * grid.scales(rank)
+    for type, bound in zip(("Maximum", "Minimum"), qparams.bounds):
+        end = (bound - qparams.zeros(rank)) * qparams.scales(rank)
         y = d.layer(node, type, 1, inputs=[y], weights=np.atleast_1d(end))
     return y
 
 
 def blob_scales(lines: list[Line]) -> dict[Blob, dict[str, Array]]:
     """The buffers of each BlobScale record. Either all the blobs of an Add or a Concat have one scale, or none has."""
-    grids = {blob: blob.grid for line in lines for blob in _int8_blobs(line) if blob.grid}
-    wide = {blob for blob, grid in grids.items() if not grid.per_tensor}
+    qparams_of = {blob: blob.qparams for line in lines for blob in _int8_blobs(line) if blob.qparams}
+    wide = {blob for blob, qparams in qparams_of.items() if not qparams.per_tensor}
     groups = [set(_int8_blobs(line)) for line in lines if "weights" not in line.buffers]
     if wide:  # as TNN's own files do, a convolution's blob lists a scale for each channel even if they are all equal
         tied = {blob for line in lines if line.type != "QuantizedConvolution" for blob in _int8_blobs(line)}
-        wide |= grids.keys() - tied
+        wide |= qparams_of.keys() - tied
     while mixed := [group for group in groups if group & wide and group - wide]:
         wide.update(*mixed)
-    records = {blob: _grid_buffers(grid, blob.shape[1] if blob in wide else 1) for blob, grid in grids.items()}
+    records = {
+        blob: _qparams_buffers(qparams, blob.shape[1] if blob in wide else 1) for blob, qparams in qparams_of.items()
+    }
     return {blob: buffers | {"bias": np.zeros(len(buffers["zero"]), np.int32)} for blob, buffers in records.items()}
 
 

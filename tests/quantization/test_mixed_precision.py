@@ -45,7 +45,7 @@ def input_types(graph):
 
 
 @both_kinds
-def test_the_layer_that_hurts_is_lifted_and_named(for_tnn, caplog):
+def test_the_layer_that_hurts_is_promoted_and_named(for_tnn, caplog):
     with caplog.at_level("INFO", "tnncc"):
         int8 = tnncc.quantize(touchy(), SAMPLES, for_tnn=for_tnn)
     types = input_types(int8)
@@ -55,7 +55,7 @@ def test_the_layer_that_hurts_is_lifted_and_named(for_tnn, caplog):
 
 
 @both_kinds
-def test_all_int8_lifts_nothing(for_tnn):
+def test_all_int8_promotes_nothing(for_tnn):
     with pytest.warns(tnncc.TnnccWarning, match="mostly noise"):
         int8 = tnncc.quantize(touchy(), SAMPLES, for_tnn=for_tnn, all_int8=True)
     assert input_types(int8)["difference"] == ("i8" if for_tnn else "u8") and sqnr(int8) < 20
@@ -88,7 +88,7 @@ def test_the_predicted_noise_is_near_the_real_one(destination, seed):
     x = net(ops.Add(), x, net.conv(net(ops.Silu(), net.depthwise(net.conv(x, 32), 3, pads=1)), 16))
     graph = driver.simplified(net.finish(net.conv(net.pool(ops.MaxPool, x, 2, 2), 8))[0])
     observer = driver.interpreted_observer([random_inputs(graph, sample) for sample in range(16)])
-    context = Context(scheme=Scheme(destination, may_lift=False), observer=observer)
+    context = Context(scheme=Scheme(destination, may_promote=False), observer=observer)
     planner = planner_for(PassManager(context).run(graph.copy(), named("calibrate, merge-blob-scales")), context)
     int8, unseen = driver.quantized(graph, context.scheme, observer), [random_inputs(graph, k) for k in range(50, 58)]
     found, exact = (np.array([tnncc.interpret(each, x)["y0"] for x in unseen]) for each in (int8, graph))
@@ -96,7 +96,7 @@ def test_the_predicted_noise_is_near_the_real_one(destination, seed):
     assert planner.sqnr(frozenset()) == pytest.approx(real, abs=3)
 
 
-def test_lifted_layers_compile_to_the_interpreters_results():
+def test_promoted_layers_compile_to_the_interpreters_results():
     assert_compiles_right(tnncc.quantize(touchy(), SAMPLES, for_tnn=False), resolve_target().core, {"x": UNSEEN})
 
 
@@ -111,14 +111,14 @@ def test_check_reports_on_16_bit_values(tmp_path):
     tnncc.save(touchy(), tmp_path / "m.tnnir")
     np.save(tmp_path / "x.npy", np.concatenate(SAMPLES))
     flags = ("check", "m.tnnir", "--int8", "x.npy", "--json", "--min-sqnr", "0")
-    lifted, plain = (json.loads(cli(*flags, *more, cwd=tmp_path).stdout)["int8"] for more in ([], ["--all-int8"]))
-    (row,) = (row for row in lifted["layers"] if row["value"] == "twins")
+    promoted, plain = (json.loads(cli(*flags, *more, cwd=tmp_path).stdout)["int8"] for more in ([], ["--all-int8"]))
+    (row,) = (row for row in promoted["layers"] if row["value"] == "twins")
     assert row["dtype"] == "i16" and row["clipped"] == 0 and 0.5 < row["range_used"] <= 1
     assert plain["ranking"][0]["layers"] == ["twins"] and plain["ranking"][0]["share"] > 0.9
-    assert min(lifted["outputs"].values()) > 25 > 20 > min(plain["outputs"].values())
+    assert min(promoted["outputs"].values()) > 25 > 20 > min(plain["outputs"].values())
 
 
-def test_a_value_that_a_lift_leaves_to_be_rounded_by_itself():
+def test_a_value_that_a_promotion_leaves_to_be_rounded_by_itself():
     """The pooled value shares the grid of its source, until the layers before it go to float."""
     net = Net(0)
     first = net.conv(net.tensor(1, 8, 8, 8), 8)
