@@ -2,9 +2,9 @@
 
     python benchmarks/half_accuracy.py resnet50.onnx evaluation/ [--emulated 3]
 
-Emulation takes a minute a photo, and the interpreter does not round as it sums. So a twin stands in: the kernels that
+Emulation takes a minute a photo, and the interpreter does not round as it sums. So an x86 build stands in: the kernels that
 `--cpu cortex-a76` gets, built for x86 with every operation rounded to a half. `--emulated` runs the first few photos
-through the real package too, and through ncnn's fp16, to show that the twin errs as much as it does.
+through the real package too, and through ncnn's fp16, to show that the x86 build errs as much as it does.
 """
 
 import argparse
@@ -90,14 +90,14 @@ def main() -> None:
     samples = list(Samples(arguments.evaluation, InputReader.of(graph)))
     halves = driver.lowered(graph, CORE, PassManager(Context(precision="f16")))
     with tempfile.TemporaryDirectory() as scratch:
-        twin = driver.build_package(
-            [(halves, replace(CORE, isa=EMULATED))], find_toolchain("x86_64"), Path(scratch, "twin")
+        on_x86 = driver.build_package(
+            [(halves, replace(CORE, isa=EMULATED))], find_toolchain("x86_64"), Path(scratch, "x86")
         )
-        models = driver.native_model(graph), tnncc.load_package(twin).Model()
+        models = driver.native_model(graph), tnncc.load_package(on_x86).Model()
         exact, found = ([model(*sample.values()) for sample in samples] for model in models)
-        report("twin", found, exact)
+        report("x86", found, exact)
         if few := samples[: arguments.emulated]:
-            report("twin", found[: len(few)], exact)
+            report("x86", found[: len(few)], exact)
             real = driver.build_package([(halves, CORE)], find_toolchain("aarch64"), Path(scratch, "real"))
             work = arguments.work.resolve()
             emulator, wheel = set_up(work), work / "aarch64" / NCNN.distribution
