@@ -257,7 +257,7 @@ def test_tnnir_is_lossless(tmp_path, name):
 @pytest.mark.parametrize(
     ("damage", "words"),
     [
-        (lambda text, _: text.write_text(text.read_text().replace("tnnir 1", "tnnir 3")), "format 3.*upgrade tnncc"),
+        (lambda text, _: text.write_text(text.read_text().replace("tnnir 1", "tnnir 99")), "format 99.*upgrade tnncc"),
         (lambda text, _: text.write_text(text.read_text()[:400]), r"line \d+"),
         (lambda _, weights: weights.unlink(), "a.tnnweights, are missing"),
         (lambda _, weights: weights.write_bytes(weights.read_bytes()[:-1]), "damaged"),

@@ -241,7 +241,7 @@ def test_free_sizes_and_results_that_the_data_sizes(sanitizer, tmp_path, monkeyp
     assert call(tmp_path, "", runner=["setarch", "-R"]).decode().splitlines() == [
         *("3 40", result(40), result(3)),
         "got 'x' [1, 8, 2, 9], but axis 2 must be in 3..40, as layer 'c' needs",
-        "got 'x' [1, 8, 41, 9], but axis 2 must be in 1..40; --input-shape gives other ranges",
+        "got 'x' [1, 8, 41, 9], but axis 2 must be in 3..40; --input-shape gives other ranges",
     ]
 
 
