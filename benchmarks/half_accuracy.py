@@ -2,9 +2,9 @@
 
     python benchmarks/half_accuracy.py resnet50.onnx evaluation/ [--emulated 3]
 
-Emulation takes a minute a photo, and the interpreter does not round as it sums. So an x86 build stands in: the kernels that
-`--cpu cortex-a76` gets, built for x86 with every operation rounded to a half. `--emulated` runs the first few photos
-through the real package too, and through ncnn's fp16, to show that the x86 build errs as much as it does.
+Emulation takes a minute a photo, and the interpreter does not round as it sums. So an x86 build stands in: the kernels
+that `--cpu cortex-a76` gets, built for x86 with every operation rounded to a half. `--emulated` runs the first few
+photos through the real package too, and through ncnn's fp16, to show that the x86 build errs as much as it does.
 """
 
 import argparse

@@ -3,8 +3,11 @@
 A build takes seconds however small the graph is, so put many cases into one with `merged`.
 """
 
+import atexit
 import contextlib
+import functools
 import io
+import json
 import os
 import shutil
 import subprocess
@@ -137,6 +140,14 @@ def build_package(lowered, target, folder):
     return driver.build_package([(lowered, target)], find_toolchain(machine_for(target)), folder)
 
 
+@functools.cache
+def _fork_runner(machine, cpu):
+    command = [*emulator.emulated_python(machine, cpu), "-X", "faulthandler", ROOT / "tests/fork_runner.py"]
+    runner = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    atexit.register(runner.communicate)
+    return runner
+
+
 def run_package(folder, inputs, env=None):
     """The outputs by name of a compiled package, run in another process, which is emulated if it must be.
 
@@ -150,11 +161,13 @@ def run_package(folder, inputs, env=None):
     with tempfile.TemporaryDirectory() as scratch:
         files = [Path(scratch, "inputs.npz"), Path(scratch, "outputs.npz")]
         np.savez(files[0], *(np.asarray(each[x["name"]], x["dtype"]) for each in samples for x in variant["inputs"]))
-        arguments = ["-X", "faulthandler", Path(__file__).with_name("run_package.py"), folder, *files]
         if machine == host_machine():
-            native_python(*arguments, env=env)
+            native_python("-X", "faulthandler", ROOT / "tests/run_package.py", folder, *files, env=env)
         else:
-            emulated_python(machine, emulator.oldest_cpu(machine, variant["features"]), *arguments)
+            runner, log = _fork_runner(machine, emulator.oldest_cpu(machine, variant["features"])), Path(scratch, "log")
+            print(json.dumps([str(path) for path in (log, folder, *files)]), file=runner.stdin, flush=True)
+            status = int(runner.stdout.readline())
+            assert status == 0, f"exit status {status}:\n{log.read_text()}"
         with np.load(files[1]) as stored:
             arrays = (stored[f"arr_{index}"] for index in range(len(stored)))
             runs = [{y["name"]: next(arrays) for y in variant["outputs"]} for _ in samples]

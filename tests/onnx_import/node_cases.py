@@ -5,6 +5,7 @@ import functools
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import tnncc
+from tnncc.formats.common import fallback
 from tnncc.formats.onnx.importer import import_onnx
 from tnncc.formats.onnx.node import OPS
 from tnncc.formats.onnx.walk import reads
@@ -25,6 +27,8 @@ _SHAPE_LIKE = {
     **dict.fromkeys(["AffineGrid", "CenterCropPad", "Pad"], slice(1, None, 2)),
     "Loop": slice(2),
 }
+# A refusal reads the model again and again, to find shapes to suggest. Here nobody would read them.
+_WITHOUT_ADVICE = mock.patch.object(fallback._Reading, "with_advice", lambda _, error: error)
 
 
 @dataclass
@@ -57,7 +61,7 @@ class Case:
                 name: [(1, 2 * size) if size > 1 and is_wanted(axis) else size for axis, size in enumerate(x.shape)]
                 for name, x in self.inputs.items()
             }
-            with contextlib.suppress(tnncc.ShapeError, tnncc.UnsupportedError):
+            with contextlib.suppress(tnncc.ShapeError, tnncc.UnsupportedError), _WITHOUT_ADVICE:
                 return import_onnx(self.model, shapes)
         return None
 
