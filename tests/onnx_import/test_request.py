@@ -5,7 +5,7 @@ import pytest
 
 import tnncc
 from tnncc.formats.common.request import Request, resolve_shapes
-from tnncc.formats.common.unsupported import Refusal, Step, last_good_tensors, refuse_layers
+from tnncc.formats.common.unsupported import LayerLinks, Refusal, last_good_tensors, refuse_layers
 
 
 def fix(dims, dtype, value, **shapes):
@@ -91,9 +91,9 @@ def test_a_shape_hint_guesses_no_size(dims, example):
 
 def test_one_error_gives_each_cause_and_where_to_stop():
     steps = [
-        Step(["x", "w"], ["a b", "-side"], False),
-        Step(["a b", "w"], ["c"], True),
-        Step(["c", "x"], ["y"], False),
+        LayerLinks(["x", "w"], ["a b", "-side"], False),
+        LayerLinks(["a b", "w"], ["c"], True),
+        LayerLinks(["c", "x"], ["y"], False),
     ]
     stop_at = last_good_tensors(steps, ["y", "-side"], {"a b", "-side", "c", "y"})
     with pytest.raises(tnncc.UnsupportedError) as caught:
