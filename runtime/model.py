@@ -104,10 +104,12 @@ class Model:
         """
         place = self._picture_place()
         tensor, others = self.inputs[place], self.inputs[:place] + self.inputs[place + 1 :]
-        if (inputs or {}).keys() != {x.name for x in others}:
-            names = [x.name for x in others]
-            raise ValueError(f"beside its picture, the model takes the inputs {names}, but got {list(inputs or {})}")
-        arrays = list(map(converted, _in_order(inputs or {}, others), others))
+        names, given = [x.name for x in others], {} if inputs is None else inputs
+        if not isinstance(given, Mapping):
+            raise TypeError(f"`inputs` must be a dict with the keys {names}")
+        if given.keys() != set(names):
+            raise ValueError(f"beside its picture, the model takes the inputs {names}, but got {list(given)}")
+        arrays = [converted(given[x.name], x) for x in others]
         frames = frames_of(picture, format, region)
         call, shape = self._prepare_frames(frames, bool(format or self._package.resize), [x.shape for x in arrays])
         size = (picture_shape(shape) or ())[:2]
@@ -115,7 +117,8 @@ class Model:
         # The kernel writes bytes or float32.
         written = _aligned_empty(shape, tensor.dtype if tensor.dtype.char in "bB" else np.dtype(np.float32))
         batch = batch_of(frames, placements, size, written)
-        self._package.core.write_frames(call.variant.index, self._team(), ctypes.addressof(batch))
+        workers = self._own_workers()
+        self._package.core.write_frames(call.variant.index, workers and workers.team, ctypes.addressof(batch))
         arrays.insert(place, written.astype(tensor.dtype, copy=False))
         return Outputs(zip((y.name for y in self.outputs), self._forward(call, arrays)), placements)
 
@@ -131,9 +134,9 @@ class Model:
         """Of the shapes that the picture input may have, the one that suits the frames best."""
         resizes = bool(self._package.resize)
         size = [max(sides) for sides in zip(*(frame.region.size for frame in frames))]
-        options, causes = [], []
+        place, options, causes = self._picture_place(), [], []
         for variant in self._package.variants:
-            if (place := variant.picture) is None:
+            if variant.picture != place:
                 continue
             shape = input_shape(variant.picture_axes, len(frames), size[0], size[1], resizes)
             wanted = picture_shape(shape) or (0, 0, 0)
@@ -163,7 +166,8 @@ class Model:
         package, variant = self._package, call.variant
         outputs = [np.empty(shape, dtype) for shape, dtype in call.outputs]
         addresses = list(map(address_of, inputs + outputs))
-        arguments = (*call.core_arguments, addresses, package.weights, self._arenas, self._team(), clock)
+        workers = self._own_workers()
+        arguments = (*call.core_arguments, addresses, package.weights, self._arenas, workers and workers.team, clock)
         if not variant.data_decides_shapes:
             package.core.run(*arguments, 0)
             return outputs
@@ -171,12 +175,14 @@ class Model:
         package.core.run(*arguments, extents.ctypes.data)
         return list(map(_written_part, outputs, variant.output_shapes(extents)))
 
-    def _team(self) -> Any:
+    def _own_workers(self) -> Workers | None:
+        """Hold the result until the call is over. Another thread's first call may replace it, which dismisses it."""
         if self._threads == 1:
             return None
-        if self._workers is None or self._workers.process != os.getpid():
-            self._workers = Workers(self._package.core, self._threads)
-        return self._workers.team
+        workers = self._workers
+        if workers is None or workers.process != os.getpid():
+            workers = self._workers = Workers(self._package.core, self._threads)
+        return workers
 
 
 def _in_order(inputs: Mapping[str, npt.ArrayLike], tensors: Sequence[TensorInfo]) -> list[npt.ArrayLike]:

@@ -82,18 +82,17 @@ static int within_group(int cpus, const char *mount, const char *group) {
 
 /* `cpus`, or fewer under the groups that a file such as /proc/self/cgroup lists, in lines of "id:controllers:group". */
 static int within_quotas(int cpus, const char *membership, const char *root) {
-    /* Version 2 has no controllers. A version 1 mount is named after them, though not always in the listed order. */
-    static const char *const CONTROLLERS[] = {"", "cpu", "cpu,cpuacct", "cpuacct,cpu"};
-    const size_t count = sizeof CONTROLLERS / sizeof *CONTROLLERS;
-    char text[8192], mount[PATH_MAX], *rest;
+    char text[8192], mount[PATH_MAX], listed[256], *rest;
     for (char *line = strtok_r(read_text(membership, text, sizeof text), "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
         char *controllers = strchr(line, ':'), *group = controllers ? strchr(++controllers, ':') : NULL;
         if (!group) continue;
         *group++ = 0;
-        bool limits_cpu = false;
-        for (size_t i = 0; i < count; i++) limits_cpu |= !strcmp(controllers, CONTROLLERS[i]);
-        for (size_t i = 0; limits_cpu && i < count; i++) {
-            snprintf(mount, sizeof mount, "%s/%s", root, CONTROLLERS[i]);
+        snprintf(listed, sizeof listed, ",%s,", controllers);
+        if (*controllers && !strstr(listed, ",cpu,")) continue; /* version 2 lists no controllers */
+        /* A version 1 mount is named after its controllers, though not always in the listed order. */
+        const char *const folders[] = {controllers, "cpu", "cpu,cpuacct"};
+        for (size_t i = 0; i < sizeof folders / sizeof *folders; i++) {
+            snprintf(mount, sizeof mount, "%s/%s", root, folders[i]);
             cpus = within_group(cpus, mount, group);
         }
     }

@@ -1,16 +1,20 @@
 """The runtime knows which machine it is on, what that CPU has, and how many CPUs it may use."""
 
+import os
 import platform
 import re
+import shutil
 import subprocess
 import sys
 
 import pytest
 
 import harness
+import tnncc
 from tnncc.packaging.machines import PORTS
 from tnncc.runtime import core
 from tnncc.runtime.machine import process_machine
+from tnncc.targets import host
 from tnncc.targets.catalog import ISAS
 from tnncc.tools.emulator import EMULATORS, oldest_cpu
 
@@ -70,6 +74,14 @@ def test_the_core_can_test_for_every_feature():
     assert known == {feature for isa in ISAS.values() for feature in isa.features}
 
 
+def test_the_compiler_asks_the_cpu_with_any_python_and_past_a_broken_c_compiler(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create")
+    probe = host._probe_built_by((shutil.which("false"), shutil.which("gcc")))
+    assert probe.host_cpus() == host.usable_cpus()
+    with pytest.warns(tnncc.TnnccWarning, match="cannot tell what this CPU can run"):
+        assert host._probe_built_by((shutil.which("false"),)) is None
+
+
 @pytest.fixture(scope="module")
 def quota_program(tmp_path_factory):
     body = 'printf("%d", within_quotas(16, argv[1], argv[2]));'
@@ -90,6 +102,11 @@ def quota_program(tmp_path_factory):
             "4:cpuset:/\n2:cpuacct,cpu:/a",
             {"cpu,cpuacct/a/cpu.cfs_quota_us": "300", "cpu,cpuacct/a/cpu.cfs_period_us": "100", "cpuset/tasks": ""},
             3,
+        ),
+        (
+            "3:cpuset,cpu,cpuacct:/",
+            {"cpuset,cpu,cpuacct/cpu.cfs_quota_us": "400", "cpuset,cpu,cpuacct/cpu.cfs_period_us": "100"},
+            4,
         ),
         ("2:cpu:/\n3:memory:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 16),
     ],

@@ -175,6 +175,8 @@ def test_a_picture_beside_other_inputs(tmp_path):
     assert outputs["z"].tolist() == [[2, 6]]
     with pytest.raises(ValueError, match=r"beside its picture, the model takes the inputs \['scale_factor'\]"):
         model.run_image(frame)
+    with pytest.raises(TypeError, match="must be a dict"):
+        model.run_image(frame, inputs=np.ones((1, 2)))
 
 
 def test_preprocessing_for_one_of_two_pictures_is_refused(tmp_path):

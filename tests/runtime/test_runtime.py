@@ -209,6 +209,20 @@ def test_one_model_serves_many_threads(net, threads):
         assert all(pool.map(lambda index: same(model(inputs[index % 8]), expected[index % 8]), range(200)))
 
 
+def test_workers_outlive_their_call_though_another_thread_replaces_them(net, monkeypatch):
+    model, before = on_threads(net, 2), workers()
+    run, alive = model._package.core.run, []
+
+    def replace_and_run(*arguments):
+        model._workers = None
+        alive.extend(workers() - before)
+        run(*arguments)
+
+    monkeypatch.setattr(model._package.core, "run", replace_and_run)
+    model(X)
+    assert len(alive) == 1
+
+
 def test_idle_workers_sleep_and_end_with_their_model(net):
     gc.collect()
     before, model = workers(), on_threads(net, 3)

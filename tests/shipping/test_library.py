@@ -75,6 +75,16 @@ def test_several_callers_and_two_models_get_the_packages_bytes(built):
     harness.assert_same_outputs({"y": by_python(built)}, tnncc.interpret(network(12), {"x": X}))
 
 
+def test_two_archives_with_equal_kernels_link_whole(built, tmp_path):
+    """As Bazel's `alwayslink` and CMake's `WHOLE_ARCHIVE` link them."""
+    b = tnncc.GraphBuilder()
+    tnncc.compile(b.build(b.input(ODD_NAME, (1, 2)) * np.float32([3, 5])), tmp_path / "third", library=True)
+    archives = ["-Wl,--whole-archive", built / "second/libsecond.a", "third/libthird.a", "-Wl,--no-whole-archive"]
+    subprocess.run(["gcc", "-shared", *archives, "-o", "both.so"], cwd=tmp_path, check=True)
+    both = ctypes.CDLL(tmp_path / "both.so")
+    assert both.second_run and both.third_run
+
+
 def test_each_mistake_has_a_status_and_a_message(built):
     *lines, last = call(built, "mistakes").decode().splitlines()
     assert lines == [

@@ -114,6 +114,16 @@ def test_the_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
     assert [key for key in "abc" if cache.cached(key)] == ["a", "c"]
 
 
+def test_a_build_needs_no_standard_error(tmp_path):
+    """A daemon has none."""
+    script = """import os, tnncc
+os.close(2)
+b = tnncc.GraphBuilder()
+tnncc.compile(b.build(b.input("x", (4,)) * float(os.getpid())), "m")  # no cache has these kernels"""
+    native_python("-c", script, cwd=tmp_path)
+    assert tnncc.load_package(tmp_path / "m").Model()(np.ones(4, np.float32)).min() > 0
+
+
 def test_a_changed_header_is_built_again():
     b, core, toolchain = tnncc.GraphBuilder(), resolve_target().core, find_toolchain(host_machine())
     module = module_of(b.build(b.relu(b.input("x", (4,)))))

@@ -4,7 +4,7 @@ Importing Cython takes longer than translating a small module, so it is done onc
 of this process, so that several run side by side, and none sees the global state that another leaves.
 
 A request is a file's path, with the writing end of a pipe. The fork writes its process id to the pipe, on a line of its
-own. Then come Cython's messages, and last, if all went well, the line "translated".
+own. Then come Cython's messages, and last a null byte with a digit, which is 0 if all went well.
 """
 
 import contextlib
@@ -22,13 +22,16 @@ _LONGEST_PATH = 4096
 
 
 def translate(path: bytes, pipe: int) -> None:
-    for stream in (sys.stdout, sys.stderr):
-        os.dup2(pipe, stream.fileno())
+    sys.stdout = sys.stderr = os.fdopen(pipe, "w", errors="replace")
     print(os.getpid(), flush=True)
-    folder, source = os.path.split(os.fsdecode(path))
-    os.chdir(folder)  # so that no path of this computer reaches the C file
-    if not Main.compile(source).num_errors:
-        print("translated", flush=True)
+    try:
+        folder, source = os.path.split(os.fsdecode(path))
+        os.chdir(folder)  # so that no path of this computer reaches the C file
+        failed = Main.compile(source).num_errors > 0
+    except Exception:  # noqa: BLE001  (the compiler raises it again, with this text)
+        traceback.print_exc()
+        failed = True
+    print(f"\0{int(failed)}", end="", flush=True)
 
 
 def reap(*_: object) -> None:
@@ -46,9 +49,8 @@ def serve(requests: socket.socket) -> None:
         if os.fork() == 0:
             try:
                 translate(path, pipes[0])
-            except Exception:  # noqa: BLE001  (it is reported, and the fork must not go on serving)
-                traceback.print_exc()
-            os._exit(0)
+            finally:
+                os._exit(0)  # a fork must not go on serving
         os.close(pipes[0])
 
 

@@ -40,7 +40,7 @@ def build_library(
     shipped = {path.replace("NAME", name): templates[path] for path in _SHIPPED}
     tables = library_tables(manifest, [each.prefix for each in kernels])
     sources = core.sources() | templates | {"public-header.h": templates["NAME.h"], "tables.h": tables.encode()}
-    geometry = _compile_geometry(toolchain)
+    geometry = _compile_geometry(name, toolchain)
     objects = {path: data for each in (geometry, *kernels) for path, data in each.files.items()}
     compiler = [*toolchain.command, *toolchain.runtime_flags(), "-pthread"]
     shared, static, *_ = library_files(name)
@@ -51,9 +51,9 @@ def build_library(
         return shipped | {path: place.read(path) for path in (shared, static)}
 
 
-def _compile_geometry(toolchain: Toolchain) -> Objects:
+def _compile_geometry(library: str, toolchain: Toolchain) -> Objects:
     source, types = ((resources.files("tnncc.runtime") / f"geometry.{suffix}").read_bytes() for suffix in ("py", "pxd"))
     headers, flags = freestanding_headers(), toolchain.runtime_flags()
-    prefix = prefix_for("geometry", toolchain, flags, source, types, headers)
+    prefix = prefix_for("geometry", toolchain, flags, source, types, headers, library)
     headers[f"{prefix}.pxd"] = types
     return compile_cython("the C library", prefix, {f"{prefix}.py": source}, headers, toolchain, flags)

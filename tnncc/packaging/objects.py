@@ -22,11 +22,14 @@ class Objects(NamedTuple):
     files: dict[str, bytes]
 
 
-def compile_kernels(module: Module, core: Core, toolchain: Toolchain, stop: threading.Event | None = None) -> Objects:
+def compile_kernels(
+    module: Module, core: Core, toolchain: Toolchain, library: str | None = None, stop: threading.Event | None = None
+) -> Objects:
+    """The name of a C library goes into its symbols' prefix, so that two libraries with equal kernels do not clash."""
     units = [unit.encode() for unit in module.units]
     headers = module.headers | freestanding_headers()
     flags = toolchain.kernel_flags(core)
-    prefix = prefix_for(core.isa.name, toolchain, flags, units, headers)
+    prefix = prefix_for(core.isa.name, toolchain, flags, units, headers, library)
     sources = {f"{prefix}_{index}.pyx": unit for index, unit in enumerate(units)}
     return compile_cython(f"the {core.isa.name} kernels", prefix, sources, headers, toolchain, flags, stop)
 

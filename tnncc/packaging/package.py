@@ -98,7 +98,7 @@ def write_package(
     check_replaceable(folder)
     if PORTS[toolchain.machine].bits == 32:
         variants = _within_32_bits(variants, weights)
-    built = _build(variants, toolchain)
+    built = _build(variants, toolchain, folder.name if library else None)
     extension = link_extension(built.binding, built.entries, built.kernels, toolchain)
     files = {"__init__.py": _INIT.encode(), "py.typed": b"", f"{extension.name}.abi3.so": extension.library}
     files |= built.sources
@@ -169,7 +169,7 @@ class _Built(NamedTuple):
     metadata: dict[str, str]
 
 
-def _build(variants: Iterable[Generated], toolchain: Toolchain) -> _Built:
+def _build(variants: Iterable[Generated], toolchain: Toolchain, library: str | None) -> _Built:
     """One variant is generated while those before it are compiled."""
     pool, stop = ThreadPoolExecutor(usable_cpus()), threading.Event()
     entries, modules, jobs = [], [], []
@@ -178,7 +178,7 @@ def _build(variants: Iterable[Generated], toolchain: Toolchain) -> _Built:
         for graph, core, module in variants:
             entries.append(variant_entry(graph, core, module))
             modules.append(module)
-            jobs.append(pool.submit(compile_kernels, module, core, toolchain, stop))
+            jobs.append(pool.submit(compile_kernels, module, core, toolchain, library, stop))
         kernels = [job.result() for job in progress.track(jobs, "Compiling kernels", len(jobs))]
         sources: dict[str, bytes] = {}
         for module, objects in zip(modules, kernels):

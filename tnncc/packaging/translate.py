@@ -16,6 +16,10 @@ from tnncc.errors import BuildError
 
 class _Server:
     def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        """A fork of the compiler starts a server of its own, and must not wait for a lock that it inherited."""
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -42,6 +46,7 @@ class _Server:
 
 _server = _Server()
 atexit.register(_server.close)
+os.register_at_fork(after_in_child=_server.forget)
 
 
 def translate(source: Path, stop: threading.Event) -> tuple[bool, str]:
@@ -56,9 +61,12 @@ def translate(source: Path, stop: threading.Event) -> tuple[bool, str]:
             if not selector.select(timeout=0.1):
                 continue
             if not (more := pipe.read(1 << 16)):
-                _, _, log = output.decode(errors="replace").strip().partition("\n")
-                return log.endswith("translated"), log or "Cython was killed, perhaps for lack of memory"
+                return False, "Cython did not start, or was killed, perhaps for lack of memory"
             output += more
+            # Waiting for the pipe's end would not do, as a fork of this process may hold it open.
+            said, _, status = output.decode(errors="replace").partition("\0")
+            if status:
+                return status == "0", said.partition("\n")[2].strip()
     if output:
         with contextlib.suppress(ProcessLookupError):
             os.kill(int(output.split()[0]), signal.SIGKILL)
