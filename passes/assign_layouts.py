@@ -56,10 +56,11 @@ def _larger(a: Pads, b: Pads) -> Pads:
     return (max(a[0], b[0]), max(a[1], b[1]), max(a[2], b[2]), max(a[3], b[3]))
 
 
-class _Planner:
+class _LayoutAssigner:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.buffers, self.external = 0, set(external_buffers(graph))
+        self.buffers = 0
+        self.external = set(external_buffers(graph))
         self.needs = functools.cache(lambda node: node.needs)
         self.channels_last: set[Value] = set()
         self.orders: dict[Value, Shape] = {}
@@ -218,4 +219,4 @@ class _Planner:
 @graph_pass("assign-layouts")
 def assign_layouts(graph: Graph, context: Context) -> None:
     """Give every value a buffer and strides: channels-last, with halos, and with concats and views for free."""
-    _Planner(graph).run()
+    _LayoutAssigner(graph).run()

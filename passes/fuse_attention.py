@@ -154,24 +154,24 @@ def zero_rows_after_product(node: Node[ops.MatMul], rw: Rewriter) -> None:
 @pattern(ops.MatMul)
 def attention(node: Node[ops.MatMul], rw: Rewriter) -> None:
     left, right = node.operands
-    is_turned = right.op == _swaps(right.type.rank) and _softmax_before(right.operands[0]) is not None
-    if not (found := _softmax_before(right.operands[0] if is_turned else left)):
+    is_transposed = right.op == _swaps(right.type.rank) and _softmax_before(right.operands[0]) is not None
+    if not (found := _softmax_before(right.operands[0] if is_transposed else left)):
         return
     softmax, after = found
     if softmax.op != ops.Softmax(softmax.type.rank - 1) or not (chain := _scoring(softmax.operands[0])):
         return
     inner = {*chain, softmax, *after}
-    if is_turned:
+    if is_transposed:
         inner.add(right)
     if any(x.is_output or not inner.issuperset(set(x.users) - {node}) for x in inner):
         return rw.decline("the scores or the weights are needed as they are")
-    values = rw(_swaps(left.type.rank), left) if is_turned else right
+    values = rw(_swaps(left.type.rank), left) if is_transposed else right
     queries, products = _unscaled(chain[0].operands[0], Argument(0))
     keys, products = _unscaled(chain[0].operands[1], products)
     depths = queries.shape[-1], values.shape[-1]
     if is_symbolic(*depths) or max(depths) > _LARGEST_HEAD or typical(queries.shape[-2]) < _FEWEST_QUERIES:
         return rw.decline("the heads are too large, or have too few queries to fill a vector")
-    if not surely(keys.shape[-1] > 0) or (right if is_turned else left).shape[:-2] != node.shape[:-2]:
+    if not surely(keys.shape[-1] > 0) or (right if is_transposed else left).shape[:-2] != node.shape[:-2]:
         return rw.decline("there may be no keys, or several sets of values share the weights")
     score = _Score(rw, max((x.shape[:-2] for x in (*chain, softmax, *after)), key=len))
     expression = score.expression(chain, products)
@@ -182,7 +182,7 @@ def attention(node: Node[ops.MatMul], rw: Rewriter) -> None:
     op = ops.Attention(None if expression == Argument(0) else expression, any(map(_nan_guard, after)))
     y = rw(op, *operands, *score.masks)
     y = ops.reshape(rw, y, (*node.shape[:-2], *y.shape[-2:]))
-    rw.replace(node, rw(_swaps(y.type.rank), y) if is_turned else y)
+    rw.replace(node, rw(_swaps(y.type.rank), y) if is_transposed else y)
 
 
 def _softmax_before(weights: Value) -> tuple[Value, list[Value]] | None:

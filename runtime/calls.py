@@ -54,7 +54,7 @@ class Call:
         self.outputs = [(shape, y.dtype) for shape, y in zip(shapes, variant.outputs)]
 
 
-class Planner:
+class CallPlanner:
     def __init__(self, core: Any, variants: Sequence[Variant]) -> None:
         self._core = core
         self._variants = {variant.index: variant for variant in variants}

@@ -9,7 +9,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from .calls import Planner, Variant
+from .calls import CallPlanner, Variant
 from .machine import check_machine, check_python, wrong_cpu
 
 FORMAT_VERSION = 1
@@ -35,7 +35,7 @@ class Package:
             raise wrong_cpu(folder, entries[-1]["isa"], missing)
         self.isa: str = entries[runnable[0]]["isa"]
         self.variants = [Variant(index, entries[index]) for index in runnable]
-        self.planner = Planner(self.core, self.variants)
+        self.planner = CallPlanner(self.core, self.variants)
         self.weights = _map_weights(self.core, folder / "weights.bin", manifest["weights"])
         self.resize: str | None = manifest["preprocessing"]["resize"]
         self.metadata: dict[str, str] = manifest["metadata"]

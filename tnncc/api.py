@@ -297,8 +297,8 @@ def compile(
         raise Error("the graphs of one package must have the same inputs and outputs")
     cores = driver.variants(chosen, graphs, toolchain)
 
-    def build(leaves_batch_free: bool) -> Path:
-        sources = graphs if leaves_batch_free else [x.copy(dict.fromkeys(_open_batches(x), 1)) for x in graphs]
+    def build(dynamic_batch: bool) -> Path:
+        sources = graphs if dynamic_batch else [x.copy(dict.fromkeys(_open_batches(x), 1)) for x in graphs]
         packing = PackingPlan([core.isa.lanes for core in cores])
         lowering = PassManager(Context(precision=chosen.precision, scheme=scheme, packing=packing))
         variants = ((_taking_frames(driver.lowered(x, core, lowering)), core) for core in cores for x in sources)
@@ -319,4 +319,4 @@ def _taking_frames(graph: Graph) -> Graph:
 def _open_batches(graph: Graph) -> list[Size]:
     """The symbolic first axes for which nobody gave a range."""
     sizes = sizes_in(*(x.shape[:1] for x in graph.inputs))
-    return [size for size in sizes if (size.least, size.most) == (1, limits.FREE_SIZE)]
+    return [size for size in sizes if (size.least, size.most) == (1, limits.DYNAMIC_SIZE)]

@@ -18,7 +18,7 @@ class ShapeError(Error):
 
 
 class SymbolicSizeError(ShapeError):
-    """A layer cannot work with a size that was left free. It may work once the sizes are fixed."""
+    """A layer cannot work with a size that was left dynamic. It may work once the sizes are fixed."""
 
     def __init__(self, message: str, condition: Any = None) -> None:
         super().__init__(message)

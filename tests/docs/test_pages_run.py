@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from manual import PAGES, blocks
 from PIL import Image
@@ -93,6 +94,20 @@ def test_the_c_example_by_its_own_commands(folder):
     (scores,) = tnncc.load_package(folder / "classifier").Model().run_image(picture)["output"]
     best = np.argsort(-scores)[:5]
     assert np.loadtxt(folder / "best.txt", np.float32).T.tolist() == [best.tolist(), scores[best].tolist()]
+
+
+def test_detect_needs_no_scikit_image_for_a_photo_of_ones_own(folder):
+    text = """(float[1,3,480,640] images) => (float[1,1,6] boxes) {
+        mean = ReduceMean<keepdims = 0>(images)  little = Mul(mean, small)  boxes = Add(little, row)
+    }"""
+    path = write_onnx(
+        folder / "detr.onnx", text, small=np.float32(1e-6), row=np.float32([[[64, 80, 320, 240, 0.9, 1.5]]])
+    )
+    onnx.helper.set_model_props(model := onnx.load(path), {"names": "{1: 'cup'}"})
+    onnx.save(model, path)
+    script = "import runpy, sys; sys.modules['skimage'] = None; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
+    done = native_python("-c", script, ROOT / "examples/detect.py", "cat.png", "--folder", ".", cwd=folder)
+    assert done.stdout.split()[:2] == ["90.0%", "cup"]
 
 
 def test_single_conv():

@@ -11,10 +11,13 @@ from tnncc import driver
 from tnncc.codegen.program.module import generate
 from tnncc.formats.tnnir import read_tnnir, write_tnnir
 from tnncc.ir import ops
+from tnncc.ir.builder import Builder
 from tnncc.ir.fitting import bind_sizes
-from tnncc.ir.index import Size, largest
+from tnncc.ir.graph import Graph
+from tnncc.ir.index import Size
 from tnncc.ir.interpreter import interpret
-from tnncc.ir.sizes import sizes_in, with_sizes
+from tnncc.ir.op import Input
+from tnncc.ir.types import TensorType
 from tnncc.packaging.weights import WeightStore
 from tnncc.targets.catalog import TYPICAL
 from tnncc.targets.target import resolve_target
@@ -97,5 +100,10 @@ def test_random_graphs_on_every_isa(case, target):
 
 
 def test_hundreds_of_scratch_sizes_that_cannot_be_compared():
-    sizes = [Size(f"n{i}", 1, 99, 9).index * 64 for i in range(600)]
-    assert with_sizes(largest(sizes), {size: i % 97 + 1 for i, size in enumerate(sizes_in(*sizes))}) == 97 * 64
+    """Each layer sorts a row of its own length, in a heap that is as long."""
+    graph = Graph()
+    for index in range(300):
+        length = Size(f"n{index}", 2, 99, 9).index
+        row = graph.add(Input(), [], TensorType((length,), "f32"), f"x{index}")
+        graph.outputs[f"y{index}"] = Builder(graph)(ops.ArgReduce("max", 0, count=length), row)
+    assert generate(driver.lowered(graph, NATIVE), NATIVE, WeightStore().add).scratch_bytes >= 16 * 9

@@ -10,6 +10,7 @@ import pytest
 import harness
 import tnncc
 from onnx_models import ints, noise, onnx_runtime, write_onnx
+from tnncc import driver
 from tnncc.formats.onnx.node import OPS
 from tnncc.ir import ops
 from tnncc.ir.fitting import axes
@@ -155,7 +156,7 @@ def test_a_batch_that_only_a_kernel_cannot_leave_free_becomes_one(tmp_path, monk
     path = write_onnx(tmp_path / "m.onnx", "(float[n,6] x) => (float[n,6] y) { y = Relu(x) }")
     needs = ops.Relu.needs
     monkeypatch.setattr(ops.Relu, "needs", lambda op, xs, y: (range(y.shape[0]), needs(op, xs, y))[1])
-    with pytest.warns(tnncc.TnnccWarning, match="the batch is fixed at 1, as it cannot be free: .*size, not n$"):
+    with pytest.warns(tnncc.TnnccWarning, match="the batch is fixed at 1, as it cannot be dynamic: .*size, not n$"):
         assert tnncc.load_package(tnncc.compile(path, tmp_path / "m")).Model().inputs[0].bounds == ((1, 1), (6, 6))
     with pytest.raises(tnncc.ShapeError):
         tnncc.compile(tnncc.load(path, input_shapes={"x": ["1..4", 6]}), tmp_path / "m")
@@ -250,3 +251,11 @@ def test_a_bug_in_an_importer_is_not_blamed_on_the_free_sizes(tmp_path, monkeypa
     monkeypatch.setitem(OPS, "Relu", replace(OPS["Relu"], translate=lambda n: n.misspelt))
     with pytest.raises(AttributeError, match="misspelt"):
         tnncc.load(write(tmp_path, IMAGE, "y = Relu(x)"))
+
+
+def test_nor_is_a_bug_in_a_pass(tmp_path, monkeypatch):
+    graph, attempts = tnncc.load(write(tmp_path, IMAGE, "y = Relu(x)")), []
+    monkeypatch.setattr(driver, "lowered", lambda graph, *_: attempts.append(graph) or graph.misspelt)
+    with pytest.raises(AttributeError, match="misspelt"):
+        tnncc.compile(graph, tmp_path / "net")
+    assert len(attempts) == 1

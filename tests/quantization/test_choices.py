@@ -13,9 +13,11 @@ from tnncc.formats.composites import indexing
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.interpreter import interpret, random_inputs
+from tnncc.passes import mixed_precision
 from tnncc.quantization.diagnosis.choices import Judge
 from tnncc.quantization.diagnosis.metrics import output_sqnr
 from tnncc.quantization.diagnosis.self_check import check_against_float
+from tnncc.quantization.mixed_precision import noise_model
 from tnncc.quantization.scheme import Scheme
 from tnncc.runtime.package import read_manifest
 
@@ -31,7 +33,14 @@ def survivors(net, scores, boxes):
     return ops.reshape(net, net(ops.Detect(300, -9.0, 0.9, background=-1), *operands), (300, 7))
 
 
+def survivors_as_onnx_lists_them(net, scores, boxes):
+    operands = ops.reshape(net, boxes, (1, ROWS, 4)), ops.reshape(net, scores, (1, 1, ROWS))
+    rows = ops.counted(net, ops.Suppress(300), *operands, net.constant(np.int64(300)), net.constant(np.float32(0.9)))
+    return net(ops.Gather(), boxes, net(ops.Gather(1), rows, np.int64(2)))
+
+
 CHOICES = {
+    "onnx_nms": survivors_as_onnx_lists_them,
     "top_k": lambda net, scores, boxes: net(ops.Gather(), boxes, best(net, scores, boxes)),
     "nms": survivors,
     "two_stages": lambda net, scores, boxes: net.conv(net(ops.Gather(), boxes, best(net, scores, boxes)), 3),
@@ -67,6 +76,20 @@ def test_a_class_or_a_mask_is_judged_by_its_scores(choose):
     net = Net(0)
     scores = net.conv(net.tensor(1, 4, 5, 5), 3)
     assert Judge(net.finish(choose(net, scores))[0]).moved_outputs() == {"y0": [scores.name]}
+
+
+def test_16_bit_values_are_chosen_for_the_scores_too(monkeypatch):
+    """They reach the output only through the choice, which has no gradient."""
+    graph, predicted = detector(CHOICES["top_k"]), []
+
+    def predict_noises(*arguments):
+        predicted.append(noise_model.predict_noises(*arguments))
+        return predicted[-1]
+
+    monkeypatch.setattr(mixed_precision, "predict_noises", predict_noises)
+    driver.quantized(graph, Scheme(), driver.interpreted_observer(samples_of(graph)))
+    (of_scores,) = [noise for conv, noise in predicted[0].weights.items() if conv.shape[1] == 1]
+    assert of_scores.in_bytes > 0
 
 
 def test_a_bad_layer_after_a_choice_still_counts():

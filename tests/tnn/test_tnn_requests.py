@@ -57,3 +57,11 @@ def test_a_fixed_input_may_decide_a_shape(tmp_path):
     graph = tnncc.load(path, fix={"size": [6, 10]})
     assert [x.name for x in graph.inputs] == ["x"]
     np.testing.assert_array_equal(interpret(graph, {"x": x})["y"], x.reshape(6, 10))
+
+
+def test_a_model_that_fits_only_its_own_shape_is_told_that_shape(tmp_path):
+    """As a feature pyramid that adds a table of the size that it was exported for."""
+    case = Case(["Abs x > a", "Add a k > y : 1"], constants={"k": noise(1, 4, 3, 5)})
+    path = case.write(tmp_path)
+    refusal = cli("show", path, "--input-shape", "x:1,4,4..9,2..9", check=False).stderr
+    assert refusal.rstrip().endswith("with flags such as --input-shape x:1,4,3,5")

@@ -158,14 +158,30 @@ def test_a_free_batch_is_checked_like_any_other_size(tmp_path, recwarn):
         converted(text, tmp_path, rest=ints(1, 4), token=noise(1, 1, 4))
 
 
+@pytest.mark.parametrize(
+    ("text", "shapes"),
+    [
+        ("(float[n,2,4,5,5] x) => (float[] y) { y = Conv<pads = [1, 1, 1, 1, 1, 1]>(x, w) }", {"w": (3, 2, 3, 3, 3)}),
+        ("(float[5,n,4] x) => (float[] y) { y = LSTM<hidden_size = 3>(x, w, r) }", {"w": (1, 12, 4), "r": (1, 12, 3)}),
+    ],
+    ids=["padded_3d", "lstm"],
+)
+def test_so_are_the_other_layers_that_cannot_follow_a_batch(text, shapes, tmp_path):
+    with pytest.warns(tnncc.TnnccWarning, match="work only at 'x'"):
+        converted(text, tmp_path, **{name: noise(*shape) for name, shape in shapes.items()})
+
+
 @pytest.mark.filterwarnings("ignore:TNN has no")
-def test_a_scatter_into_a_constant_reads_floats_first_and_no_negative_index(tmp_path):
-    text = "(int64[2,1] i, float[2,3] z) => (float[] y) { y = ScatterND(table, i, z) }"
+@pytest.mark.parametrize(
+    ("kind", "updates", "wrapped"), [("ScatterND", (2, 3), [3, 1]), ("ScatterElements", (2, 1), [9, 3])]
+)
+def test_a_scatter_into_a_constant_reads_floats_first_and_no_negative_index(kind, updates, wrapped, tmp_path):
+    text = f"(int64[2,1] i, float{list(updates)} z) => (float[] y) {{ y = {kind}(table, i, z) }}"
     source, layers = converted(text, tmp_path, table=noise(4, 3))
-    (scatter,) = [layer for layer in layers if layer.kind == "ScatterND"]
+    (scatter,) = [layer for layer in layers if layer.kind.startswith("Scatter")]
     assert scatter.inputs[0] in {name for layer in layers for name in layer.outputs}
-    inputs = {"i": np.int32([[-1], [1]]), "z": noise(2, 3)}
+    inputs = {"i": np.int32([[-1], [1]]), "z": noise(*updates)}
     (places,) = interpret(tnncc.load(tmp_path / "m.tnnproto", stop_at=scatter.inputs[1]), {"i": inputs["i"]}).values()
-    assert places.ravel().tolist() == [3, 1]
+    assert places.ravel().tolist() == wrapped
     expected = onnx_runtime(source, inputs | {"i": np.int64(inputs["i"])})
     assert_same_outputs(interpret(tnncc.load(tmp_path / "m.tnnproto"), inputs), expected)

@@ -71,10 +71,10 @@ def amount(number: float, unit: str = "") -> str:
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """A heading that starts with `>` marks a column of numbers, which is aligned to the right."""
-    qparams = Table(box=None, pad_edge=False)
+    layout = Table(box=None, pad_edge=False)
     for heading in headings:
-        qparams.add_column(heading.lstrip(">"), justify="right" if heading.startswith(">") else "left")
+        layout.add_column(heading.lstrip(">"), justify="right" if heading.startswith(">") else "left")
     for row in rows:
-        qparams.add_row(*(Text(printable(str(cell))) for cell in row))
-    for line in Console(width=_NEVER_WRAPS, force_terminal=False).render_lines(qparams, pad=False):
+        layout.add_row(*(Text(printable(str(cell))) for cell in row))
+    for line in Console(width=_NEVER_WRAPS, force_terminal=False).render_lines(layout, pad=False):
         print("".join(segment.text for segment in line).rstrip())

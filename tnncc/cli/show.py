@@ -68,7 +68,7 @@ def _print(result: report.Report) -> None:
     totals = {side: _tensors(result[side]) for side in ("inputs", "outputs")}
     totals |= {key: report.amount(result[key]) for key in ("parameters", "operations") if key in result}
     totals |= {f"{kind}s": report.amount(result[f"{kind}_bytes"], "B") for kind in ("weight", "activation")}
-    if sizes_line := "; ".join(dict.fromkeys(_free_sizes(result["inputs"]))):
+    if sizes_line := "; ".join(dict.fromkeys(_dynamic_sizes(result["inputs"]))):
         totals["sizes"] = sizes_line
     if is_package:
         totals["pictures"] = "mean {mean}, scale {scale}".format(**_rounded(result["preprocessing"]))
@@ -83,7 +83,7 @@ def _tensors(tensors: list[report.Report]) -> str:
     return ", ".join(f"{x['name']}: {report.tensor(x['dtype'], x.get('sizes', x['shape']))}" for x in tensors)
 
 
-def _free_sizes(inputs: list[report.Report]) -> Iterator[str]:
+def _dynamic_sizes(inputs: list[report.Report]) -> Iterator[str]:
     for x in inputs:
         for name, typical, (least, most) in zip(x.get("sizes", ()), x["shape"], x.get("bounds", ())):
             if isinstance(name, str):

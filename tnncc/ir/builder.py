@@ -27,7 +27,7 @@ class Builder:
         result = op.result_type(types)
         if all(node.is_constant for node in nodes) and not sizes_in(op):
             return self.constant(evaluate(op, types, [node.data for node in nodes], result), result.quant)
-        if result.size == 0 and not result.is_symbolic:  # what is free is of use to a concat, which drops it
+        if result.size == 0 and not result.is_symbolic:  # a symbolic one is of use to a concat, which drops it
             raise UnsupportedError(f"the result would be the empty tensor {result}")
         return self.add(op, nodes, result.bare)
 

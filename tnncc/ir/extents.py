@@ -38,7 +38,7 @@ def input_shape(extents: Sequence[Extent], taken: Iterable[Size], names: Sequenc
 def _ends(extent: Extent) -> tuple[int, int]:
     match extent:
         case None:
-            return 1, limits.FREE_SIZE
+            return 1, limits.DYNAMIC_SIZE
         case int() | np.integer():
             ends = [extent, extent]
         case range(step=1):

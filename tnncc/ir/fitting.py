@@ -15,7 +15,7 @@ _GRAINS = [1 << shift for shift in range(11)]
 _MULTIPLES_TRIED = 16  # of a grain
 
 
-class Axis(NamedTuple):
+class AxisRange(NamedTuple):
     """The sizes that an input may have along one. The runtime, which cannot import this, has its like."""
 
     typical: int
@@ -112,9 +112,9 @@ def wanted_sizes(graph: Graph) -> dict[Size, int]:
     """
     wanted = {size: size.typical for size in graph.input_sizes}
     for x in graph.inputs:
-        free = sizes_in(x.shape[1:] if x.type.rank > 1 else x.shape)
-        growth = 64 if len(free) == 1 and x.type.rank < 4 else 2  # a signal's length, or a picture's sides
-        for size in free:
+        symbolic = sizes_in(x.shape[1:] if x.type.rank > 1 else x.shape)
+        growth = 64 if len(symbolic) == 1 and x.type.rank < 4 else 2  # a signal's length, or a picture's sides
+        for size in symbolic:
             if size.typical == size.least and limiting_layers(graph, size)[0]:
                 wanted[size] = min(size.least * growth, size.most)
     return wanted
@@ -148,11 +148,11 @@ def grain(graph: Graph, size: Size) -> int:
     return 0
 
 
-def axes(graph: Graph, x: Value) -> list[Axis]:
+def axes(graph: Graph, x: Value) -> list[AxisRange]:
     return [
-        Axis(size.typical, *bounds(graph, size), grain(graph, size))
+        AxisRange(size.typical, *bounds(graph, size), grain(graph, size))
         if (size := only_size(extent))
-        else Axis(extent, extent, extent)
+        else AxisRange(extent, extent, extent)
         for extent in x.shape
     ]
 

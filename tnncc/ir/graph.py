@@ -248,7 +248,7 @@ class Graph:
             limits.check("the size in bytes of all constants", self._constant_bytes, limits.CONSTANT_BYTES)
         serial = next(self._serial)
         position = (near.position[0] if near else serial, serial)
-        node = Node(self, self._free_name(name), op, (), tuple(layers), position, type, data)
+        node = Node(self, self._unused_name(name), op, (), tuple(layers), position, type, data)
         self._named[node.name] = node
         self.edges.add_node(node)
         self.set_operands(node, operands)
@@ -258,7 +258,7 @@ class Graph:
 
     def rename(self, node: Value, name: str) -> None:
         del self._named[node.name]
-        node.name = self._free_name(name)
+        node.name = self._unused_name(name)
         self._named[node.name] = node
 
     def set_operands(self, node: Value, operands: Sequence[Value]) -> None:
@@ -331,7 +331,7 @@ class Graph:
             counterpart.substitute(sizes)
         return counterpart
 
-    def _free_name(self, stem: str) -> str:
+    def _unused_name(self, stem: str) -> str:
         name = stem
         while name in self._named:
             self._suffixes[stem] = self._suffixes.get(stem, 0) + 1

@@ -470,7 +470,7 @@ def _floor_divided(dividend: Index, divisor: Index) -> Index:
 
 
 def _quotient_of_sizes(dividend: Index, divisor: Index) -> Index:
-    """A free divisor is an extent, so it counts as 1 where it is less: nothing is computed along an empty axis."""
+    """A symbolic divisor is an extent, so it counts as 1 where it is less: nothing is computed along an empty axis."""
     if dividend == 0 or not is_symbolic(divisor):
         return dividend // divisor
     if least(dividend) >= 0:

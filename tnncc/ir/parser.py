@@ -279,7 +279,9 @@ class _Parser:
         if dtype not in DTYPES:
             raise self.fail(f"{dtype!r} is no element type")
         shape = self.sequence("[", self.extent, "]")
-        details = {d.__class__: d for d in (self.sequence("<", self.attribute, ">") if self.next.text == "<" else [])}
+        details = {}
+        if self.next.text == "<":
+            details = {each.__class__: each for each in self.sequence("<", self.attribute, ">")}
         if not set(details) <= {Quant, Layout}:
             raise self.fail("a type can only carry a quant and a layout")
         return TensorType(tuple(shape), dtype, details.get(Quant), details.get(Layout))

@@ -58,7 +58,7 @@ def print_condition(condition: Condition, layer: str) -> str:
 
 
 def shape_fields(shape: Shape) -> dict[str, Any]:
-    """For JSON. The `shape` is always numbers, and where any is free, `sizes` has the expressions."""
+    """For JSON. The `shape` is always numbers, and where any is symbolic, `sizes` has the expressions."""
     words = [_print_sizes(extent) if is_symbolic(extent) else extent for extent in shape]
     return {"shape": list(typical(shape)), **({"sizes": words} if is_symbolic(*shape) else {})}
 

@@ -72,7 +72,7 @@ def typical(value: T) -> T:
 
 
 def likely(index: Index) -> list[int]:
-    """The typical value and then, if it is free, a smaller one and a larger one."""
+    """The typical value and then, if it is symbolic, a smaller one and a larger one."""
 
     def scaled(factor: float) -> Callable[[Size], int]:
         def value(size: Size) -> int:

@@ -83,7 +83,7 @@ class Quant(Record, name="quant"):
         if not self.bounds[0] <= min(self.zero) <= max(self.zero) <= self.bounds[1]:
             raise ShapeError(f"a zero point does not fit in {self.dtype}")
         if self.is_wide and any(self.zero):
-            raise ShapeError("a 16-bit grid has no zero point")
+            raise ShapeError("a 16-bit value has no zero point")
         # One spelling for each meaning, so that equal parameters compare equal.
         for field in ("scale", "zero"):
             if len(set(getattr(self, field))) == 1:

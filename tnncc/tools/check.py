@@ -67,7 +67,8 @@ class CompiledCheck:
         self.graph = graph
         self.machine = machine
         self.tolerance = tolerance
-        self.core, self.manager = context.core, PassManager(context)
+        self.core = context.core
+        self.manager = PassManager(context)
 
     def run(
         self, samples: Sequence[Sample], expected: Sequence[Sample], min_sqnr: float | None = None

@@ -33,7 +33,8 @@ class Usage:
     """How real values fill a quantized range. One of 16 bits is counted in the steps of the bytes that it replaces."""
 
     def __init__(self, qparams: Quant) -> None:
-        self.qparams, self._unit = qparams, WIDE_LIMIT / HEADROOM / 127 if qparams.is_wide else 1
+        self.qparams = qparams
+        self._unit = WIDE_LIMIT / HEADROOM / 127 if qparams.is_wide else 1
         self.bounds = round(qparams.bounds[0] / self._unit), round(qparams.bounds[1] / self._unit)
         self.histogram = np.zeros(len(HISTOGRAM_STEPS), np.int64)
 

@@ -80,7 +80,7 @@ class Function:
         self.returns = returns
         self.inline = inline
         self.summary = ""
-        self.sizes: list[Size] = []  # the free ones that it takes, as its first parameters
+        self.sizes: list[Size] = []  # the symbolic ones that it takes, as its first parameters
         self.items = 0  # of work that threads share out, if it has a `shared` loop
         self._parameters: list[str] = []
         self._last_parameters: list[str] = []

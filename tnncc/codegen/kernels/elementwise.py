@@ -137,7 +137,7 @@ class _VectorNest:
             scatter(v, target, values, tile_offsets(self.y, counts), store_offset(self.expression))
 
     def _transpose(self, along: int) -> None:
-        """Square blocks are computed along the operands' memory, turned in registers, and stored along y's."""
+        """Square blocks are computed along the operands' memory, transposed in registers, and stored along y's."""
         code, y, v, inner = self.code, self.y, self.v, len(self.y.shape) - 1
         block = code.array(v.ctype, "block", v.lanes)
         for spans in shared_tiles(code, loops_over(y.shape, {along: v.lanes, inner: v.lanes})):

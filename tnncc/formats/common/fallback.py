@@ -32,13 +32,13 @@ def _outcome(attempt: Callable[[], T]) -> T | SymbolicSizeError:
 
 
 def or_with_a_batch_of_one(attempt: Callable[[bool], T], has_open_batch: Callable[[], bool]) -> T | SymbolicSizeError:
-    """Many models declare a dynamic batch and work only on one item. `attempt` is told whether to leave it free."""
+    """Many models declare a dynamic batch and work only on one item. `attempt` is told whether to leave it dynamic."""
     first = _outcome(lambda: attempt(True))
     if not isinstance(first, SymbolicSizeError) or not has_open_batch():
         return first
     second = _outcome(lambda: attempt(False))
     if not isinstance(second, SymbolicSizeError):
-        warnings.warn(f"the batch is fixed at 1, as it cannot be free: {first}", TnnccWarning, stacklevel=3)
+        warnings.warn(f"the batch is fixed at 1, as it cannot be dynamic: {first}", TnnccWarning, stacklevel=3)
     return second
 
 
@@ -49,7 +49,9 @@ def read(reader: Reader, request: Request) -> Graph:
     def has_open_batch() -> bool:
         return any(sizes_in(x.shape[:1]) for x in reading.graph.inputs if x.name not in request.shapes)
 
-    result = or_with_a_batch_of_one(lambda free: reading.run(replace(request, frees_batch=free)), has_open_batch)
+    result = or_with_a_batch_of_one(
+        lambda dynamic: reading.run(replace(request, dynamic_batch=dynamic)), has_open_batch
+    )
     if isinstance(result, SymbolicSizeError):
         raise reading.with_advice(result)
     return result
@@ -71,14 +73,14 @@ class _Reading:
 
     def with_advice(self, error: SymbolicSizeError) -> ShapeError | UnsupportedError:
         """`error` came from the last run."""
-        free = [x.name for x in self.graph.inputs if x.type.is_symbolic]
+        dynamic = [x.name for x in self.graph.inputs if x.type.is_symbolic]
         try:
-            graph = next(self._graphs_at_fixed_sizes(error), None) if free else None
+            graph = next(self._graphs_at_fixed_sizes(error), None) if dynamic else None
         except UnsupportedError as other:
             return UnsupportedError(f"{error}\nand at fixed sizes too there are {other}")
         if graph is None:
             return error
-        shapes = {x.name: ",".join(map(str, x.shape)) for x in graph.inputs if x.name in free}
+        shapes = {x.name: ",".join(map(str, x.shape)) for x in graph.inputs if x.name in dynamic}
         flags = " ".join(flag("--input-shape", f"{name}:{shape}") for name, shape in shapes.items())
         return SymbolicSizeError(f"{error}. Give fixed sizes, with flags such as {flags}")
 

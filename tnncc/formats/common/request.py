@@ -25,7 +25,7 @@ class Request:
     shapes: Mapping[str, Sequence[Extent]] = field(default_factory=dict)
     fixed: Mapping[str, npt.ArrayLike] = field(default_factory=dict)  # inputs that become constants
     stop_at: tuple[str, ...] = ()  # the outputs, in place of the file's own
-    frees_batch: bool = True  # otherwise a dynamic first axis is 1, unless a shape is given
+    dynamic_batch: bool = True  # otherwise a dynamic first axis is 1, unless a shape is given
 
     def outputs(self, own: Sequence[str], tensors: Collection[str]) -> list[str]:
         """The names of the outputs, given the file's `own` and the names of all its `tensors`."""
@@ -57,7 +57,7 @@ class Request:
                 values[name] = _converted(self.fixed[name], np.dtype(dtypes[name]))
                 if name not in given and (shape := _settled_shape(kept[name], values[name])) is not None:
                     given[name] = shape
-        shapes = resolve_shapes(kept, given, lambda name, axis: name not in values and (axis > 0 or self.frees_batch))
+        shapes = resolve_shapes(kept, given, lambda name, axis: name not in values and (axis > 0 or self.dynamic_batch))
         for name, value in values.items():
             with located(f"cannot fix input '{name}'"):
                 values[name] = _filled(shapes.pop(name), value)
@@ -65,9 +65,9 @@ class Request:
 
 
 def resolve_shapes(
-    declared: Mapping[str, Declared], given: Mapping[str, Sequence[Extent]], may_be_free: Callable[[str, int], bool]
+    declared: Mapping[str, Declared], given: Mapping[str, Sequence[Extent]], may_be_dynamic: Callable[[str, int], bool]
 ) -> dict[str, Shape]:
-    """A dynamic size that is not given is free, if it may be. If not, a batch is 1, and any other is an error."""
+    """A dynamic size that is not given stays so, if it may. If not, a batch is 1, and any other is an error."""
     shapes: dict[str, Shape] = {}
     missing = []
     for name, dims in declared.items():
@@ -75,7 +75,7 @@ def resolve_shapes(
             raise ShapeError(f"input '{name}' is declared as {dims}, so it cannot have shape {list(given[name])}")
         if name in given:
             extents = given[name]
-        elif dims is None or not all(axis == 0 or may_be_free(name, axis) for axis in _dynamic_axes(dims)):
+        elif dims is None or not all(axis == 0 or may_be_dynamic(name, axis) for axis in _dynamic_axes(dims)):
             problem = "has no declared shape" if dims is None else f"has the dynamic shape {dims}"
             pattern = flag("--input-shape", f"{name}:{_placeholders(dims)}")
             missing.append(f"input '{name}' {problem}: give it as {pattern}")
@@ -85,7 +85,7 @@ def resolve_shapes(
             continue
         else:
             extents = [
-                dim if isinstance(dim, int) else None if may_be_free(name, i) else 1 for i, dim in enumerate(dims)
+                dim if isinstance(dim, int) else None if may_be_dynamic(name, i) else 1 for i, dim in enumerate(dims)
             ]
         with located(f"input '{name}'"):
             shapes[name] = input_shape(extents, sizes_in(*shapes.values()), dims or ())
@@ -133,13 +133,13 @@ def _settled_shape(dims: Declared, value: Array) -> Shape | None:
         return value.shape
     if value.ndim == len(dims):
         return tuple(size if isinstance(dim, str) else dim for dim, size in zip(dims, value.shape))
-    free = _dynamic_axes(dims)
-    if len(free) == 2 and free[0] == 0:
-        free = free[1:]  # the batch is 1
+    dynamic = _dynamic_axes(dims)
+    if len(dynamic) == 2 and dynamic[0] == 0:
+        dynamic = dynamic[1:]  # the batch is 1
     sizes = [1 if isinstance(dim, str) else dim for dim in dims]
-    if len(free) != 1 or value.size == 1 or 0 in sizes:
+    if len(dynamic) != 1 or value.size == 1 or 0 in sizes:
         return None
-    sizes[free[0]] = max(value.size // math.prod(sizes), 1)
+    sizes[dynamic[0]] = max(value.size // math.prod(sizes), 1)
     return tuple(sizes)
 
 

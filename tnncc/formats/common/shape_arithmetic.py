@@ -113,7 +113,7 @@ def _could_be_sizes(x: Value) -> bool:
 
 
 class ShapeBuilder(Builder):
-    """Whole numbers that come from shapes alone become one `sizes` node, or a constant if none of them is free."""
+    """Whole numbers that come from shapes alone become one `sizes` node, or a constant if none of them is symbolic."""
 
     def __init__(self) -> None:
         super().__init__(Graph())
@@ -167,7 +167,7 @@ class ShapeBuilder(Builder):
 
     def not_fixed(self, x: Value, what: str) -> Error:
         if self.graph.upstream([x]).isdisjoint(self.graph.inputs):
-            return SymbolicSizeError(f"{what} depends on free sizes in a way that tnncc cannot follow")
+            return SymbolicSizeError(f"{what} depends on dynamic sizes in a way that tnncc cannot follow")
         return not_constant(what, x)
 
     def _folded(self, node: Value) -> Value:

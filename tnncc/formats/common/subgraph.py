@@ -23,8 +23,8 @@ def narrowed(graph: Graph, request: Request) -> Graph:
     declared = {x.name: typical(x.shape) for x in graph.inputs}
     if not (request.stop_at or request.fixed):
         return graph
-    if free := [x.name for x in graph.inputs if x.name in request.fixed and x.type.is_symbolic]:
-        raise Error(f"cannot fix input '{free[0]}', whose size is free: give its shape too")
+    if dynamic := [x.name for x in graph.inputs if x.name in request.fixed and x.type.is_symbolic]:
+        raise Error(f"cannot fix input '{dynamic[0]}', whose size is dynamic: give its shape too")
     tensors = {node.name: node for node in graph} | graph.outputs
     outputs = {name: tensors[name] for name in request.outputs(list(graph.outputs), tensors)}
     needed = graph.upstream([*outputs.values(), *graph.measures])

@@ -105,7 +105,7 @@ class OnnxNode:
         return [] if self.optional(index) and default is _REQUIRED else self.attribute(name, default)
 
     def sizes(self, name: str, index: int, default: Any = _REQUIRED) -> Any:
-        """As `numbers`, for a list in which some may be free."""
+        """As `numbers`, for a list in which some may be symbolic."""
         value = self.optional(index)
         if value and not value.is_constant:
             return self.b.numbers(value, f"input {index}")
@@ -121,7 +121,7 @@ class OnnxNode:
 
     def number(self, name: str, index: int, default: Any = _REQUIRED) -> Any:
         """As `numbers`, for a single one."""
-        self.constant(index)  # refuses one that is free
+        self.constant(index)  # refuses one that is symbolic
         return self.size(name, index, default)
 
     def axis(self, default: int, rank: int | None = None) -> int:

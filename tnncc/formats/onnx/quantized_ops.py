@@ -31,7 +31,7 @@ def _along(n: OnnxNode, x: Value, axis: int, rank: int) -> Value:
     return ops.reshape(n.b, x, [-1 if i == axis % rank else 1 for i in range(rank)])
 
 
-def _grid(n: OnnxNode, first: int, dtype: DType, axis: int, rank: int) -> Quant | None:
+def _qparams(n: OnnxNode, first: int, dtype: DType, axis: int, rank: int) -> Quant | None:
     """From the scale at input `first` and the zero point after it, if both are known now."""
     scale, zero = n[first], n.optional(first + 1)
     if n.attribute("block_size", 0) or (scale.type.rank > 1 and scale.type.size > 1):
@@ -49,7 +49,7 @@ def _centred(n: OnnxNode, x: Value, zero: Value | None, axis: int) -> Value:
 def _dequantized(n: OnnxNode, index: int, axis: int = 1) -> Value:
     """Input `index`, whose scale and zero point are the next two."""
     x = n[index]
-    if qparams := _grid(n, index + 1, x.type.dtype, axis, x.type.rank):
+    if qparams := _qparams(n, index + 1, x.type.dtype, axis, x.type.rank):
         return n.b(ops.Dequantize(), x if x.type.quant == qparams else n.b(ops.Retag(qparams), x))
     return n.b(ops.Mul(), _centred(n, x, n.optional(index + 2), axis), _along(n, n[index + 1], axis, x.type.rank))
 
@@ -59,7 +59,7 @@ def _quantized(n: OnnxNode, x: Value, first: int, axis: int = 1, default: DType 
     dtype = zero.type.dtype if zero else default
     if dtype not in BYTES:
         raise UnsupportedError("only int8 and uint8 results are supported")
-    if qparams := _grid(n, first, dtype, axis, rank):
+    if qparams := _qparams(n, first, dtype, axis, rank):
         return n.b(ops.Quantize(qparams), x)
     return dynamic.to_bytes(
         n.b, x, _along(n, n[first], axis, rank), _along(n, zero, axis, rank) if zero else 0.0, dtype

@@ -67,7 +67,7 @@ def _range(n: OnnxNode) -> Value:
     require(step != 0, "its step is 0")
     if is_symbolic(start, stop):
         if not all(is_symbolic(x) or x == int(x) for x in (start, stop, step)):
-            raise SymbolicSizeError("a range with a free end must go in whole numbers")
+            raise SymbolicSizeError("a range with a dynamic end must go in whole numbers")
         count = ops.between(*(x if is_symbolic(x) else int(x) for x in (start, stop, step))).size
         steps = n.b(ops.Cast(n[0].type.dtype), ops.positions(n.b, count))
         return n.b(ops.Add(), n.b(ops.Mul(), steps, ops.reshape(n.b, n[2], ())), ops.reshape(n.b, n[0], ()))

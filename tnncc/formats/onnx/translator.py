@@ -135,7 +135,7 @@ class Translator:
             except SymbolicSizeError as error:
                 if b.graph.input_sizes:
                     raise
-                # Only sizes that depend on the data are free, and no flag could fix those.
+                # Only sizes that depend on the data are symbolic, and no flag could fix those.
                 self.refusals.append(refused_form(node, name, UnsupportedError(error)))
                 return False
         for output, value in zip(map(text, node.output), results):

@@ -69,14 +69,14 @@ def _absorb(conv: FusedConv, layer: Layer) -> bool:
     return False
 
 
-def read_quantized(n: TnnLayer, grid_of: Callable[[str], Quant]) -> Sequence[Value]:
+def read_quantized(n: TnnLayer, qparams_of: Callable[[str], Quant]) -> Sequence[Value]:
     """Every blob that a quantized layer touches has a scale. Float inputs are rounded to theirs first."""
     b = n.b
     n.inputs = [
-        x if x.type.is_quantized or x.type.dtype != "f32" else b(ops.Quantize(grid_of(blob), "away"), x)
+        x if x.type.is_quantized or x.type.dtype != "f32" else b(ops.Quantize(qparams_of(blob), "away"), x)
         for x, blob in zip(n.inputs, n.layer.inputs)
     ]
-    x, to = n.blob(0), grid_of(n.layer.outputs[0])
+    x, to = n.blob(0), qparams_of(n.layer.outputs[0])
     match n.kind:
         case "Convolution":
             y = _convolution(n, to)

@@ -17,7 +17,7 @@ from tnncc.ir.sizes import require
 _DIMENSIONS = {"Pooling1D": 1, "Pooling": 2, "Pooling3D": 3}
 
 
-class _Axis(NamedTuple):
+class _Window(NamedTuple):
     kernel: int = 1
     stride: int = 1
     pad: int = 0
@@ -28,7 +28,7 @@ class _Pooling(NamedTuple):
     pad_type: int
     ceil: bool
 
-    def __call__(self, b: Builder, x: Value, down: _Axis, across: _Axis) -> Value:
+    def __call__(self, b: Builder, x: Value, down: _Window, across: _Window) -> Value:
         kernel, stride, pad = zip(down, across)
         window = Window(kernel, stride, (1, 1), (*pad, *pad))
         window.check()
@@ -50,12 +50,12 @@ def _kernel(x: Value, stated: Sequence[int], sources: Sequence[int]) -> list[int
     return sizes
 
 
-def _pool_volume(b: Builder, x: Value, pooling: _Pooling, axes: Sequence[_Axis]) -> Value:
+def _pool_volume(b: Builder, x: Value, pooling: _Pooling, axes: Sequence[_Window]) -> Value:
     """Each plane first, and then along the depth."""
     batch, channels, depth, *plane = x.shape
     y = pooling(b, ops.reshape(b, x, (batch, channels * depth, *plane)), *axes[1:])
     plane = list(y.shape[2:])
-    y = pooling(b, ops.reshape(b, y, (batch, channels, depth, -1)), axes[0], _Axis())
+    y = pooling(b, ops.reshape(b, y, (batch, channels, depth, -1)), axes[0], _Window())
     return ops.reshape(b, y, (*y.shape[:3], *plane))
 
 
@@ -71,9 +71,9 @@ def pool(n: TnnLayer, x: Value) -> Value:
             raise UnsupportedError("adaptive pooling is supported only for the average over two axes")
         return ops.resample(b, x, {2 + i: adaptive_average_taps(x.shape[2 + i], sizes[i]) for i in range(2)})
     pooling = _Pooling(bool(average), pad_type, ceil == 1)
-    axes = list(map(_Axis, _kernel(x, kernel, sources), stride, pad))
+    axes = list(map(_Window, _kernel(x, kernel, sources), stride, pad))
     if count == 1:
-        return ops.squeeze(b, pooling(b, image_of(n, x), _Axis(), *axes), [2])
+        return ops.squeeze(b, pooling(b, image_of(n, x), _Window(), *axes), [2])
     return pooling(b, x, *axes) if count == 2 else _pool_volume(b, x, pooling, axes)
 
 

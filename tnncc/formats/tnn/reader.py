@@ -150,7 +150,7 @@ class _Reader:
             raise FormatError(f"the int8 constant '{name}' needs one scale, but has {scale.size}")
         return data * np.float32(scale.item())
 
-    def _grid(self, blob: str) -> Quant:
+    def _qparams(self, blob: str) -> Quant:
         record = self.weights.records.get(blob + SCALE_SUFFIX)
         if record is None or "scale" not in record.buffers:
             raise FormatError(f"the .tnnmodel has no scale for the blob '{blob}': is it the float model's?")
@@ -163,7 +163,7 @@ class _Reader:
         n = TnnLayer(b, layer, inputs, Params(layer.params), self.weights.records.get(layer.name), self.invent)
         with np.errstate(all="ignore"):
             is_int8 = layer.is_quantized and not self.invent
-            result = read_quantized(n, self._grid) if is_int8 else LAYERS[layer.kind].translate(n)
+            result = read_quantized(n, self._qparams) if is_int8 else LAYERS[layer.kind].translate(n)
         n.check_all_read()
         results = result if isinstance(result, Sequence) else [result]
         if len(results) != len(layer.outputs):

@@ -47,15 +47,15 @@ def write_tnn(graph: Graph, path: Path, half: bool) -> list[Path]:
 def _translate(graph: Graph, half: bool) -> tuple[Proto, Weights]:
     counts = [("a size that depends on the data", layer_of(node)) for node in graph.measures]
     refuse_layers(dict.fromkeys(counts), "TNN's format cannot express")
-    free = {node.name: node for node in graph if node.type.is_symbolic}
+    symbolic = {node.name: node for node in graph if node.type.is_symbolic}
     graph = graph.copy({size: size.typical for size in graph.input_sizes})
-    apply_patterns(graph, [fold] if free else [])
+    apply_patterns(graph, [fold] if symbolic else [])
     _report_types(graph)
     ends.widen_byte_ends(graph)
     ends.compute_constant_outputs(graph)
     apply_patterns(graph, [scatters.into_constant, scatters.wrap_places])
     apply_patterns(graph, [*int8_layers.PATTERNS, *integers.PATTERNS, *legalize.PATTERNS])
-    draft = _draft(graph, free)
+    draft = _draft(graph, symbolic)
     inputs = {x.name: draft[x] for x in graph.inputs}
     lines, outputs = _with_outputs(_needed(draft, graph), {name: draft[y] for name, y in graph.outputs.items()})
     lines += _readers_of_idle(inputs, lines)
@@ -77,8 +77,8 @@ def _translate(graph: Graph, half: bool) -> tuple[Proto, Weights]:
     return proto, weights
 
 
-def _draft(graph: Graph, free: Mapping[str, Value]) -> Draft:
-    draft, refused = Draft(graph, free), []
+def _draft(graph: Graph, symbolic: Mapping[str, Value]) -> Draft:
+    draft, refused = Draft(graph, symbolic), []
     for node in graph.computed():
         try:
             if type(node.op) not in WRITERS or getattr(node.op, "epilogue", None):
@@ -99,7 +99,7 @@ def _report_sizes(graph: Graph, proto: Proto, weights: Weights) -> None:
     if pools := [layer_of(node) for node in graph if reshaping.keeps_first_pads(node)]:
         cause = f"TNN's pooling in '{pools[0]}' keeps the padding of its first shape"
     elif not _follows_sizes(graph, proto, weights):
-        cause = "TNN's layers cannot follow the free sizes"
+        cause = "TNN's layers cannot follow the dynamic sizes"
     else:
         return
     _warn(f"the files work only at {shapes}, as {cause}: --input-shape chooses another")

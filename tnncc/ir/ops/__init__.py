@@ -17,8 +17,8 @@ from tnncc.ir.ops.activation import (
 )
 from tnncc.ir.ops.attention import Attention
 from tnncc.ir.ops.conv import Conv, ConvTranspose, Dense, MatMul, PackedConv, matmul
-from tnncc.ir.ops.counted import Arange, Sizes, TruePlaces, counted, measured, positions, size_tensor
 from tnncc.ir.ops.detection import Detect, DetectAnchors, decode_boxes
+from tnncc.ir.ops.dynamic_sizes import Arange, Sizes, TruePlaces, counted, measured, positions, size_tensor
 from tnncc.ir.ops.elementwise import (
     Abs,
     Acos,

@@ -8,7 +8,7 @@ from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
 from tnncc.ir.index import Index, most
 from tnncc.ir.op import Op, require_float
-from tnncc.ir.ops.counted import positions, size_tensor
+from tnncc.ir.ops.dynamic_sizes import positions, size_tensor
 from tnncc.ir.ops.elementwise import Add, Cast, Div, Exp, Less, Maximum, Mod, Mul, Sub, Where
 from tnncc.ir.ops.nms import Suppress
 from tnncc.ir.ops.reduce import ArgReduce, Reduce

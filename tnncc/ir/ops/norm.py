@@ -82,7 +82,7 @@ class Softmax(Op, name="softmax"):
         powers = b(Exp(), shifted)
         if not self.log:
             return b(Mul(), powers, b(Div(), 1.0, b(total, powers)))
-        # The peaks' ones are summed apart, or they would swamp the small terms of a confident prediction.
+        # A row's maximum gives exp(0) = 1. Those terms are summed apart, or they would swamp the small ones.
         ones = b(Cast("f32"), b(Equal(), shifted, 0.0))
         rest = b(total, b(Where(), b(Equal(), shifted, 0.0), 0.0, powers))
         return b(Sub(), shifted, b(Log1p(), b(Add(), rest, b(Sub(), b(total, ones), 1.0))))

@@ -52,7 +52,7 @@ class Saturate(Elementwise, name="saturate"):
         return np.clip(np.rint(almost.values) + self.offset, *bounds_of(self.to)).astype(DTYPES[self.to])
 
 
-def round_to_grid(steps: Array, quant: Quant, rounding: Rounding) -> Array:
+def round_and_saturate(steps: Array, quant: Quant, rounding: Rounding) -> Array:
     """Bytes from a value counted in steps. TNN adds the zero point before it rounds, and ONNX after."""
     zeros = quant.zeros(steps.ndim)
     return Saturate(quant.dtype, rounding).reference((steps if rounding == "away" else np.rint(steps)) + zeros)
@@ -85,7 +85,7 @@ class Quantize(Op, name="quantize"):
 
     def reference(self, x: Array) -> Array:
         steps = x * in_steps(1.0, self.to, x.ndim) if self.reciprocal else in_steps(x, self.to, x.ndim)
-        return round_to_grid(steps, self.to, self.rounding)
+        return round_and_saturate(steps, self.to, self.rounding)
 
 
 class Dequantize(Op, name="dequantize"):
@@ -180,7 +180,7 @@ class QConv(Op, name="qconv"):
             y = y + (arrays[3].astype(np.float32) * factor - quant_of(types[3]).zeros(rank) * factor)
         if self.clip and not self.clip_first:
             y = np.clip(y, *self.bounds(rank))
-        return round_to_grid(y, self.to, self.rounding) if self.to else y
+        return round_and_saturate(y, self.to, self.rounding) if self.to else y
 
     def operations(self, operands: Sequence[TensorType], result: TensorType) -> int:
         return self.conv.operations(operands, result)

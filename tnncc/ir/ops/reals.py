@@ -6,7 +6,7 @@ from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
 from tnncc.ir.index import Index
 from tnncc.ir.ops.activation import Clip
-from tnncc.ir.ops.counted import positions, size_tensor
+from tnncc.ir.ops.dynamic_sizes import positions, size_tensor
 from tnncc.ir.ops.elementwise import Add, Cast, Div, Elementwise, Mul, Sub
 
 

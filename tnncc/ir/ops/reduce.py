@@ -13,7 +13,7 @@ from tnncc.ir.index import Index, least, most
 from tnncc.ir.needs import Need, Needs
 from tnncc.ir.op import Op, require_axes, require_float
 from tnncc.ir.ops.activation import Clip
-from tnncc.ir.ops.counted import size_tensor
+from tnncc.ir.ops.dynamic_sizes import size_tensor
 from tnncc.ir.ops.elementwise import Abs, Add, Cast, Div, Exp, Log, Mul, Sqrt, Sub
 from tnncc.ir.sizes import generous, require
 from tnncc.ir.types import Array, Shape, TensorType

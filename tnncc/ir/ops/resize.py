@@ -123,11 +123,11 @@ class Resize(Op, name="resize"):
         crops = self.coordinates == "tf_crop_and_resize"
         fits = len(self.roi) == 2 * x.rank * crops and all(map(math.isfinite, self.roi))
         require(fits, f"region {list(self.roi)} does not fit {x}")
-        moves_free_axis = any(
+        moves_symbolic_axis = any(
             is_symbolic(*pair) and not self._stays(axis, x.shape[axis])
             for axis, pair in enumerate(zip(x.shape, self.shape))
         )
-        if moves_free_axis and (crops or self.antialias or self.exclude_outside):
+        if moves_symbolic_axis and (crops or self.antialias or self.exclude_outside):
             raise SymbolicSizeError(f"it can crop, antialias or exclude cells only along fixed sizes, not those of {x}")
         if self.mode != "nearest" or crops:
             require_float(x)
@@ -231,11 +231,11 @@ class Resize(Op, name="resize"):
         y, inside = resample(b, x, self.tables(x.shape)), self._inside(x.shape)
         moved = [i for i, size in enumerate(x.shape) if is_symbolic(size, self.shape[i]) and not self._stays(i, size)]
         for axes in [moved] if self.mode != "cubic" and 0 < len(moved) < 3 else [[axis] for axis in moved]:
-            indices, weights = zip(*(self._free_taps(b, axis, x.shape[axis]) for axis in axes))
+            indices, weights = zip(*(self._symbolic_taps(b, axis, x.shape[axis]) for axis in axes))
             y = b(Resample(tuple(axes)), y, *indices, *filter(None, weights))
         return y if inside.all() else b(Where(), inside, y, self.outside_value)
 
-    def _free_taps(self, b: Builder, axis: int, size: Index) -> tuple[Value, Value | None]:
+    def _symbolic_taps(self, b: Builder, axis: int, size: Index) -> tuple[Value, Value | None]:
         """As `_taps`, but computed at run time. The kernel clamps the indices."""
         extent, length = Real.of_size(b, size), Real.of_size(b, self.shape[axis])
         scale = np.float32(self.scales[axis]) if self.scales else length / extent

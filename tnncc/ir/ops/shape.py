@@ -304,7 +304,7 @@ class Pad(Movement, name="pad"):
 
 
 class Steps(NamedTuple):
-    """A `range` whose start and size may be free."""
+    """A `range` whose start and size may be symbolic."""
 
     start: Index
     size: Index

@@ -29,7 +29,7 @@ _FEW_VALUES = 2048  # in a channel; with fewer, its range is too uncertain to cl
 class _Reader(NamedTuple):
     """A convolution's filters, as far as they meet the value's channels."""
 
-    peaks: Array  # [filters, channels]: the largest weight
+    max_weights: Array  # [filters, channels]: the largest weight
     gains: Array  # [channels]: how much an error there adds to the result's error, relative to the result
     taps: float  # the same for an error in one weight, per unit of the channel's power
 
@@ -65,9 +65,9 @@ def _reader(conv: Value, sources: Array, channels: int, statistics: Statistics) 
     # With groups, a filter meets few channels; a depthwise one meets one, and then no scale can hurt it.
     largest = np.abs(grouped).max(3)[0] if groups == 1 else np.zeros((1, len(gains)))
     ours = sources >= 0
-    peaks = np.zeros((len(largest), channels), np.float32)
-    peaks[:, sources[ours]] = largest[:, ours]
-    return _Reader(peaks, np.bincount(sources[ours], gains[ours], channels) / signal, grouped.shape[3] / signal)
+    max_weights = np.zeros((len(largest), channels), np.float32)
+    max_weights[:, sources[ours]] = largest[:, ours]
+    return _Reader(max_weights, np.bincount(sources[ours], gains[ours], channels) / signal, grouped.shape[3] / signal)
 
 
 def _readers_and_gains(node: Value, selection: Selection, statistics: Statistics) -> tuple[list[_Reader], Array]:
@@ -126,7 +126,7 @@ def fitted_qparams(node: Value, selection: Selection, statistics: Statistics, sc
     for balance, exponent in shapes:
         steps = _blend(needs.max(0), balance, exponent)
         weight_error = sum(
-            np.square((reader.peaks * steps).max(1) / 127).sum() / 12 * (power / steps**2).sum() * reader.taps
+            np.square((reader.max_weights * steps).max(1) / 127).sum() / 12 * (power / steps**2).sum() * reader.taps
             for reader in readers
         )
         errors = np.full(len(stretches), COMPENSATED * weight_error)

@@ -33,8 +33,10 @@ def gradients(
             continue
         gradient = found.pop(node) if node in found else probe(node)
         yield node, gradient
+        if not gradient.size:
+            continue
         operands = [values[x] for x in node.operands]
-        for index, x in enumerate(node.operands if gradient.size else ()):
+        for index, x in enumerate(node.operands):
             with np.errstate(all="ignore"):
                 part = pull_back(op_of(node), gradient, values[node], operands, index) if _varies(x) else None
             if part is not None:

@@ -29,8 +29,8 @@ def _detection_post_process(d: Draft, node: Node[DetectAnchors]) -> Blob:
         raise UnsupportedError("with anchors that are only known at run time")
     inputs = []
     for x in (offsets, scores):
-        turned = d.layer(node, "Permute", *counted((1, 0)), inputs=[x])
-        inputs.append(d.layer(node, "Reshape", *reshape_params((1, *x.shape[::-1], 1)), inputs=[turned]))
+        transposed = d.layer(node, "Permute", *counted((1, 0)), inputs=[x])
+        inputs.append(d.layer(node, "Reshape", *reshape_params((1, *x.shape[::-1], 1)), inputs=[transposed]))
     column = (1, op.keep, 1, 1)
     shapes = {"boxes": (1, op.keep, 4, 1), "labels": column, "scores": column, "count": (1, 1, 1, 1)}
     *parts, count = outputs = [Blob(f"{node.name}.{role}", shape) for role, shape in shapes.items()]

@@ -86,8 +86,8 @@ def reshape_params(shape: Shape) -> list[int]:
 class Draft:
     """Lines may be added on the chance that they are needed: those that lead to no output are dropped."""
 
-    def __init__(self, graph: Graph, free: Mapping[str, Value]) -> None:
-        self._free = free  # by name, the values of symbolic size as they were before the typical one was put in
+    def __init__(self, graph: Graph, symbolic: Mapping[str, Value]) -> None:
+        self._symbolic = symbolic  # by name, the values of symbolic size as they were before the typical one was put in
         qparams_of = [node.type.quant for node in graph.computed() if node.type.is_quantized]
         self.has_channel_scales = any(qparams and not qparams.per_tensor for qparams in qparams_of)
         self.lines: list[Line] = []
@@ -99,8 +99,8 @@ class Draft:
             self.blobs[x] = Blob(x.name, x.shape or (1,), data=stored(x) if x.is_constant else None)
         return self.blobs[x]
 
-    def free_shape(self, x: Value) -> Shape:
-        counterpart = self._free.get(x.name)
+    def symbolic_shape(self, x: Value) -> Shape:
+        counterpart = self._symbolic.get(x.name)
         return counterpart.shape if counterpart and typical(counterpart.shape) == x.shape else x.shape
 
     def transposed(self, x: Value) -> Blob:

@@ -198,13 +198,13 @@ def _arg_reduce(d: Draft, node: Node[ops.ArgReduce]) -> Blob:
 @writes(ops.Reshape)
 def _reshape(d: Draft, node: Value) -> Blob:
     """A batch or a symbolic size that stays is written as 0, and one other as -1, so that TNN can still change them."""
-    old, new = d.free_shape(node.operands[0]), d.free_shape(node) or (1,)
+    old, new = d.symbolic_shape(node.operands[0]), d.symbolic_shape(node) or (1,)
     stays = [
         old[axis : axis + 1] == (extent,) and (axis == 0 or is_symbolic(extent)) for axis, extent in enumerate(new)
     ]
     shape = [0 if is_kept else extent for is_kept, extent in zip(stays, new)]
-    if free := [axis for axis, extent in enumerate(shape) if is_symbolic(extent)]:
-        shape[free[-1]] = -1
+    if symbolic := [axis for axis, extent in enumerate(shape) if is_symbolic(extent)]:
+        shape[symbolic[-1]] = -1
     return d.layer(node, "Reshape", *reshape_params(typical(tuple(shape))))
 
 
@@ -220,7 +220,7 @@ def _slice(d: Draft, node: Node[ops.Slice]) -> Blob:
     begins, steps = [op.start[axis] for axis in axes], [op.step[axis] for axis in axes]
     ends = [op.start[a] + (op.size[a] - 1) * op.step[a] + 1 for a in axes]
     ends = [
-        _NO_END if is_symbolic(d.free_shape(node)[a]) and end + op.step[a] > x.shape[a] else end
+        _NO_END if is_symbolic(d.symbolic_shape(node)[a]) and end + op.step[a] > x.shape[a] else end
         for a, end in zip(axes, ends)
     ]
     return d.layer(node, "StridedSliceV2", *counted(begins), *counted(ends), *counted(axes), *counted(steps))

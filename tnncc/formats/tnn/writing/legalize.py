@@ -198,7 +198,7 @@ def log_softmax_underflow(node: Node[ops.Softmax], rw: Rewriter) -> None:
         return
     total, shifted = ops.Reduce("sum", axes), rw(ops.Sub(), x, rw(ops.Reduce("max", axes), x))
     powers = rw(ops.Exp(), shifted)
-    # The peaks' ones are summed apart, or they would swamp the small terms of a confident prediction.
+    # A row's maximum gives exp(0) = 1. Those terms are summed apart, or they would swamp the small ones.
     ones = rw(ops.Floor(), powers)
     excess = rw(ops.Add(), rw(total, rw(ops.Sub(), powers, ones)), rw(ops.Sub(), rw(total, ones), 1.0))
     rw.replace(node, rw(ops.Sub(), shifted, _log_of_one_plus(rw, excess)))

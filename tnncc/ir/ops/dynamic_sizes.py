@@ -36,7 +36,7 @@ class Sizes(Op, name="sizes"):
 
 
 def size_tensor(b: Builder, sizes: Index | Sequence[Index] | Array) -> Value:
-    """A constant, if none of them is free."""
+    """A constant, if none of them is symbolic."""
     array = np.array(sizes, object)
     if not is_symbolic(*array.flat):
         return b.constant(array.astype(np.int64))
