@@ -78,18 +78,18 @@ def test_a_class_or_a_mask_is_judged_by_its_scores(choose):
     assert Judge(net.finish(choose(net, scores))[0]).moved_outputs() == {"y0": [scores.name]}
 
 
-def test_16_bit_values_are_chosen_for_the_scores_too(monkeypatch):
-    """They reach the output only through the choice, which has no gradient."""
-    graph, predicted = detector(CHOICES["top_k"]), []
+def test_16_bit_values_are_chosen_as_if_what_enters_a_choice_were_the_output(monkeypatch):
+    graph, noises = detector(CHOICES["top_k"]), []
 
     def predict_noises(*arguments):
-        predicted.append(noise_model.predict_noises(*arguments))
-        return predicted[-1]
+        predicted = noise_model.predict_noises(*arguments)
+        noises.append({conv.name: noise.in_bytes for conv, noise in predicted.weights.items()})
+        return predicted
 
     monkeypatch.setattr(mixed_precision, "predict_noises", predict_noises)
-    driver.quantized(graph, Scheme(), driver.interpreted_observer(samples_of(graph)))
-    (of_scores,) = [noise for conv, noise in predicted[0].weights.items() if conv.shape[1] == 1]
-    assert of_scores.in_bytes > 0
+    for each in (graph, detector(lambda net, scores, boxes: [scores, boxes])):
+        driver.quantized(each, Scheme(), driver.interpreted_observer(samples_of(graph)))
+    assert len(noises[0]) == 3 and noises[0] == pytest.approx(noises[1], rel=0.05)
 
 
 def test_a_bad_layer_after_a_choice_still_counts():

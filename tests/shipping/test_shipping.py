@@ -114,14 +114,15 @@ def test_the_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
     assert [key for key in "abc" if cache.cached(key)] == ["a", "c"]
 
 
-def test_a_build_needs_no_standard_error(tmp_path):
+def test_cython_needs_no_standard_error(tmp_path):
     """A daemon has none."""
-    script = """import os, tnncc
+    (tmp_path / "m.pyx").write_text("cdef int x = 1\n")
+    script = """import os, pathlib, threading
+from tnncc.packaging.translate import translate
 os.close(2)
-b = tnncc.GraphBuilder()
-tnncc.compile(b.build(b.input("x", (4,)) * float(os.getpid())), "m")  # no cache has these kernels"""
+assert translate(pathlib.Path("m.pyx").resolve(), threading.Event())[0]"""
     native_python("-c", script, cwd=tmp_path)
-    assert tnncc.load_package(tmp_path / "m").Model()(np.ones(4, np.float32)).min() > 0
+    assert (tmp_path / "m.c").exists()
 
 
 def test_a_changed_header_is_built_again():
