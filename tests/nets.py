@@ -39,6 +39,14 @@ class Net(Builder):
     def tensor(self, *shape, dtype="f32", quant=None):
         return self.input(f"x{len(self.graph.inputs)}", TensorType(shape, quant.dtype if quant else dtype, quant))
 
+    def free(self, extent):
+        """`FreeNet` makes this size symbolic."""
+        return extent
+
+    def exactly(self, *shape):
+        """An input of which `FreeNet` frees no further size."""
+        return Net.tensor(self, *shape)
+
     def given(self, array, quant=None):
         """An input that is fed this array in place of noise."""
         x = self.tensor(*array.shape, dtype=dtype_of(array.dtype), quant=quant)

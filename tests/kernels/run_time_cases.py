@@ -43,10 +43,10 @@ def on_bytes(net, size, batch, zero=0, largest=127):
     weights = net.rng.integers(-largest, largest + 1, (1, 4 * size, size)) - zero
     scales = net.rng.uniform(0.5, 1, (1, 4 * size)) / (largest + abs(zero)) / np.sqrt(size)
     picks = np.eye(5)[net.rng.integers(0, 5, (1, 4 * size))]  # so that the input's projection has no rounding error
-    starts = [net.tensor(1, batch, size) for _ in range(2)]
+    starts = [net.exactly(1, batch, size) for _ in range(2)]
     constants = [net.constant(x.astype(np.float32)) for x in (picks, weights, scales)]
     lstm = recurrent.Recurrence(*constants[:2], None, [False], starts, state_scales=constants[2])
-    return recurrent.lstm(net, net.tensor(4, batch, 5), lstm, _USUAL)
+    return recurrent.lstm(net, net.exactly(net.free(4), batch, 5), lstm, _USUAL)
 
 
 RUN_TIME.add("byte_lstm_above_its_tiles", lambda net: on_bytes(net, 2 * net.lanes + 3, 7, zero=90), core=True)
