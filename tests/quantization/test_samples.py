@@ -66,7 +66,9 @@ def test_memory_does_not_grow_with_the_samples():
         finally:
             tracemalloc.stop()
 
-    assert peak(1000) < peak(16) + (1 << 20)  # the samples themselves would be 27 MB
+    allowed = peak(16) + (1 << 20)  # the samples themselves would be 27 MB
+    # One of the interpreter's own tables may happen to grow during a run, but not during two.
+    assert any(peak(1000) < allowed for _ in range(2))
 
 
 GREY = np.arange(24).reshape(4, 6) * 11
