@@ -131,7 +131,9 @@ def _conv_transpose_op(n: OnnxNode, size: Shape, kernel: Shape) -> ops.ConvTrans
 def _conv_transpose(n: OnnxNode) -> Value:
     x, weights = n[0], n[1]
     _check_kernel(n, weights)
-    bias = n.optional(2) or n.b.constant(np.zeros(weights.shape[1] * n.attribute("group", 1)))
+    groups = n.attribute("group", 1)
+    require(0 < groups <= weights.shape[0], f"the weights {weights.type} cannot form {groups} groups")
+    bias = n.optional(2) or n.b.constant(np.zeros(weights.shape[1] * groups))
     if x.type.rank == 5:
         return volumes.conv_transpose(n.b, *_volume(n, x, weights, _conv_transpose_op), x, weights, bias)
     x, weights = _as_2d(n, x), _as_2d(n, weights)
