@@ -1,5 +1,6 @@
 """ONNX's own node tests: each is answered rightly or refused clearly, and only for a reason that docs/ops.md gives."""
 
+import contextlib
 import dataclasses
 import functools
 import re
@@ -14,6 +15,7 @@ import harness
 import tnncc
 from tnncc import driver
 from tnncc.formats.onnx.node import OPS
+from tnncc.ir.fitting import bind_sizes
 from tnncc.targets.target import resolve_target
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*the model computes in:tnncc.TnnccWarning")
@@ -153,9 +155,19 @@ def test_no_wrong_answer_with_free_sizes():
     assert len(loaded) > 750
 
 
+def that_fit_free_sizes(cases):
+    """The test above says which do not."""
+    fitting = []
+    for case, graph in with_free_sizes(cases):
+        with contextlib.suppress(tnncc.ShapeError):
+            bind_sizes(graph, [case.inputs[x.name].shape for x in graph.inputs])
+            fitting.append((case, graph))
+    return fitting
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("half", range(2))
-@pytest.mark.parametrize("sizes", [list, with_free_sizes], ids=["fixed", "free"])
+@pytest.mark.parametrize("sizes", [list, that_fit_free_sizes], ids=["fixed", "free"])
 def test_no_wrong_answer_when_compiled(half, sizes):
     loaded, core, wrong = sizes(outcomes()[0][half::2]), resolve_target().core, []
     for start in range(0, len(loaded), CASES_PER_BUILD):
