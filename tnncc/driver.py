@@ -116,10 +116,12 @@ def tapped(graph: Graph, names: Iterable[str]) -> Graph:
 
 def native_model(graph: Graph, threads: int | None = None) -> Any:
     """A `Model` of a simplified graph that runs here, and leaves no files behind."""
-    machine, core = host_machine(), host_core()
+    core = host_core()
+    # It runs on a few samples only, so building is most of its cost. The results are the same at any level.
+    toolchain = replace(find_toolchain(host_machine()), kernel_optimization="-O1")
     with tempfile.TemporaryDirectory(prefix="tnncc-") as folder:
         variants = [(lowered(graph, core), core)]
-        module = load_package(build_package(variants, find_toolchain(machine), Path(folder, "model")))
+        module = load_package(build_package(variants, toolchain, Path(folder, "model")))
     unload_package(module)
     return module.Model(threads)
 

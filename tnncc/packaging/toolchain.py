@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sysconfig
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tnncc.errors import BuildError, TnnccWarning
@@ -53,6 +53,7 @@ class Toolchain:
     machine: Machine
     command: tuple[str, ...]
     version: str
+    kernel_optimization: str = field(default="-O2", repr=False)  # it reaches the cache's key with the other flags
 
     def runtime_flags(self) -> list[str]:
         """For code that runs before the CPU is known, and so on every CPU of the machine."""
@@ -60,7 +61,8 @@ class Toolchain:
 
     def kernel_flags(self, core: Core) -> list[str]:
         tuning = [] if "clang" in self.version else _GCC_FLAGS + (_IN_ORDER if core.in_order else _OUT_OF_ORDER)
-        return [*_FLAGS, *_FREESTANDING, *tuning, *PORTS[self.machine].baseline, *core.isa.flags]
+        machine = [*PORTS[self.machine].baseline, *core.isa.flags]
+        return [*_FLAGS, self.kernel_optimization, *_FREESTANDING, *tuning, *machine]
 
     def python_flags(self) -> list[str]:
         """For all that Cython writes, which includes Python's headers."""
