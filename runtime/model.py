@@ -104,7 +104,8 @@ class Model:
         """
         place = self._picture_place()
         tensor, others = self.inputs[place], self.inputs[:place] + self.inputs[place + 1 :]
-        names, given = [x.name for x in others], {} if inputs is None else inputs
+        names = [x.name for x in others]
+        given = {} if inputs is None else inputs
         if not isinstance(given, Mapping):
             raise TypeError(f"`inputs` must be a dict with the keys {names}")
         if given.keys() != set(names):
@@ -118,7 +119,8 @@ class Model:
         written = _aligned_empty(shape, tensor.dtype if tensor.dtype.char in "bB" else np.dtype(np.float32))
         batch = batch_of(frames, placements, size, written)
         workers = self._own_workers()
-        self._package.core.write_frames(call.variant.index, workers and workers.team, ctypes.addressof(batch))
+        team = workers.team if workers else None
+        self._package.core.write_frames(call.variant.index, team, ctypes.addressof(batch))
         arrays.insert(place, written.astype(tensor.dtype, copy=False))
         return Outputs(zip((y.name for y in self.outputs), self._forward(call, arrays)), placements)
 
@@ -134,7 +136,8 @@ class Model:
         """Of the shapes that the picture input may have, the one that suits the frames best."""
         resizes = bool(self._package.resize)
         size = [max(sides) for sides in zip(*(frame.region.size for frame in frames))]
-        place, options, causes = self._picture_place(), [], []
+        place = self._picture_place()
+        options, causes = [], []
         for variant in self._package.variants:
             if variant.picture != place:
                 continue
@@ -167,7 +170,8 @@ class Model:
         outputs = [np.empty(shape, dtype) for shape, dtype in call.outputs]
         addresses = list(map(address_of, inputs + outputs))
         workers = self._own_workers()
-        arguments = (*call.core_arguments, addresses, package.weights, self._arenas, workers and workers.team, clock)
+        team = workers.team if workers else None
+        arguments = (*call.core_arguments, addresses, package.weights, self._arenas, team, clock)
         if not variant.data_decides_shapes:
             package.core.run(*arguments, 0)
             return outputs

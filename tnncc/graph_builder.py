@@ -94,7 +94,7 @@ class GraphBuilder:
         self._b = Builder(Graph())
 
     def input(self, name: str, shape: Sequence[Extent], dtype: DTypeLike = np.float32) -> Tensor:
-        """A size that is dynamic at run time is a range, such as `(1, 8)` with its ends included, or None for any."""
+        """A dynamic dimension is a range, such as `(1, 8)` with its ends included, or None for any."""
         self._claim(name)
         with located(f"input '{name}'"):
             type = TensorType(input_shape(shape, self._b.graph.input_sizes), model_dtype(dtype))

@@ -28,7 +28,7 @@ def translate(path: bytes, pipe: int) -> None:
         folder, source = os.path.split(os.fsdecode(path))
         os.chdir(folder)  # so that no path of this computer reaches the C file
         failed = Main.compile(source).num_errors > 0
-    except Exception:  # noqa: BLE001  (the compiler raises it again, with this text)
+    except Exception:  # noqa: BLE001  (tnncc reports this traceback as a failed build)
         traceback.print_exc()
         failed = True
     print(f"\0{int(failed)}", end="", flush=True)

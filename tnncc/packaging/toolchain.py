@@ -53,7 +53,8 @@ class Toolchain:
     machine: Machine
     command: tuple[str, ...]
     version: str
-    kernel_optimization: str = field(default="-O2", repr=False)  # it reaches the cache's key with the other flags
+    # The repr is part of every cache key. This is left out of it, so that all levels share one build of the runtime.
+    kernel_optimization: str = field(default="-O2", repr=False)
 
     def runtime_flags(self) -> list[str]:
         """For code that runs before the CPU is known, and so on every CPU of the machine."""

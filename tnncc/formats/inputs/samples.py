@@ -45,10 +45,8 @@ class InputReader:
 
     @classmethod
     def of(cls, graph: Graph, crop: bool = False) -> "InputReader":
-        types, symbolic = (
-            {x.name: typical(x.type) for x in graph.inputs},
-            [x for x in graph.inputs if x.type.is_symbolic],
-        )
+        types = {x.name: typical(x.type) for x in graph.inputs}
+        symbolic = [x for x in graph.inputs if x.type.is_symbolic]
         own = {x.name: list(map(AxisRange._make, axes(graph, x))) for x in symbolic}
         return cls(types, graph.preprocessing, crop, own, partial(bind_sizes, graph))
 
