@@ -4,13 +4,13 @@ Convolutions and the matrix products between them multiply halves, and what only
 Everything else computes in float32 between conversions, which later fuse into it. So reductions, normalisations and
 softmax keep their range, and so does all that follows the last convolution, such as a detector's decoding.
 
-bfloat16 is only for what convolutions and attention multiply, and for what moves those. In both types, a recurrent
+bfloat16 is only for what is multiplied, where that is no slower, and for what moves it. In both types, a recurrent
 layer has narrow weights, and keeps its states in float32.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import ml_dtypes
 import numpy as np
@@ -18,11 +18,15 @@ import numpy as np
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Node, Value
 from tnncc.ir.op import Movement, Op
-from tnncc.ir.rewrite import Rewriter, Trace, apply_patterns, pattern
+from tnncc.ir.rewrite import Rewriter, apply_patterns, pattern
 from tnncc.ir.schedule import LONGEST_HALF_SUM
-from tnncc.ir.types import DTYPES, DType, Shape
+from tnncc.ir.types import DTYPES, DType
 from tnncc.passes.decompose import expand_composite
 from tnncc.passes.manager import Context, graph_pass
+from tnncc.schedules import products
+from tnncc.schedules.problem import Problem
+from tnncc.schedules.search import least_cycles
+from tnncc.targets.isa import Core
 
 
 def largest(dtype: DType) -> float:
@@ -33,7 +37,7 @@ def largest(dtype: DType) -> float:
 class _Policy:
     """Where one 16-bit type is used."""
 
-    suits: Callable[[ops.Conv, Shape], bool]  # a convolution with weights of this shape
+    suits: Callable[[Value, Core], bool]  # whether a layer that multiplies should be narrow
     conv_operands: int  # how many of a convolution's are narrow. A bias is not, if it starts a float32 sum
     always: tuple[type[Op], ...] = ()  # besides convolutions
     between: tuple[type[Op], ...] = ()  # those that are narrow between two narrow layers
@@ -50,25 +54,34 @@ class _Policy:
         return node.operands[:1] if only_first else node.operands
 
 
-def _has_short_depthwise_sums(conv: ops.Conv, weights: Shape) -> bool:
+def _has_short_sums(node: Value, core: Core) -> bool:
     """A depthwise kernel has no float32 totals to gather a long sum in."""
+    if not isinstance(node.op, ops.Conv):
+        return True
+    weights = node.operands[1].shape
     return weights[1] != 1 or math.prod(weights[2:]) <= LONGEST_HALF_SUM
 
 
-def _has_channel_pairs(conv: ops.Conv, weights: Shape) -> bool:
-    """bfloat16 multiplies faster only on those. A depthwise layer gains from its smaller operands."""
-    return weights[1] > 1 or conv.is_depthwise(weights)
+def _is_no_slower_in_bfloat(node: Value, core: Core) -> bool:
+    if isinstance(node.op, ops.MatMul):
+        return products.repays_packing(node.operands[0].type, node.type)
+    if not isinstance(node.op, ops.Conv):
+        return True
+    if (weights := node.operands[1].shape)[1] == 1:  # with no pairs to multiply, it can only gain from smaller images
+        return node.op.is_depthwise(weights)
+    problem = Problem.of(node.op, node.operand_types, node.type)
+    return least_cycles(core, replace(problem, dtype="bf16")) <= least_cycles(core, problem)
 
 
 _POLICIES: dict[DType, _Policy] = {
     "f16": _Policy(
-        _has_short_depthwise_sums,
+        _has_short_sums,
         conv_operands=3,
         between=(ops.MatMul, ops.AveragePool),
         blends=(ops.Resample,),
         unfuses_attention=True,
     ),
-    "bf16": _Policy(_has_channel_pairs, conv_operands=2, always=(ops.Attention,)),
+    "bf16": _Policy(_is_no_slower_in_bfloat, conv_operands=2, always=(ops.Attention,), between=(ops.MatMul,)),
 }
 
 
@@ -76,18 +89,19 @@ def _is_excluded(node: Value, exclude: frozenset[str]) -> bool:
     return not exclude.isdisjoint((node.name, *node.layers))
 
 
-def half_layers(graph: Graph, exclude: frozenset[str], dtype: DType) -> set[Value]:
-    """The nodes whose operands become `dtype`."""
-    policy = _POLICIES[dtype]
+def half_layers(graph: Graph, context: Context) -> set[Value]:
+    """The nodes whose operands get the context's precision."""
+    dtype, exclude, policy = context.precision, context.scheme.exclude, _POLICIES[context.precision]
 
     def may(node: Value, *kinds: type) -> bool:
         if not isinstance(node.op, kinds) or getattr(node.op, "epilogue", None) or _is_excluded(node, exclude):
             return False
         constants = (x.data for x in policy.data(node) if x.is_constant)
         is_float = all(x.type.dtype == "f32" for x in policy.data(node))
-        return is_float and all(np.abs(x).max(initial=0) <= largest(dtype) for x in constants)
+        fits = is_float and all(np.abs(x).max(initial=0) <= largest(dtype) for x in constants)
+        return fits and policy.suits(node, context.core)
 
-    chosen = {node for node in graph if may(node, ops.Conv) and policy.suits(node.op, node.operands[1].shape)}
+    chosen = {node for node in graph if may(node, ops.Conv)}
     chosen |= {node for node in graph if may(node, ops.Recurrent) and node.operands[0].is_constant}
     chosen |= {node for node in graph if may(node, *policy.always)}
     after = graph.downstream(chosen)
@@ -101,9 +115,9 @@ def half_layers(graph: Graph, exclude: frozenset[str], dtype: DType) -> set[Valu
     return chosen
 
 
-def _unfuse_attention(graph: Graph, exclude: frozenset[str], dtype: DType, trace: Trace | None) -> None:
+def _unfuse_attention(graph: Graph, context: Context) -> None:
     """Only where its products will be narrow."""
-    chosen = half_layers(graph, exclude, dtype)
+    chosen, exclude = half_layers(graph, context), context.scheme.exclude
     between = graph.downstream(chosen) & graph.upstream(chosen)
     wanted = {node for node in between if isinstance(node.op, ops.Attention) and not _is_excluded(node, exclude)}
 
@@ -113,7 +127,7 @@ def _unfuse_attention(graph: Graph, exclude: frozenset[str], dtype: DType, trace
             rw.replace(node, node.op.unfused(rw, *node.operands))
 
     if wanted:
-        apply_patterns(graph, [unfuse, expand_composite], trace)
+        apply_patterns(graph, [unfuse, expand_composite], context.trace)
 
 
 @graph_pass("lower-precision")
@@ -124,8 +138,8 @@ def lower_precision(graph: Graph, context: Context) -> None:
         return
     policy = _POLICIES[dtype]
     if policy.unfuses_attention:
-        _unfuse_attention(graph, exclude, dtype, context.trace)
-    chosen, rw = half_layers(graph, exclude, dtype), Rewriter(graph)
+        _unfuse_attention(graph, context)
+    chosen, rw = half_layers(graph, context), Rewriter(graph)
     after = graph.downstream(chosen)
     halves: dict[Value, Value] = {}
 

@@ -59,7 +59,8 @@ def check_machine(folder: Path, built_for: str) -> None:
 def wrong_cpu(folder: Path, isa: str, missing: Sequence[str]) -> ImportError:
     rebuild = _REBUILDS[process_machine()]
     fallback = rebuild.plainest_isa if _USUAL_FEATURES & set(missing) else rebuild.usual_isa
+    cause = "the system refuses this process" if list(missing) == ["amx_tile"] else "this CPU lacks"
     return ImportError(
-        f"{folder} was compiled for {isa}, but this CPU lacks {', '.join(missing)}: "
+        f"{folder} was compiled for {isa}, but {cause} {', '.join(missing)}: "
         f"rebuild it with --target {rebuild.target} --isa {fallback}"
     )

@@ -18,6 +18,7 @@ from tnncc.formats.inputs.samples import Samples
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.interpreter import Sample, trace
 from tnncc.ir.sizes import typical
+from tnncc.ir.types import BYTES
 from tnncc.packaging.loading import load_package, unload_package
 from tnncc.packaging.package import Generated, write_package
 from tnncc.packaging.toolchain import Toolchain, find_toolchain
@@ -34,9 +35,9 @@ from tnncc.quantization.mixed_precision.budget import Testbed, hold_out_every, q
 from tnncc.quantization.mixed_precision.planner import Planner
 from tnncc.quantization.scheme import Scheme
 from tnncc.runtime.image import picture_index
-from tnncc.targets.catalog import host_core, host_machine
+from tnncc.targets.catalog import host_machine
 from tnncc.targets.isa import Core
-from tnncc.targets.target import Target
+from tnncc.targets.target import Target, resolve_target
 
 
 def simplified(graph: Graph, manager: PassManager | None = None) -> Graph:
@@ -77,12 +78,15 @@ def quantized_within_budget(graph: Graph, samples: Samples, scheme: Scheme, min_
 def variants(target: Target, graphs: Sequence[Graph], toolchain: Toolchain) -> list[Core]:
     """The cores to build for. An instruction set that nobody asked for is left out if the C compiler is too old."""
     is_quantized = any(node.type.is_quantized for graph in graphs for node in graph)
-    cores = target.cores_for(is_quantized or any(map(multiplies_bytes, graphs)))
+    cores = target.cores_for(BYTES if is_quantized or any(map(multiplies_bytes, graphs)) else ())
     beyond = [core for core in cores[:-1] if not toolchain.supports(core)]
-    if asked := [core.isa for core in beyond if not target.is_default or core == target.core]:
-        compiler, flags = shlex.join(toolchain.command), " ".join(asked[0].flags)
-        raise BuildError(f"{compiler} cannot build for {asked[0].name}, as it refuses {flags}: set CC to a newer one")
-    return [core for core in cores if core not in beyond]
+    left = [core for core in cores if core not in beyond]
+    if beyond and not (target.is_default and any(core.isa.multiplies(target.precision) for core in left)):
+        compiler, isa = shlex.join(toolchain.command), beyond[-1].isa
+        raise BuildError(
+            f"{compiler} cannot build for {isa.name}, as it refuses {' '.join(isa.flags)}: set CC to a newer one"
+        )
+    return left
 
 
 def build_package(
@@ -116,12 +120,11 @@ def tapped(graph: Graph, names: Iterable[str]) -> Graph:
 
 def native_model(graph: Graph, threads: int | None = None) -> Any:
     """A `Model` of a simplified graph that runs here, and leaves no files behind."""
-    core = host_core()
     # It runs on a few samples only, so building is most of its cost. The results are the same at any level.
     toolchain = replace(find_toolchain(host_machine()), kernel_optimization="-O1")
+    core = variants(resolve_target(), [graph], toolchain)[0]
     with tempfile.TemporaryDirectory(prefix="tnncc-") as folder:
-        variants = [(lowered(graph, core), core)]
-        module = load_package(build_package(variants, toolchain, Path(folder, "model")))
+        module = load_package(build_package([(lowered(graph, core), core)], toolchain, Path(folder, "model")))
     unload_package(module)
     return module.Model(threads)
 

@@ -11,12 +11,14 @@ static inline void set_float_mode(uint64_t mode) { __builtin_ia32_ldmxcsr((unsig
 static inline void relax(void) { __builtin_ia32_pause(); }
 
 enum { EAX, EBX, ECX, EDX };
-enum { YMM_STATE = 0x06, ZMM_STATE = 0xE6 }; /* the bits of XCR0 which say that the system saves these registers */
+/* The bits of XCR0 which say that the system saves these registers. */
+enum { XMM_STATE = 0x02, YMM_STATE = 0x06, ZMM_STATE = 0xE6, TILE_STATE = 0x60000 };
 
 static const struct {
     const char *name;
     unsigned leaf, subleaf, word, bit, state;
 } X86_FEATURES[] = {
+    {"sse4a", 0x80000001, 0, ECX, 6, XMM_STATE},
     {"fma", 1, 0, ECX, 12, YMM_STATE},
     {"avx2", 7, 0, EBX, 5, YMM_STATE},
     {"avx_vnni", 7, 1, EAX, 4, YMM_STATE},
@@ -26,6 +28,9 @@ static const struct {
     {"avx512vl", 7, 0, EBX, 31, ZMM_STATE},
     {"avx512_vnni", 7, 0, ECX, 11, ZMM_STATE},
     {"avx512_bf16", 7, 1, EAX, 5, ZMM_STATE},
+    {"amx_bf16", 7, 0, EDX, 22, TILE_STATE},
+    {"amx_tile", 7, 0, EDX, 24, TILE_STATE},
+    {"amx_int8", 7, 0, EDX, 25, TILE_STATE},
 };
 
 static bool cpuid_bit(unsigned leaf, unsigned subleaf, unsigned word, unsigned bit) {

@@ -18,7 +18,14 @@
 /* CPU features. An emulator shows the host's /proc/cpuinfo, but it gets CPUID and the auxiliary vector right. */
 
 #if defined(__x86_64__)
-static bool cpu_has(const char *feature) { return x86_has(feature); }
+/* A process must ask before it touches AMX's registers. Its threads and its forks then may too. Linux refuses if a
+ * thread has a signal stack that is too small to save them on, and before 5.16 it does not know the request. */
+static bool may_use_tiles(void) {
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
+
+static bool cpu_has(const char *feature) { return x86_has(feature) && (strcmp(feature, "amx_tile") || may_use_tiles()); }
 #else
 static const struct {
     const char *name;

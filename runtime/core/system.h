@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Features go by the names that Linux gives them in /proc/cpuinfo. */
+/* Features go by the names that Linux gives them in /proc/cpuinfo. One that the system will not let us use is lacking. */
 static bool cpu_has(const char *feature);
 /* Those in the affinity mask, or fewer under a container's quota. */
 static int usable_cpus(void);

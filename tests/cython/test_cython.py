@@ -11,6 +11,7 @@ from tnncc.codegen.program.module import generate
 from tnncc.ir.parser import parse_graph
 from tnncc.ir.types import DTYPES
 from tnncc.packaging.weights import WeightStore
+from tnncc.passes.manager import Context, PassManager
 from tnncc.targets.catalog import TYPICAL
 
 GRAPHS = {
@@ -25,19 +26,30 @@ GRAPHS = {
 }
 
 
-def source_of(text, isa):
+AMX_GRAPH = "graph(%x: f32[40,70]) -> (%y) { %d = dense(%x, f32[48,70]@0, f32[48]@1)  %y = relu(%d) }"
+
+
+def source_of(text, isa, precision="f32"):
     graph = parse_graph(text, lambda seed, type: np.full(type.shape, seed + 1, DTYPES[type.dtype]))
-    return generate(driver.lowered(driver.simplified(graph), TYPICAL[isa]), TYPICAL[isa], WeightStore().add).source
+    lowered = driver.lowered(driver.simplified(graph), TYPICAL[isa], PassManager(Context(precision=precision)))
+    return generate(lowered, TYPICAL[isa], WeightStore().add).source
+
+
+def check_golden(name, source, pytestconfig):
+    path = Path(__file__).with_name(f"{name}.golden")
+    if pytestconfig.getoption("--refresh-goldens"):
+        path.write_text(source)
+    assert source == path.read_text(), "if the change is meant, run pytest tests/cython --refresh-goldens"
 
 
 @pytest.mark.parametrize("isa", ["avx2", "neon"])
 @pytest.mark.parametrize("name", GRAPHS)
 def test_emitted_cython(name, isa, pytestconfig):
-    source = source_of(GRAPHS[name], isa)
-    path = Path(__file__).with_name(f"{name}.{isa}.golden")
-    if pytestconfig.getoption("--refresh-goldens"):
-        path.write_text(source)
-    assert source == path.read_text(), "if the change is meant, run pytest tests/cython --refresh-goldens"
+    check_golden(f"{name}.{isa}", source_of(GRAPHS[name], isa), pytestconfig)
+
+
+def test_emitted_cython_for_amx(pytestconfig):
+    check_golden("dense.amx", source_of(AMX_GRAPH, "amx", "bf16"), pytestconfig)
 
 
 @pytest.mark.parametrize("before", ["%r = relu(%x)", "%r = conv(%x, f32[16,16,1,1]@0, f32[16]@1)"])

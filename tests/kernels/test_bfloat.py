@@ -110,16 +110,34 @@ def test_the_pass_changes_results_by_rounding_alone_and_its_text_reads_back(seed
     harness.assert_same_outputs(interpret(stored, inputs), interpret(graph, inputs), 0.08)
 
 
-def test_only_a_build_that_asks_for_it_needs_it(monkeypatch):
-    def chosen(**options):
-        return [core.isa.name for core in resolve_target(**options).cores_for(False)]
+def chosen(**options):
+    return [core.isa.name for core in resolve_target(**options).cores_for()]
 
-    monkeypatch.setattr(catalog, "runs_here", lambda isa: "x86_64" in isa.machines)
+
+def pretend_to_have(monkeypatch, *features):
+    monkeypatch.setattr(catalog, "missing_features", lambda wanted: set(wanted) - set(features))
+
+
+@pytest.mark.skipif(catalog.host_machine() != "x86_64", reason="needs an x86-64 host")
+def test_only_a_build_that_asks_for_it_needs_it(monkeypatch):
+    pretend_to_have(monkeypatch, *REAL.isa.features, "sse4a")
     assert chosen() == chosen(cpu="znver5") == ["avx512"]
     assert chosen(precision="bf16") == chosen(cpu="znver5", precision="bf16") == ["avx512bf16"]
-    assert chosen(target="x86_64", precision="bf16") == ["avx512bf16", *chosen(target="x86_64")]
-    with pytest.raises(tnncc.UnsupportedError, match="bf16 needs avx512bf16"):
+    assert chosen(target="x86_64", precision="bf16") == ["amx", "avx512bf16", *chosen(target="x86_64")]
+    with pytest.raises(tnncc.UnsupportedError, match="bf16 needs amx or avx512bf16"):
         chosen(cpu="znver3", precision="bf16")
+
+
+@pytest.mark.skipif(catalog.host_machine() != "x86_64", reason="needs an x86-64 host")
+def test_intels_cpus_multiply_it_on_amx_or_not_at_all(monkeypatch):
+    pretend_to_have(monkeypatch, *catalog.ISAS["amx"].features)
+    assert (chosen(), chosen(precision="bf16")) == (["avx512"], ["amx", "avx512"])
+    pretend_to_have(monkeypatch, *REAL.isa.features)
+    with pytest.warns(tnncc.TnnccWarning, match="on this CPU bf16 is slower than float32"):
+        assert chosen(precision="bf16") == ["avx512"]
+    for_any_cpu = resolve_target("x86_64", precision="bf16").cores_for()
+    assert [core.name for core in for_any_cpu if catalog.runs_here(core.isa)] == ["avx512bw", "avx2"]
+    assert catalog.runs_here(resolve_target(isas="avx512bf16", precision="bf16").core.isa)
 
 
 def test_check_reports_on_it_and_the_real_instructions_build(tmp_path, monkeypatch):

@@ -2,9 +2,11 @@
 
 import json
 import subprocess
+from copy import copy
 from dataclasses import replace
 from functools import partial
 
+import amx_cases
 import free_sizes
 import precision_cases
 import pytest
@@ -91,6 +93,34 @@ def test_bfloat16_at_random_sizes(core, run_sanitized):
     cases |= free_sizes.cases_of(ATTENTION, ["above_its_blocks_with_masks"], core.isa.lanes)
     assert sum(bool(graph.input_sizes) for graph, _ in cases.values()) == 4
     free_sizes.check(cases, core, precision_cases.BFLOAT_TOLERANCE, partial(run_sanitized, precision="bf16"))
+
+
+def test_amx_on_bytes(run_sanitized):
+    harness.skip_unless_runnable(amx_cases.EMULATED)
+    amx_cases.BYTES.check(sorted(amx_cases.BYTES.core), amx_cases.EMULATED, run_sanitized)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("free", [False, True], ids=["fixed", "free"])
+@pytest.mark.parametrize(
+    ("family", "precision"),
+    [
+        *((family, "f32") for family in (amx_cases.BYTES, FAMILIES["int8_conv"], FAMILIES["run_time"])),
+        *((family, "bf16") for family in (amx_cases.BFLOAT, FAMILIES["float_conv"], ATTENTION, FAMILIES["run_time"])),
+    ],
+    ids=["bytes", "int8_conv", "run_time", "bfloat", "float_conv", "attention", "run_time_bf16"],
+)
+def test_every_case_on_amx(family, precision, free, run_sanitized):
+    """The emulation's loads and stores are plain C, so the sanitizers see them, as they would not the real ones."""
+    core, run = amx_cases.EMULATED, partial(run_sanitized, precision=precision)
+    harness.skip_unless_runnable(core)
+    if precision == "bf16":
+        family = copy(family)
+        family.tolerance = 0.08
+    if free:
+        free_sizes.check(free_sizes.cases_of(family, sorted(family.core), 16), core, family.tolerance, run)
+    else:
+        family.check(list(family.cases), core, run)
 
 
 @pytest.mark.slow

@@ -71,7 +71,40 @@ def test_the_oldest_cpu_that_suits_is_emulated(machine, features, name):
 
 def test_the_core_can_test_for_every_feature():
     known = set(re.findall(r'\{"(\w+)",', b"".join(core.sources().values()).decode()))
-    assert known == {feature for isa in ISAS.values() for feature in isa.features}
+    assert known == {feature for isa in ISAS.values() for feature in (*isa.features, *isa.pays_with)}
+
+
+WITH_A_MOCK_SYSTEM = r"""
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+#include "kernels.h"
+#include "system.h"
+#include "cpu.c"
+
+static long answer;
+#define x86_has(feature) true
+#define syscall(number, a, b, ...) (printf("asked %d %#x %d, ", number, (int)(long)(a), (int)(b)), answer)
+#include "linux.c"
+#include "team.c"
+#include "calls.c"
+
+int main(int argc, char **argv) {
+    const char *const tiles[] = {"avx512f", "amx_int8", "amx_tile", NULL}, *const vectors[] = {"avx512f", NULL};
+    const Variant variants[] = {{"amx", tiles}, {"avx512", vectors}};
+    answer = strcmp(argv[1], "grants") ? -1 : 0;
+    printf("%s", variants[runnable_variants(&(Description){variants, 2}).first].isa);
+}
+"""
+
+
+@pytest.mark.skipif(process_machine() != "x86_64", reason="needs an x86-64 host")
+def test_the_system_is_asked_for_amx_and_may_refuse(tmp_path):
+    command = ["gcc", "-w", *core.FLAGS, f"-I{harness.ROOT}/runtime/core", "-xc", "-", "-o", tmp_path / "main"]
+    subprocess.run(command, input=WITH_A_MOCK_SYSTEM, text=True, check=True)
+    said = [subprocess.check_output([tmp_path / "main", answer], text=True) for answer in ("grants", "refuses")]
+    assert said == ["asked 158 0x1023 18, amx", "asked 158 0x1023 18, avx512"]
 
 
 def test_the_compiler_asks_the_cpu_with_any_python_and_past_a_broken_c_compiler(monkeypatch):

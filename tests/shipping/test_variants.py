@@ -11,6 +11,7 @@ from harness import ROOT, arm64_python, cli
 from nets import Net
 from tnncc import driver
 from tnncc.ir import ops
+from tnncc.ir.types import BYTES
 from tnncc.packaging.toolchain import Toolchain, find_toolchain
 from tnncc.passes.manager import PassManager
 from tnncc.quantization.diagnosis.metrics import output_sqnr
@@ -27,14 +28,16 @@ V2 = "max,sve=off,sme=off"
     [
         ({"target": "arm64"}, "neon", "i8mm dotprod neon"),
         ({"target": "arm64", "precision": "fp16"}, "dotprod neon", "i8mm dotprod neon"),
-        ({"target": "x86_64"}, "avx512bw avx2", "avx512 avx512bw avxvnni avx2"),
+        ({"target": "x86_64"}, "avx512bw avx2", "amx avx512 avx512bw avxvnni avx2"),
+        ({"cpu": "sapphirerapids"}, "avx512", "sapphirerapids avx512"),
+        ({"cpu": "sapphirerapids", "precision": "bf16"}, "sapphirerapids avx512", "sapphirerapids avx512"),
         ({"target": "arm64", "isas": "neon,dotprod"}, "dotprod neon", "dotprod neon"),
         ({"cpu": "pi5"}, "cortex-a76", "cortex-a76"),
         ({"cpu": "Neoverse_V2", "target": "arm64"}, "neoverse-v2", "neoverse-v2"),
     ],
 )
 def test_a_default_has_the_instruction_sets_that_help(flags, floats, bytes_too):
-    names = [" ".join(core.name for core in resolve_target(**flags).cores_for(each)) for each in (False, True)]
+    names = [" ".join(core.name for core in resolve_target(**flags).cores_for(each)) for each in ([], BYTES)]
     assert names == [floats, bytes_too]
 
 
@@ -65,12 +68,14 @@ def test_a_core_is_known_by_its_part_unless_there_are_two_kinds():
 @pytest.mark.skipif(host_machine() != "x86_64", reason="needs an x86-64 host")
 def test_a_default_passes_over_what_the_c_compiler_is_too_old_for(tmp_path):
     old = tmp_path / "gcc"
-    old.write_text('#!/bin/sh\ncase "$*" in *-mavxvnni*) exit 1;; esac\nexec gcc "$@"\n')
+    old.write_text('#!/bin/sh\ncase "$*" in *-mavxvnni* | *-mamx*) exit 1;; esac\nexec gcc "$@"\n')
     old.chmod(0o755)
     graph = tnncc.load(FIXTURES / "b0_w0_t0.quantized.tnnproto")
     cores = driver.variants(resolve_target("x86_64"), [graph], Toolchain("x86_64", (str(old),), ""))
     assert [core.name for core in cores] == ["avx512", "avx512bw", "avx2"]
-    assert len(driver.variants(resolve_target("x86_64"), [graph], find_toolchain("x86_64"))) == 4
+    assert len(driver.variants(resolve_target("x86_64"), [graph], find_toolchain("x86_64"))) == 5
+    in_bfloat = driver.variants(resolve_target("x86_64", precision="bf16"), [], Toolchain("x86_64", (str(old),), ""))
+    assert [core.name for core in in_bfloat] == ["avx512bf16", "avx512bw", "avx2"]
 
 
 def test_a_later_variant_packs_weights_as_an_earlier_one_did_if_that_costs_little():

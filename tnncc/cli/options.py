@@ -20,7 +20,7 @@ from tnncc.ir.pixels import RESIZES
 from tnncc.passes import pipeline
 from tnncc.passes.manager import Context, Pass, PassManager, watcher
 from tnncc.quantization.scheme import OUR_KERNELS, Scheme
-from tnncc.targets.catalog import CPUS, ISAS, TARGETS, host_machine, runs_here
+from tnncc.targets.catalog import CPUS, ISAS, TARGETS, runs_here
 from tnncc.targets.target import PRECISIONS, Target
 from tnncc.tools.emulator import emulated_root, is_emulated
 
@@ -199,8 +199,7 @@ def runnable_target(arguments: argparse.Namespace) -> Target:
     if is_emulated(chosen.machine):
         emulated_root(chosen.machine)
         return chosen
-    usable = tuple(core for core in chosen.cores if chosen.machine == host_machine() and runs_here(core.isa))
-    required = chosen.cores[-1:] if chosen.is_default else chosen.cores
-    if unusable := [core.name for core in required if core not in usable]:
+    required = chosen.cores_for()[-1:] if chosen.is_default else chosen.cores
+    if unusable := [core.name for core in required if not runs_here(core.isa)]:
         raise Error(f"this CPU cannot run {', '.join(unusable)} for {chosen.machine}")
-    return replace(chosen, cores=usable)
+    return replace(chosen, cores=tuple(core for core in chosen.cores if runs_here(core.isa)) or tuple(required))

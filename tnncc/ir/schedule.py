@@ -123,6 +123,11 @@ class Gemm(ConvSchedule, name="gemm"):
         return self.loaded > 1
 
     @property
+    def chunk(self) -> int:
+        """Each run is padded with zeros to a multiple of this."""
+        return self.depth
+
+    @property
     def panel(self) -> int:
         return self.part or self.cols
 
@@ -146,7 +151,7 @@ class Gemm(ConvSchedule, name="gemm"):
 
     def packed_shape(self, weights: Shape, groups: int) -> Shape:
         runs, length = self.runs(weights)
-        panels, steps = ceil_div(weights[0] // groups, self.panel), runs * ceil_div(length, self.depth)
+        panels, steps = ceil_div(weights[0] // groups, self.panel), runs * round_up(length, self.chunk) // self.depth
         return (groups, panels, steps, self.panel + (self.sum_lanes or 0), self.depth)
 
     def pack(self, weights: Array, groups: int) -> Array:
@@ -155,7 +160,7 @@ class Gemm(ConvSchedule, name="gemm"):
         panels = _padded(filters, 1, self.panel).reshape(groups, -1, self.panel, *runs)
         if self.sum_lanes:
             panels = np.pad(panels, [(0, 0), (0, 0), (0, self.sum_lanes), (0, 0), (0, 0)], constant_values=1)
-        steps = _padded(panels, 4, self.depth).reshape(*panels.shape[:3], -1, self.depth)
+        steps = _padded(panels, 4, self.chunk).reshape(*panels.shape[:3], -1, self.depth)
         return self._regrouped(steps.swapaxes(2, 3), (self.halved, 2))
 
     def _regrouped(self, packed: Array, grid: tuple[int | None, int | None]) -> Array:
@@ -169,6 +174,16 @@ class Gemm(ConvSchedule, name="gemm"):
         packed = self._regrouped(packed, (2, self.halved))
         rows = packed.swapaxes(2, 3)[:, :, : self.panel].reshape(groups, packed.shape[1] * self.panel, runs, -1)
         return rows[:, : filters // groups, :, :length].reshape(filters, height, width, channels).transpose(0, 3, 1, 2)
+
+
+class AmxGemm(Gemm, name="amx"):
+    """`gemm` in AMX's registers, which take `chunk` inputs at a time. A tile is two blocks of up to 16 pixels."""
+
+    chunk: int = 64
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.chunk % self.depth == 0, "a chunk must be whole steps")
 
 
 class Depthwise(ConvSchedule, name="depthwise"):
@@ -310,7 +325,8 @@ class MatrixTiles(Schedule, name="matrix_tiles"):
 
     rows: int = 1
     cols: int = 1
-    copies_panel: bool = False  # a thread first copies `cols` columns of the right operand into its scratch
+    copies_panel: bool = False  # a thread first packs `cols` columns of the right operand into its scratch
+    chunk: int = 1  # that panel is padded to a multiple of so many rows. Above 1, the left operand is read in runs
 
 
 class AttentionTiles(Schedule, name="attention_tiles"):
@@ -320,6 +336,7 @@ class AttentionTiles(Schedule, name="attention_tiles"):
     keys: int = 1
     features: int = 1
     reads_runs: bool = False  # a step loads neighbouring elements of keys and values at once, and may pass their end
+    chunk: int = 1  # the queries' features, and a block's keys, are padded to a multiple of this
 
 
 class RecurrentTiles(Schedule, name="recurrent_tiles"):

@@ -32,7 +32,7 @@ DTYPES: dict[DType, np.dtype[Any]] = {
     "i64": np.dtype(np.int64),
     "bool": np.dtype(np.bool_),
 }
-BYTES = ("i8", "u8")
+BYTES: tuple[DType, ...] = ("i8", "u8")
 QUANTIZED = (*BYTES, "i16")
 WIDE_LIMIT = 8191  # of a 16-bit value. The two bits that it leaves go to the weights, in sums that must fit 32 bits
 FLOATS = ("f32", "f16", "bf16")

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 from tnncc.codegen.emit.functions import Loop
 from tnncc.codegen.emit.spellings import spell
 from tnncc.codegen.emit.tensors import Pointer
-from tnncc.ir.index import Index
 from tnncc.ir.types import Array, Pair
-from tnncc.microkernels.base import Microkernel, Rows, Tile
+from tnncc.microkernels.base import Rows
 from tnncc.microkernels.saturation import fits_16_bits, weights_by_step
+from tnncc.microkernels.vector import VectorMicrokernel, VectorTile
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Broadcast(Microkernel):
+class Broadcast(VectorMicrokernel):
     """Holds a step's weights in registers, and passes the rows by them one at a time (vfmadd, vpdpbusd)."""
 
     def registers(self, rows: int, vectors: int) -> int:
         return rows * vectors + vectors + 1 + self.spare_registers
 
-    def emit(self, tile: Tile, rows: Sequence[Pointer], count: int, weights: Sequence[Sequence[str]]) -> None:
+    def emit(self, tile: VectorTile, rows: Sequence[Pointer], count: int, weights: Sequence[Sequence[str]]) -> None:
         code = tile.code
         held = self._loaded_weights(code, weights[0])
         for sums, row in zip(tile.sums, rows):
@@ -49,13 +49,9 @@ class FloatPairBroadcast(Broadcast):
 
     depth: int = 2
     load_single_input: str  # with a zero beside it
-    interleave: str  # of two vectors of float32: one register of weights
 
-    def reduction_loop(self, inputs: Rows, length: Index) -> Loop:
-        return Loop("k", length, self.depth)
-
-    def as_weights(self, floats: Sequence[str]) -> str:
-        return spell(self.interleave, *floats)
+    def reduction_loop(self, inputs: Rows) -> Loop:
+        return Loop("k", inputs.length, self.depth)
 
     def _load(self, row: Pointer, count: int) -> str:
         return spell(self.load_inputs if count == self.depth else self.load_single_input, row)

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from tnncc.codegen.emit.functions import Loop
 from tnncc.codegen.emit.spellings import spell
 from tnncc.codegen.emit.tensors import Pointer
-from tnncc.ir.index import Index, round_up
+from tnncc.ir.index import round_up
 from tnncc.ir.schedule import Gemm
 from tnncc.ir.types import Pair, Shape
-from tnncc.microkernels.base import Microkernel, Rows, Tile
+from tnncc.microkernels.base import Rows
+from tnncc.microkernels.vector import VectorMicrokernel, VectorTile
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ByLane(Microkernel):
+class ByLane(VectorMicrokernel):
     """Holds a register of inputs for each row, and multiplies the weights by one lane of it at a time (fmla, sdot).
 
     `multiply_add` takes the lane as its fourth operand, and `load_inputs` fills only the first lane.
@@ -32,11 +33,11 @@ class ByLane(Microkernel):
         layout = super().weight_layout(weights, groups, dilation)
         return layout if layout.planar else layout.replace(loaded=self.depth * self.steps_per_load)
 
-    def reduction_loop(self, inputs: Rows, length: Index) -> Loop:
+    def reduction_loop(self, inputs: Rows) -> Loop:
         fills_lanes = inputs.stride == 1 and (inputs.may_overread or inputs.length % self.steps_per_load == 0)
-        return Loop("k", round_up(length, self.depth), self.depth * (self.steps_per_load if fills_lanes else 1))
+        return Loop("k", round_up(inputs.length, self.depth), self.depth * (self.steps_per_load if fills_lanes else 1))
 
-    def emit(self, tile: Tile, rows: Sequence[Pointer], count: int, weights: Sequence[Sequence[str]]) -> None:
+    def emit(self, tile: VectorTile, rows: Sequence[Pointer], count: int, weights: Sequence[Sequence[str]]) -> None:
         """Loads go together and are used in their order, so that a core that cannot reorder has each in time."""
         code = tile.code
         load = self.load_all_lanes if len(weights) > 1 else self.load_inputs

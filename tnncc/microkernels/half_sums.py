@@ -1,24 +1,24 @@
 """Microkernels whose sums are in half precision. A long sum would lose too much there, so it is made in parts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tnncc.codegen.emit.functions import Function, Loop
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.ir.index import Index, most
 from tnncc.ir.schedule import LONGEST_HALF_SUM
-from tnncc.microkernels.base import Microkernel, Rows, Tile, WeightLoads
+from tnncc.microkernels.base import Interleaved, Rows, Weights
 from tnncc.microkernels.by_lane import ByLane
+from tnncc.microkernels.vector import VectorMicrokernel, VectorTile
 
 _PART = 256  # products of a long run that are added up at a time
 
 
-class HalfSums(Microkernel):
+class HalfSums(VectorMicrokernel):
     """Adds this to another way of multiplying."""
 
-    def start(self, code: Function, rows: int, initial: Sequence[str], length: Index) -> Tile:
-        kind = _TileWithTotals if most(length) > LONGEST_HALF_SUM else Tile
-        return kind(code, self, rows, initial)
+    def tile_class(self, length: Index) -> type[VectorTile]:
+        return _TileWithTotals if most(length) > LONGEST_HALF_SUM else VectorTile
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -26,10 +26,10 @@ class HalfByLane(HalfSums, ByLane):
     """Arm's fmla on halves."""
 
 
-class _TileWithTotals(Tile):
+class _TileWithTotals(VectorTile):
     """Flushes its sums, now and then, into float32 totals in memory."""
 
-    def __init__(self, code: Function, microkernel: Microkernel, rows: int, initial: Sequence[str]) -> None:
+    def __init__(self, code: Function, microkernel: VectorMicrokernel, rows: int, initial: Sequence[str]) -> None:
         super().__init__(code, microkernel, rows, initial)
         self._floats = floats = Vectors(code, "f32")
         width = len(floats.converted(self.v, self.sums[0]))
@@ -42,13 +42,14 @@ class _TileWithTotals(Tile):
                 code.line(f"{total} = {floats.constant(0)}")
         self._is_flushed = False
 
-    def multiply(self, inputs: Rows, weights: WeightLoads) -> Iterator[int]:
+    def multiply(self, inputs: Rows, weights: Weights, interleaved: Interleaved | None = None) -> None:
         if most(inputs.length) <= LONGEST_HALF_SUM:
-            yield from super().multiply(inputs, weights)
+            super().multiply(inputs, weights, interleaved)
             self._is_flushed = False
             return
         for (part,) in self.code.tiles([Loop("k_block", inputs.length, _PART)]):
-            yield from self._multiply_part(inputs, part.start, part.size, weights)
+            first = inputs.first + part.start * inputs.stride
+            super().multiply(inputs._replace(first=first, length=part.size), weights, interleaved)
             self._flush()
 
     def end_run(self, loop_products: int) -> None:

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tnncc.codegen.emit.functions import Function
 from tnncc.codegen.emit.spellings import spell
 from tnncc.codegen.emit.tensors import Pointer
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.ir.index import Index, ceil_div, round_up
-from tnncc.microkernels.base import Microkernel, Tile
+from tnncc.microkernels.vector import VectorMicrokernel, VectorTile
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class SmallMatrix(Microkernel):
+class SmallMatrix(VectorMicrokernel):
     """Each register of sums is a block of two rows by two filters (smmla). `load_inputs` takes both rows."""
 
     regroup: tuple[str, str]  # of two registers: their low halves, and their high ones. That turns blocks into rows
@@ -23,17 +22,15 @@ class SmallMatrix(Microkernel):
     def instructions(self, rows: int, vectors: int) -> tuple[int, float]:
         return round_up(rows, 2) * vectors, rows + 2 * vectors
 
-    def start(self, code: Function, rows: int, initial: Sequence[str], length: Index) -> Tile:
-        return _TileOfBlocks(code, self, rows, initial)
+    def tile_class(self, length: Index) -> type[VectorTile]:
+        return _TileOfBlocks
 
-    def packed_loads(
-        self, weights: Pointer, columns: Sequence[int], panel: int | None = None, pitch: int = 0
-    ) -> list[str]:
+    def packed_loads(self, vectors: Sequence[Pointer]) -> list[str]:
         """A register of weights has only two filters."""
-        pairs = [column + offset for column in columns for offset in range(0, self.lanes, 2)]
-        return super().packed_loads(weights, pairs, panel, pitch)
+        offsets = range(0, self.lanes * self.depth, 2 * self.depth)
+        return super().packed_loads([start + offset for start in vectors for offset in offsets])
 
-    def emit(self, tile: Tile, rows: Sequence[Pointer], count: int, weights: Sequence[Sequence[str]]) -> None:
+    def emit(self, tile: VectorTile, rows: Sequence[Pointer], count: int, weights: Sequence[Sequence[str]]) -> None:
         code = tile.code
         pairs = zip(rows[::2], [*rows[1::2], rows[-1]])  # an odd last row is taken twice
         inputs = [code.let(self.input_ctype, f"a{i}", spell(self.load_inputs, *pair)) for i, pair in enumerate(pairs)]
@@ -43,7 +40,7 @@ class SmallMatrix(Microkernel):
                 code.line(f"{acc} = {spell(self.multiply_add, acc, x, w)}")
 
 
-class _TileOfBlocks(Tile):
+class _TileOfBlocks(VectorTile):
     microkernel: SmallMatrix
 
     def _declare(self, rows: int, initial: Sequence[str]) -> list[list[str]]:

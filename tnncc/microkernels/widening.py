@@ -10,14 +10,14 @@ from tnncc.codegen.emit.tensors import Pointer
 from tnncc.ir.index import ceil_div
 from tnncc.ir.schedule import Gemm
 from tnncc.ir.types import Array, Pair, Shape
-from tnncc.microkernels.base import Microkernel, Tile
 from tnncc.microkernels.saturation import fits_16_bits, weights_by_step
+from tnncc.microkernels.vector import VectorMicrokernel, VectorTile
 
 _PRODUCTS_IN_FLIGHT = 6
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Widening(Microkernel):
+class Widening(VectorMicrokernel):
     """Multiplies each half of a step into the same 16-bit products (smull, smlal2), and then widens those (sadalp).
 
     In `multiply_add`, the products take the place of the inputs.
@@ -37,7 +37,7 @@ class Widening(Microkernel):
         steps = weights_by_step(self.weight_layout(weights.shape, groups, dilation), weights)
         return fits_16_bits(np.split(steps, 2, axis=1), self.inputs)
 
-    def emit(self, tile: Tile, rows: Sequence[Pointer], count: int, weights: Sequence[Sequence[str]]) -> None:
+    def emit(self, tile: VectorTile, rows: Sequence[Pointer], count: int, weights: Sequence[Sequence[str]]) -> None:
         """Each of a step's instructions is done for several sums before the next one, which needs its result."""
         code = tile.code
         held = self._loaded_weights(code, weights[0])

@@ -1,4 +1,4 @@
-"""Direct convolution, as an implicit matrix product."""
+"""Direct convolution, as an implicit matrix product in vector registers."""
 
 import math
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from tnncc.targets.isa import Core
 
 def candidates(core: Core, problem: Problem, weights: Array | None) -> Iterator[Gemm]:
     """One for each microkernel that is exact for these weights. With no weights, all are taken to be."""
-    for microkernel in core.isa.microkernels_for(problem.dtype):
+    for microkernel in core.isa.vector_microkernels_for(problem.dtype):
         if weights is None or microkernel.is_exact(weights, problem.groups, problem.dilation):
             # Whichever of the weights and the input is too large for the cache is read only once.
             cached = min(core.cache_bytes // 2, max(problem.input_bytes, core.cache_bytes // 8))

@@ -2,25 +2,42 @@
 
 from collections.abc import Iterator
 
-from tnncc.ir.index import ceil_div, most
+from tnncc.ir.index import Index, ceil_div, most, round_up
 from tnncc.ir.ops.attention import KEYS, QUERIES
 from tnncc.ir.schedule import AttentionTiles, MatrixTiles, RecurrentTiles
 from tnncc.ir.sizes import generous, typical
 from tnncc.ir.types import BYTES, Array, TensorType
 from tnncc.microkernels.base import MOST_ROWS, Microkernel
-from tnncc.schedules.tiles import TILE_OVERHEAD, best_tile, tile_counts
+from tnncc.microkernels.vector import VectorMicrokernel
+from tnncc.schedules.tiles import TILE_OVERHEAD, BestTile, best_tile, tile_counts
 from tnncc.targets.isa import Core
 
 _DEEPEST_PANEL = 4096  # a deeper one would stay in no cache, so a copy of it would not pay
+_SHORTEST_PACKED_SIDE = 32
 _MOST_UNIT_VECTORS = 8
+
+
+def _steps(microkernel: Microkernel, length: Index) -> Index:
+    return round_up(length, microkernel.chunk) // microkernel.depth
+
+
+def repays_packing(left: TensorType, result: TensorType) -> bool:
+    """Whether a product is large enough for a microkernel that must pack the right operand at run time."""
+    sides = (*result.shape[-2:], left.shape[-1])
+    return min(map(typical, sides)) >= _SHORTEST_PACKED_SIDE and most(left.shape[-1]) <= _DEEPEST_PANEL
 
 
 def matmul(core: Core, left: TensorType, result: TensorType) -> MatrixTiles:
     (height, width), depth = result.shape[-2:], left.shape[-1]
-    able = [each for each in core.isa.microkernels_for(left.dtype) if each.takes_plain_matrices]
-    tile, name = min((best_tile(core, each, height, width, depth), each.name) for each in able)
-    is_reused = typical(height) > tile.rows and typical(width) > tile.cols
-    return MatrixTiles(name, tile.rows, tile.cols, copies_panel=is_reused and most(depth) <= _DEEPEST_PANEL)
+
+    def tile_of(microkernel: Microkernel) -> BestTile:
+        return best_tile(core, microkernel, height, width, _steps(microkernel, depth))
+
+    microkernel = min(core.isa.microkernels_for(left.dtype), key=tile_of)
+    _, rows, cols = tile_of(microkernel)
+    is_reused = typical(height) > rows and typical(width) > cols
+    copies_panel = (is_reused and most(depth) <= _DEEPEST_PANEL) or not microkernel.takes_plain_matrices
+    return MatrixTiles(microkernel.name, rows, cols, copies_panel, microkernel.chunk)
 
 
 def attention(core: Core, keys: TensorType, result: TensorType) -> AttentionTiles:
@@ -28,12 +45,11 @@ def attention(core: Core, keys: TensorType, result: TensorType) -> AttentionTile
     block_keys, block_queries = min(typical(length), KEYS), min(typical(queries), QUERIES)
 
     def option(microkernel: Microkernel) -> tuple[float, AttentionTiles]:
-        scores = best_tile(core, microkernel, block_keys, block_queries, ceil_div(depth, microkernel.depth))
-        steps = ceil_div(block_keys, microkernel.depth)
+        scores = best_tile(core, microkernel, block_keys, block_queries, _steps(microkernel, depth))
+        steps = _steps(microkernel, block_keys)
         sums = best_tile(core, microkernel, features, scores.cols, steps, cols=scores.cols)
-        tiles = AttentionTiles(
-            microkernel.name, scores.cols, scores.rows, sums.rows, not microkernel.takes_plain_matrices
-        )
+        reads_runs = not microkernel.takes_plain_matrices
+        tiles = AttentionTiles(microkernel.name, scores.cols, scores.rows, sums.rows, reads_runs, microkernel.chunk)
         return scores.cycles, tiles
 
     return min(map(option, core.isa.microkernels_for(keys.dtype)), key=lambda each: each[0])[1]
@@ -58,8 +74,9 @@ def recurrent(core: Core, weights: TensorType, data: Array | None, starts: Tenso
 
         for width in range(1, min(_MOST_UNIT_VECTORS, vectors) + 1):
             for rows in range(1, max(batches) + 1):
-                # The smallest tile has all the gates of one vector of units, even if that spills registers.
-                if (rows, width) == (1, 1) or microkernel.registers(rows, gates * width) <= core.isa.registers:
+                # The smallest tile has all the gates of one vector of units, even if that spills vector registers.
+                may_spill = (rows, width) == (1, 1) and isinstance(microkernel, VectorMicrokernel)
+                if may_spill or microkernel.fits(rows, gates * width, core.isa.registers):
                     units = width * microkernel.lanes
                     layout = microkernel.weight_layout((filters, size, 1, 1)).replace(cols=gates * units)
                     cycles = sum(cycles_per_row(length, rows, width) for length in batches)

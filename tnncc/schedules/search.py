@@ -2,16 +2,18 @@
 
 import functools
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from types import ModuleType
 
 from tnncc.ir.index import Index
-from tnncc.ir.schedule import MOST_VECTORS, ConvSchedule, Gemm, Schedule, Winograd
+from tnncc.ir.schedule import MOST_VECTORS, AmxGemm, ConvSchedule, Gemm, Schedule, Winograd
 from tnncc.ir.types import Array
-from tnncc.schedules import gemm, winograd
+from tnncc.schedules import amx, gemm, winograd
 from tnncc.schedules.problem import Estimate, Problem
 from tnncc.targets.isa import Core
 
-_ESTIMATES: dict[type[Schedule], Callable[..., Estimate]] = {Gemm: gemm.estimate, Winograd: winograd.estimate}
+# Each of these modules has `candidates` and `estimate`.
+_ALGORITHMS: dict[type[Schedule], ModuleType] = {Gemm: gemm, Winograd: winograd, AmxGemm: amx}
 
 # A layer may be slowed by between these shares, so that a package's variants hold its weights only once.
 _LEAST_SHARING_COST, _MOST_SHARING_COST = 0.03, 0.2
@@ -19,7 +21,7 @@ _CYCLES_PER_WEIGHT = 1.5  # what each weight that is saved is worth, within thos
 
 
 def candidates(core: Core, problem: Problem, weights: Array | None) -> list[ConvSchedule]:
-    return [*gemm.candidates(core, problem, weights), *winograd.candidates(core, problem, weights)]
+    return [each for algorithm in _ALGORITHMS.values() for each in algorithm.candidates(core, problem, weights)]
 
 
 def best_algorithm(
@@ -66,4 +68,4 @@ def _if_shared(problem: Problem, cycles: float) -> float:
 
 @functools.cache
 def _estimate(core: Core, problem: Problem, schedule: ConvSchedule, line: Index, cols: int | None = None) -> Estimate:
-    return _ESTIMATES[type(schedule)](core, problem, schedule, line, cols)
+    return _ALGORITHMS[type(schedule)].estimate(core, problem, schedule, line, cols)

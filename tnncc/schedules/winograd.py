@@ -32,7 +32,8 @@ _CYCLES_TO_TRANSFORM = 8  # a register, counted in multiplies
 def candidates(core: Core, problem: Problem, weights: Array | None) -> Iterator[Winograd]:
     """With no weights, only the float forms are offered, since the exact one depends on them."""
     for held_as, points in _FLOAT_FORMS.get(problem.dtype, {}).items():
-        for microkernel, patch in itertools.product(core.isa.microkernels_for(held_as), _patches(problem, points)):
+        microkernels = core.isa.vector_microkernels_for(held_as)
+        for microkernel, patch in itertools.product(microkernels, _patches(problem, points)):
             yield Winograd(
                 microkernel.name,
                 patch,

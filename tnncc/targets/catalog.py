@@ -2,6 +2,7 @@
 
 import platform
 import re
+from collections.abc import Collection
 from dataclasses import replace
 
 from tnncc.errors import UnsupportedError
@@ -27,7 +28,7 @@ MACHINES: dict[str, Machine] = {
 }
 # What a plain `--target` chooses among. The last runs on every CPU that the target supports.
 DEFAULTS = {
-    "x86_64": ("avx512bf16", "avx512", "avx512bw", "avxvnni", "avx2"),
+    "x86_64": ("amx", "avx512bf16", "avx512", "avx512bw", "avxvnni", "avx2"),
     "aarch64": ("i8mm", "dotprod", "neon"),
     "armv7l": ("armv7",),
 }
@@ -45,18 +46,30 @@ def runs_here(isa: ISA) -> bool:
     return host_machine() in isa.machines and not missing_features(isa.features)
 
 
-def without_unused_precision(core: Core, precision: DType) -> Core:
+def with_fallback(core: Core) -> list[Core]:
+    """What to build for one CPU, best first."""
+    return [core, TYPICAL[core.isa.fallback.name]] if core.isa.fallback else [core]
+
+
+def without_unused_precision(core: Core, types: Collection[DType]) -> Core:
     """So that a package asks no more of a CPU than it uses."""
-    if not (base := core.isa.base) or not base.multiplies(precision):
+    if not (base := core.isa.base) or any(core.isa.multiplies(each) and not base.multiplies(each) for each in types):
         return core
     return TYPICAL[base.name] if core.name in TYPICAL else replace(core, isa=base)
 
 
-def host_core(precision: DType = "f32") -> Core:
-    """This CPU's own entry, or else the typical one for the best instruction set that it runs."""
-    typical = next(core for core in TYPICAL.values() if runs_here(core.isa))
+def only_where_it_pays(core: Core) -> Core:
+    """A variant that other CPUs pass over, although they could run it."""
+    isa = core.isa
+    return replace(core, isa=replace(isa, features=(*isa.features, *isa.pays_with))) if isa.pays_with else core
+
+
+def host_core() -> Core:
+    """This CPU's own entry, or else the typical one for the fastest instruction set that it runs."""
     known = core_of_parts(cpu_info()) if host_machine() == "aarch64" else None
-    return known if known and runs_here(known.isa) else without_unused_precision(typical, precision)
+    if known and runs_here(known.isa):
+        return known
+    return next(core for core in TYPICAL.values() if runs_here(only_where_it_pays(core).isa))
 
 
 def core_of_parts(info: str) -> Core | None:

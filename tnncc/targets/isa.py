@@ -9,6 +9,7 @@ from tnncc.errors import UnsupportedError
 from tnncc.ir.types import BYTES, QUANTIZED, DType
 from tnncc.microkernels.base import Microkernel
 from tnncc.microkernels.depthwise import DepthwiseMicrokernel
+from tnncc.microkernels.vector import VectorMicrokernel
 
 Machine = Literal["x86_64", "aarch64", "armv7l"]
 Named = TypeVar("Named", Microkernel, DepthwiseMicrokernel)
@@ -27,7 +28,10 @@ class ISA:
     vectors: Mapping[DType, VectorType]
     microkernels: tuple[Microkernel, ...]
     depthwise_microkernels: tuple[DepthwiseMicrokernel, ...]
-    base: "ISA | None" = None  # the one that is as fast, unless a build asks for the precision that this adds
+    base: "ISA | None" = None  # the one that is as fast, unless a model has the precision that this adds
+    fallback: "ISA | None" = None  # to build beside it, if the system may refuse this one on a CPU that has it
+    pays_with: tuple[str, ...] = ()  # the features of the only CPUs on which it is faster than `base`
+    release: str = ""  # a statement that ends each forward pass
 
     @property
     def lanes(self) -> int:
@@ -49,6 +53,9 @@ class ISA:
         if found := [each for each in self.microkernels if each.inputs == inputs]:
             return found
         raise UnsupportedError(f"it takes {inputs}, which {self.name} cannot multiply: was it lowered for another?")
+
+    def vector_microkernels_for(self, inputs: DType) -> list[VectorMicrokernel]:
+        return [each for each in self.microkernels_for(inputs) if isinstance(each, VectorMicrokernel)]
 
     def microkernel(self, name: str) -> Microkernel:
         return self._named(self.microkernels, name)

@@ -1,10 +1,11 @@
 """What `--target`, `--isa`, `--cpu` and `--precision` ask for, and which variants that makes for a model."""
 
+import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from tnncc.errors import UnsupportedError
-from tnncc.ir.types import BYTES, DType
+from tnncc.errors import TnnccWarning, UnsupportedError
+from tnncc.ir.types import DType
 from tnncc.targets.catalog import (
     CPUS,
     DEFAULTS,
@@ -14,6 +15,9 @@ from tnncc.targets.catalog import (
     TYPICAL,
     host_core,
     host_machine,
+    only_where_it_pays,
+    runs_here,
+    with_fallback,
     without_unused_precision,
 )
 from tnncc.targets.isa import Core, Machine
@@ -25,24 +29,18 @@ PRECISIONS: dict[str, DType] = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
 class Target:
     machine: Machine
     cores: tuple[Core, ...]  # one for each instruction set, best first
+    core: Core  # the one that a tool shows, if it shows only one
     precision: DType = "f32"
-    is_default: bool = False  # then the last is required, and each other only if it helps
+    is_default: bool = False  # no instruction set was named: the last is required, and each other only if it helps
 
-    def cores_for(self, has_bytes: bool) -> list[Core]:
-        """The variants to build, for a model that multiplies bytes or for one that does not."""
-        types = {"f32", self.precision, *(BYTES if has_bytes else ())}
-        abilities = [_abilities(core, types) for core in self.cores]
-        return [
-            core
-            for index, core in enumerate(self.cores)
-            if not (self.is_default and abilities[index] in abilities[index + 1 :])
-        ]
-
-    @property
-    def core(self) -> Core:
-        """The one that a tool shows, if it shows only one."""
-        able = [core for core in self.cores if core.isa.multiplies(self.precision)]
-        return able[-1 if self.is_default else 0]
+    def cores_for(self, multiplied: Collection[DType] = ()) -> list[Core]:
+        """The variants to build, for a model that multiplies these types besides floats of the target's precision."""
+        if not self.is_default:
+            return list(self.cores)
+        types: set[DType] = {"f32", self.precision, *multiplied}
+        cores = [without_unused_precision(core, types) for core in self.cores]
+        abilities = [_abilities(core, types) for core in cores]
+        return [core for index, core in enumerate(cores) if abilities[index] not in abilities[index + 1 :]]
 
 
 def _abilities(core: Core, types: Collection[str]) -> set[tuple[str, int]]:
@@ -61,29 +59,40 @@ def resolve_target(
     if cpu and names:
         raise UnsupportedError("--cpu chooses the instruction set, so it cannot go with --isa")
     if cpu:
-        machine, cores = _tuned(cpu, target, dtype)
+        machine, cores = _tuned(cpu, target)
     elif names:
         machine = MACHINES.get(target) or host_machine()
         cores = _named(names, machine)
     elif target == "native":
-        machine, cores = host_machine(), [host_core(dtype)]
+        machine, cores = host_machine(), with_fallback(host_core())
     else:
         machine = MACHINES[target]
-        cores = [TYPICAL[name] for name in DEFAULTS[machine]]
-    if not any(core.isa.multiplies(dtype) for core in cores):
-        able = [isa for isa in ISAS.values() if isa.multiplies(dtype)]
-        raise UnsupportedError(
-            f"--precision {precision} needs {' or '.join(isa.name for isa in able)}, which --target "
-            f"{_word_for(able[0].machines)} has, but this build is for {', '.join(core.name for core in cores)}"
-        )
-    return Target(machine, tuple(cores), dtype, is_default=not (cpu or names))
+        cores = [only_where_it_pays(TYPICAL[name]) for name in DEFAULTS[machine]]
+    able = [core for core in cores if core.isa.multiplies(dtype)]
+    if not able:
+        able = [_instead_of_precision(precision, cores, is_native=target == "native" and not (cpu or names))]
+    shown = able[0] if names else without_unused_precision(able[-1], [dtype])
+    return Target(machine, tuple(cores), shown, dtype, is_default=not names)
+
+
+def _instead_of_precision(precision: str, cores: Sequence[Core], is_native: bool) -> Core:
+    """None of `cores` has it. That is an error, unless this CPU has it too, but is faster in float32."""
+    able = [core for core in TYPICAL.values() if core.isa.multiplies(PRECISIONS[precision])]
+    if is_native and (slower := next((core for core in able if runs_here(core.isa)), None)):
+        advice = f"so the build is in float32: --isa {slower.name} insists"
+        warnings.warn(f"on this CPU {precision} is slower than float32, {advice}", TnnccWarning, stacklevel=3)
+        return slower
+    raise UnsupportedError(
+        f"--precision {precision} needs {' or '.join(core.name for core in able)}, which --target "
+        f"{_word_for(able[0].isa.machines)} has, but this build is for {', '.join(core.name for core in cores)}"
+    )
 
 
 def _word_for(machines: Collection[Machine]) -> str:
     return next(word for word, machine in MACHINES.items() if machine in machines)
 
 
-def _tuned(cpu: str, target: str, precision: DType) -> tuple[Machine, list[Core]]:
+def _tuned(cpu: str, target: str) -> tuple[Machine, list[Core]]:
     if not (core := CPUS.get(cpu.strip().lower().replace("_", "-"))):
         raise UnsupportedError(f"unknown CPU '{cpu}': choose from {', '.join(CPUS)}")
     (machine,) = core.isa.machines
@@ -91,7 +100,7 @@ def _tuned(cpu: str, target: str, precision: DType) -> tuple[Machine, list[Core]
         raise UnsupportedError(
             f"--cpu {cpu} builds for --target {_word_for([machine])}, not {target}: drop one of them"
         )
-    return machine, [without_unused_precision(core, precision)]
+    return machine, with_fallback(core)
 
 
 def _named(names: Sequence[str], machine: Machine) -> list[Core]:

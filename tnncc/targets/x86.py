@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from tnncc.codegen.emit.spellings import VectorType
 from tnncc.ir.types import DType
+from tnncc.microkernels.amx import Amx
 from tnncc.microkernels.broadcast import Broadcast, FloatPairBroadcast, SaturatingBroadcast
 from tnncc.microkernels.depthwise import FloatChannels, StackedRows
 from tnncc.targets.isa import FLOAT_HELPERS, INT_HELPERS, ISA, WIDE_STORES, Core, helpers
@@ -207,19 +208,53 @@ AVX512BF16 = replace(
     features=(*AVX512.features, "avx512_bf16"),
     flags=(*AVX512.flags, "-mavx512bf16"),
     base=AVX512,
+    pays_with=("sse4a",),  # which only AMD's CPUs have
 )
+
+
+def with_amx(isa: ISA) -> ISA:
+    on_bytes = Amx(name="tdpbusd", inputs="u8", weights="i8", sums="i32", lanes=isa.lanes, depth=4)
+    on_floats = Amx(
+        name="tdpbf16ps",
+        inputs="bf16",
+        weights="bf16",
+        sums="f32",
+        lanes=isa.lanes,
+        depth=2,
+        interleave="bf16_pairs({*})",
+    )
+    microkernels = (*isa.microkernels, on_bytes, on_floats)
+    return replace(isa, headers=(*isa.headers, "amx"), microkernels=microkernels, release="release_tiles()")
+
+
+AMX = replace(
+    with_amx(AVX512BF16),
+    name="amx",
+    features=(*AVX512BF16.features, "amx_int8", "amx_bf16", "amx_tile"),
+    flags=(*AVX512BF16.flags, "-mamx-int8", "-mamx-bf16", "-mamx-tile"),
+    base=None,
+    fallback=AVX512,
+    pays_with=(),
+)
+
+_WITH_VNNI = {"fma": 1.5, "vpdpbusd": 1.5, "vpdpwssd": 1.5}
+_AMD = _WITH_VNNI | {"vdpbf16ps": 1.5}
+# Intel's vdpbf16ps is slower than two float32 multiplies. An AMX instruction is 256 vector multiplies, in 16 cycles.
+_INTEL = _WITH_VNNI | {"vdpbf16ps": 0.4, "tdpbusd": 16, "tdpbf16ps": 16}
 
 # Best first.
 TYPICAL = [
-    Core("avx512bf16", AVX512BF16, {"fma": 1.5, "vpdpbusd": 1.5, "vpdpwssd": 1.5, "vdpbf16ps": 1.5}, 1.5, 1 << 20, 4),
-    Core("avx512", AVX512, {"fma": 1.5, "vpdpbusd": 1.5, "vpdpwssd": 1.5}, 1.5, 1 << 20, 4),
+    Core("amx", AMX, _INTEL, 1.5, 1 << 20, 4),
+    Core("avx512bf16", AVX512BF16, _AMD, 1.5, 1 << 20, 4),
+    Core("avx512", AVX512, _WITH_VNNI, 1.5, 1 << 20, 4),
     Core("avx512bw", AVX512BW, {"fma": 1.5, "vpmaddwd": 0.9, "vpmaddubsw": 0.65, "vpmaddwd16": 0.95}, 1.5, 1 << 20, 4),
     Core("avxvnni", AVXVNNI, {"fma": 2, "vpdpbusd": 2, "vpdpwssd": 2}, 2, 512 << 10, 4),
     Core("avx2", AVX2, {"fma": 2, "vpmaddwd": 1.5, "vpmaddubsw": 1, "vpmaddwd16": 1.5}, 2, 512 << 10, 4),
 ]
 
 _NAMES = {
-    "avx512bf16": ("sapphirerapids", "znver4", "znver5"),
+    "amx": ("sapphirerapids", "emeraldrapids", "graniterapids"),
+    "avx512bf16": ("znver4", "znver5"),
     "avx512": ("cascadelake", "icelake-server"),
     "avx512bw": ("skylake-avx512",),
     "avxvnni": ("alderlake",),

@@ -25,7 +25,7 @@ def compare_half(graph: Graph, context: Context, samples: Sequence[Sample]) -> d
     floats = manager.run(graph.copy(), pipeline.LOWER[: pipeline.LOWER.index(lower_precision)])
     judge = Judge(floats)
     halves = manager.run(floats.copy(), [lower_precision])
-    chosen = half_layers(floats, context.scheme.exclude, context.precision)
+    chosen = half_layers(floats, context)
     layers = [node for node in floats if node in chosen]
     energies, sizes = np.zeros((len(layers), 2)), np.zeros(len(layers))
     actual, expected = [], []

@@ -52,6 +52,8 @@ def multiply_rates(core: Core, threads: int) -> dict[Microkernel, float]:
         counts.append(_REPEATS * _STEPS * microkernel.instructions(rows, cols // microkernel.lanes)[0])
         with root.block(f"if which == {index}"):
             root.line(root.call(_tile(library, microkernel, rows, cols), *arguments[1:]))
+    if core.isa.release:
+        root.line(core.isa.release)
     repeat = _load(assemble(library, core, root.finished("run_tile")), core)
     times = (_nanoseconds(functools.partial(repeat, index), threads) for index in range(len(counts)))
     return {microkernel: count / time for microkernel, count, time in zip(core.isa.microkernels, counts, times)}
@@ -61,13 +63,12 @@ def _tile(library: Library, microkernel: Microkernel, rows: int, cols: int) -> F
     code = Function(library, microkernel.name)
     memory, v = code.pointer_parameter("memory", Pointer("", "u8", writable=True)), Vectors(code, microkernel.sums)
     columns, length = range(0, cols, microkernel.lanes), _STEPS * microkernel.depth
-    tile = microkernel.start(code, rows, [v("splat", 0)] * len(columns), length)
+    microkernel = microkernel.configured(code, rows)
+    tile = microkernel.start(code, rows, len(columns), length)
     with code.loop("repeat", variable(code.parameter(INDEX, "repeats"))):
         w = code.pointer("w", memory.cast(microkernel.weights))
         x = code.pointer("x", (memory + _BUFFER_BYTES // 2).cast(microkernel.inputs))
-        inputs = Rows(x, length, length, may_overread=True)
-        for steps in tile.multiply(inputs, lambda i: microkernel.packed_loads(w + i * cols, columns)):
-            code.advance(w, steps * cols * microkernel.depth)
+        tile.multiply(Rows(x, length, length, may_overread=True), microkernel.packed(w, cols, columns))
     for row, sums in enumerate(tile.results()[1]):  # so that none is dead; they are all zero, as is the memory
         v.store(memory.cast(microkernel.sums) + row * cols, sums, cols)
     return code

@@ -10,7 +10,6 @@ are ordinary tiles whose weights are small arrays in scratch memory. That is row
     weights             a row for each key of the block: first its scores, and then their exponentials
 """
 
-import functools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -19,6 +18,7 @@ import numpy as np
 from tnncc.codegen.emit import formulas
 from tnncc.codegen.emit.functions import Loop
 from tnncc.codegen.emit.shuffles import transpose_function
+from tnncc.codegen.emit.spellings import spell
 from tnncc.codegen.emit.tensors import MemRef, Pointer, Span
 from tnncc.codegen.emit.tracing import Traced, variables_of
 from tnncc.codegen.emit.vectors import Vectors
@@ -28,7 +28,7 @@ from tnncc.ir.index import Index, ceil_div, minimum, round_up
 from tnncc.ir.lanes import small_exp2
 from tnncc.ir.ops.attention import KEYS, QUERIES
 from tnncc.ir.schedule import AttentionTiles
-from tnncc.microkernels.base import Rows
+from tnncc.microkernels.base import Microkernel, Rows
 
 _LOWEST = float(np.finfo(np.float32).min)  # the first row maximum. From -inf, a masked score's distance would be NaN
 
@@ -38,33 +38,37 @@ def attention(
     code: Kernel, op: ops.Attention, y: MemRef, queries: MemRef, keys: MemRef, values: MemRef, *masks: MemRef
 ) -> None:
     """Each item of work is a block of one head's queries."""
+    assert op.schedule
+    most_rows = max(op.schedule.keys, op.schedule.features)
+    microkernel = code.core.isa.microkernel(op.schedule.step).configured(code, most_rows)
     *heads, length, _ = y.shape
     whole = [x.broadcast((*heads, *x.shape[-2:])) for x in (y, queries, keys, values)]
     whole += [x.broadcast((*heads, length, keys.shape[-1])) for x in masks]
     loops = [Loop(f"head{i}", extent) for i, extent in enumerate(heads)]
     for *head, index in code.shared([*loops, Loop("query_block", ceil_div(length, QUERIES))]):
         matrices = [x.pick([-2, -1]).moved_to(code.pointer(f"{x.pointer.base}_head", x.at(*head))) for x in whole]
-        _Block(code, op, code.index("first", index.start * QUERIES), *matrices).emit()
+        _Block(code, op, microkernel, code.index("first", index.start * QUERIES), *matrices).emit()
 
 
 class _Block:
     """Up to `QUERIES` queries of one head, from `first`."""
 
     def __init__(
-        self, code: Kernel, op: ops.Attention, first: Index, y: MemRef, q: MemRef, k: MemRef, v: MemRef, *masks: MemRef
+        self, code: Kernel, op: ops.Attention, microkernel: Microkernel, first: Index, *matrices: MemRef
     ) -> None:
         assert op.schedule
+        y, q, k, v, *masks = matrices
         self.code = code
         self.op = op
         self.tiles = op.schedule
-        self.microkernel = code.core.isa.microkernel(op.schedule.step)
+        self.microkernel = microkernel
         self.v = Vectors(code, "f32")
         self.y, self.queries, self.keys, self.values, self.masks = y, q, k, v, masks
         self.first = first
         self.count = code.count("count", y.shape[0], first, QUERIES)
         self.lanes = round_up(self.count, self.v.lanes)  # those past the last query repeat it
         self.queries_transposed = code.pointer("queries_transposed", code.scratch()[0].cast("f32"))
-        self.sums = self.queries_transposed + q.shape[1] * QUERIES
+        self.sums = self.queries_transposed + round_up(q.shape[1], op.schedule.chunk) * QUERIES
         self.row_max = self.sums + y.shape[1] * QUERIES
         self.row_sum = self.row_max + QUERIES
         self.weights = self.row_sum + QUERIES
@@ -93,7 +97,16 @@ class _Block:
         """Store the rows from `first` as the weights of one step, which take the room of one row."""
         depth = self.microkernel.depth
         padded = [*values, *[self.v.constant(0)] * (depth - len(values))]
-        self._store(rows + first // depth * QUERIES, lane, self.microkernel.as_weights(padded))
+        self._store(rows + first // depth * QUERIES, lane, spell(self.microkernel.interleave, *padded))
+
+    def _pad_weights(self, rows: Pointer, length: Index, lanes: Sequence[Index]) -> None:
+        """Clear the steps that follow the weights of `length` rows, to the end of the microkernel's chunk."""
+        depth, chunk = self.microkernel.depth, self.microkernel.chunk
+        first, stop = ceil_div(length, depth), round_up(length, chunk) // depth
+        if chunk != depth and first != stop:
+            with self.code.loop("step", stop, first) as step:
+                for lane in lanes:
+                    self._store(rows + step * QUERIES, lane, self.v.constant(0))
 
     def _squares(self, width: int) -> Iterator[tuple[Index, Span, str]]:
         """Each vector of queries by each vector of `width` units, and an array in which to transpose them."""
@@ -114,6 +127,7 @@ class _Block:
                 cells = [f"{square}[{rows.start + i}]" for i in range(rows.size)]
                 self._store_as_weights(self.queries_transposed, units.start + rows.start, lane, cells)
         with code.loop("lane", self.lanes, step=v.lanes) as lane:
+            self._pad_weights(self.queries_transposed, self.queries.shape[1], [lane])
             self._store(self.row_max, lane, v.constant(_LOWEST))
             self._store(self.row_sum, lane, v.constant(0))
             with code.loop("row", self.y.shape[1]) as row:
@@ -121,19 +135,12 @@ class _Block:
 
     def _products(self, x: MemRef, rows: int, held: Pointer, lanes: Sequence[Index], length: Index) -> list[list[str]]:
         """The first rows of `x`, times `length` rows of scratch memory."""
-        code = self.code
-        tile = self.microkernel.start(code, rows, [self.v.constant(0)] * len(lanes), length)
-        inputs, w = (
-            code.pointer("x_tile", x.pointer),
-            code.pointer("w", (held + lanes[0]).cast(self.microkernel.weights)),
-        )
-        weights = functools.partial(self._row_of, w, len(lanes))
-        for steps in tile.multiply(Rows(inputs, x.strides[0], length, x.strides[1]), weights):
-            code.advance(w, steps * self.microkernel.depth * QUERIES)
+        code, microkernel = self.code, self.microkernel
+        tile = microkernel.start(code, rows, len(lanes), length)
+        inputs = Rows(code.pointer("x_tile", x.pointer), x.strides[0], length, x.strides[1])
+        w = code.pointer("w", (held + lanes[0]).cast(microkernel.weights))
+        tile.multiply(inputs, microkernel.packed(w, QUERIES, range(0, len(lanes) * self.v.lanes, self.v.lanes)))
         return tile.results()[1]
-
-    def _row_of(self, w: Pointer, vectors: int, row: int) -> list[str]:
-        return self.microkernel.packed_loads(w + row * QUERIES, range(0, vectors * self.v.lanes, self.v.lanes))
 
     def _score(self, start: Index, rows: Span, lanes: Sequence[Index]) -> None:
         """The first product, and the scale and masks after it."""
@@ -162,6 +169,7 @@ class _Block:
                 for weight in weights:
                     v.update(total, "add", weight)
                 self._store_as_weights(self.weights, few.start, lane, list(map(self._without_nan, weights)))
+        self._pad_weights(self.weights, keys, lanes)
         rescales = []
         for j, (maximum, total, lane) in enumerate(zip(maxima, totals, lanes)):
             rescales.append(v.let(f"rescale{j}", self._without_nan(self._exp(self._load(self.row_max, lane), maximum))))

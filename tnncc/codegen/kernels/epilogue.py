@@ -12,6 +12,8 @@ from tnncc.ir.index import Index, is_symbolic
 from tnncc.ir.ops.window import Window
 from tnncc.ir.types import ALIGNMENT, Shape
 
+Loaded = dict[tuple[int, int], str]  # variables, by the number of a tensor and the first of a vector's channels
+
 
 def window_origins(window: Window, x: MemRef, result: Shape) -> MemRef:
     """For each result, the cell of the image `x` at which its window starts. The first lies in the padding."""
@@ -47,23 +49,40 @@ class Epilogue:
                 self.code.line(f"prefetch_near({pointer + start})")
 
     def finish(self, sums: Vectors, pixels: Sequence[Sequence[str]], channels: int) -> None:
-        """Store the tile. Each of `pixels` has its channels in registers of the type of `sums`."""
-        v = computing_in(self.code, self.expression, [sums.dtype, *(tensor.dtype for tensor in self.tensors)])
-        chunks, extras = list(v.chunks(channels)), range(1, len(self.tensors))
-        # An operand that is the same for every pixel is loaded once. The compiler cannot, as a store may alias it.
-        held = {
-            (k, start): v.let(f"e{k}_{start}_{v.dtype}", self._load(v, k, 0, start, count))
-            for k in extras
-            for start, count in chunks
-            if self._pitches[k] == 0 and len(pixels) > 1
-        }
+        """Store the located tile. Each of `pixels` has its channels in registers of the type of `sums`."""
+        is_uniform = [pitch == 0 and len(pixels) > 1 for pitch in self._pitches]
+        uniform = self.load_uniform(sums, self._pointers, is_uniform, channels)
         for i, raw in enumerate(pixels):
-            values = []
-            for value, (start, count) in zip(v.converted(sums, raw), chunks):
-                others = [held.get((k, start)) or self._load(v, k, i, start, count) for k in extras]
-                values.append(apply(v, self.expression, [value, *others]))
-            v.store(self._pointers[0] + i * self._pitches[0], values, channels, store_offset(self.expression))
+            places = [pointer + i * pitch for pointer, pitch in zip(self._pointers, self._pitches)]
+            self.finish_pixel(sums, raw, channels, places, uniform)
 
-    def _load(self, v: Vectors, k: int, pixel: int, start: int, count: int) -> str:
+    def load_uniform(
+        self, sums: Vectors, places: Sequence[Pointer], is_uniform: Sequence[bool], channels: int
+    ) -> Loaded:
+        """Load the operands that are the same for every pixel. The compiler cannot, as a store may alias them."""
+        v = self._vectors(sums)
+        return {
+            (k, start): v.let(f"e{k}_{start}_{v.dtype}", self._load(v, k, places[k], start, count))
+            for k in range(1, len(self.tensors))
+            for start, count in v.chunks(channels)
+            if is_uniform[k]
+        }
+
+    def finish_pixel(
+        self, sums: Vectors, raw: Sequence[str], channels: int, places: Sequence[Pointer], uniform: Loaded
+    ) -> None:
+        """`places` has the pixel's first channel in each of `tensors`."""
+        v, values = self._vectors(sums), []
+        for value, (start, count) in zip(v.converted(sums, raw), v.chunks(channels)):
+            others = [
+                uniform.get((k, start)) or self._load(v, k, places[k], start, count) for k in range(1, len(places))
+            ]
+            values.append(apply(v, self.expression, [value, *others]))
+        v.store(places[0], values, channels, store_offset(self.expression))
+
+    def _vectors(self, sums: Vectors) -> Vectors:
+        return computing_in(self.code, self.expression, [sums.dtype, *(tensor.dtype for tensor in self.tensors)])
+
+    def _load(self, v: Vectors, k: int, place: Pointer, start: int, count: int) -> str:
         stride = self.tensors[k].strides[1]
-        return v.load(self._pointers[k] + pixel * self._pitches[k] + start * stride, count, stride)
+        return v.load(place + start * stride, count, stride)

@@ -1,17 +1,18 @@
 """The matrix product of two activations."""
 
-import functools
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tnncc.codegen.emit.functions import Loop
+from tnncc.codegen.emit.spellings import spell
 from tnncc.codegen.emit.tensors import MemRef, Pointer
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.codegen.kernels.kernel import Kernel, generates
-from tnncc.ir.index import Index, variable
+from tnncc.ir.index import Index, ceil_div, round_up, variable
 from tnncc.ir.ops.conv import MatMul
 from tnncc.ir.schedule import MatrixTiles
 from tnncc.ir.types import ALIGNMENT
-from tnncc.microkernels.base import Rows
+from tnncc.microkernels.base import Microkernel, Rows, Weights
 
 
 @generates(MatrixTiles)
@@ -20,49 +21,59 @@ def matmul(code: Kernel, op: MatMul, y: MemRef, left: MemRef, right: MemRef) -> 
     assert op.schedule
     (*batch, height, width), depth = y.shape, left.shape[-1]
     left, right = left.broadcast((*batch, height, depth)), right.broadcast((*batch, depth, width))
-    microkernel, cols = code.core.isa.microkernel(op.schedule.step), op.schedule.cols
-    v = Vectors(code, microkernel.sums)
+    microkernel = code.core.isa.microkernel(op.schedule.step).configured(code, op.schedule.rows)
+    v, cols = Vectors(code, microkernel.sums), op.schedule.cols
     loops = [Loop(f"batch{i}", extent) for i, extent in enumerate(batch)]
     loops += [Loop("column", width, cols), Loop("row", height, op.schedule.rows)]
-    packed = _PanelCopy(code, v, depth, cols) if op.schedule.copies_panel else None
+    packed = _PackedPanel(code, microkernel, depth, cols) if op.schedule.copies_panel else None
     for *outer, column, row in code.shared(loops):
-        chunks = list(v.chunks(column.size))
+        starts, counts = zip(*v.chunks(column.size))
         panel, pitch = right.at(*outer, 0, column), right.strides[-2]
-        if packed and column.size == cols:
-            panel, pitch = packed.holding(variable("item") // loops[-1].tiles, panel, pitch), cols
-        tile = microkernel.start(code, row.size, [v.constant(0)] * len(chunks), depth)
-        x, w = code.pointer("x_tile", left.at(*outer, row)), code.pointer("w", panel)
-        weights = functools.partial(_row_of, v, w, pitch, chunks)
-        for steps in tile.multiply(Rows(x, left.strides[-2], depth, left.strides[-1]), weights):
-            code.advance(w, steps * pitch)
+        if packed and (column.size == cols or not microkernel.takes_plain_matrices):
+            # At a symbolic width, the last item has several narrow panels, which their first columns tell apart.
+            number = variable("item") // loops[-1].tiles * cols + column.start % cols
+            weights = microkernel.packed(code.pointer("w", packed.holding(number, panel, pitch, counts)), cols, starts)
+        else:
+            weights = Weights(code.pointer("w", panel), pitch, starts, counts)
+        tile = microkernel.start(code, row.size, len(starts), depth)
+        x = code.pointer("x_tile", left.at(*outer, row))
+        tile.multiply(Rows(x, left.strides[-2], depth, left.strides[-1]), weights)
         tile.end_runs()
         (held, rows_of_sums), target = tile.results(), code.pointer("y_tile", y.at(*outer, row, column))
         for i, sums in enumerate(rows_of_sums):
             held.store(target + i * y.strides[-2], sums, column.size)
 
 
-def _row_of(v: Vectors, w: Pointer, pitch: Index, chunks: list[tuple[int, int]], row: Index) -> list[str]:
-    return [v.load(w + row * pitch + start, count) for start, count in chunks]
-
-
-class _PanelCopy:
+class _PackedPanel:
     """A thread's copy of one panel. In place, its rows would lie far apart, and often in the same sets of the cache."""
 
-    def __init__(self, code: Kernel, v: Vectors, depth: Index, cols: int) -> None:
+    def __init__(self, code: Kernel, microkernel: Microkernel, length: Index, cols: int) -> None:
         self.code = code
-        self.v = v
-        self.depth, self.cols = depth, cols
+        self.microkernel = microkernel
+        self.v = Vectors(code, microkernel.sums)
+        self.length, self.cols = length, cols
         scratch, resumed = code.scratch()
         self.number = code.pointer("held", scratch.cast("i64"))[0]
-        self.rows = code.pointer("packed", (scratch + ALIGNMENT).cast(v.dtype))
+        self.steps = code.pointer("packed", (scratch + ALIGNMENT).cast(self.v.dtype))
         with code.block(f"if not {resumed}"):
             code.line(f"{self.number} = -1")
 
-    def holding(self, number: Index, panel: Pointer, pitch: Index) -> Pointer:
+    def holding(self, number: Index, panel: Pointer, pitch: Index, counts: Sequence[int]) -> Pointer:
         """The copy of the panel with this number, which is made now unless it is the last one that was."""
-        code, v, cols = self.code, self.v, self.cols
+        code, v, depth, chunk = self.code, self.v, self.microkernel.depth, self.microkernel.chunk
+        zero = v.constant(0)
         with code.block(f"if {self.number} != {number}"):
             code.line(f"{self.number} = {number}")
-            with code.loop("k", self.depth) as k:
-                v.store(self.rows + k * cols, _row_of(v, panel, pitch, list(v.chunks(cols)), k), cols)
-        return replace(self.rows, writable=False)
+            for (k,) in code.tiles([Loop("k", self.length, depth)]):
+                vectors = []
+                for j, count in enumerate(counts):
+                    rows = [v.load(panel + (k.start + i) * pitch + j * v.lanes, count) for i in range(k.size)]
+                    vectors.append(spell(self.microkernel.interleave, *rows, *[zero] * (depth - k.size)))
+                self._store(k.start // depth, vectors)
+            if chunk != depth:
+                with code.loop("k", round_up(self.length, chunk) // depth, ceil_div(self.length, depth)) as step:
+                    self._store(step, [zero] * len(counts))
+        return replace(self.steps.cast(self.microkernel.weights), writable=False)
+
+    def _store(self, step: Index, vectors: Sequence[str]) -> None:
+        self.v.store(self.steps + step * self.cols, vectors, len(vectors) * self.v.lanes)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from tnncc.codegen.emit.functions import Function
 from tnncc.codegen.emit.tensors import Pointer
-from tnncc.ir.index import Index, ceil_div, is_symbolic, maximum
+from tnncc.ir.index import Index, ceil_div, is_symbolic, maximum, round_up
+from tnncc.ir.sizes import typical
 from tnncc.ir.types import ALIGNMENT
 
 
@@ -20,6 +21,12 @@ class Lookahead(NamedTuple):
     def of(cls, code: Function, step_bytes: int, tiles: Index) -> "Lookahead":
         share = code.index("share", ceil_div(step_bytes, maximum(tiles, 1)))
         return cls(share, ceil_div(step_bytes, 2) if is_symbolic(share) else share)
+
+    @classmethod
+    def in_whole_lines(cls, step_bytes: int, tiles: Index) -> "Lookahead":
+        """For steps that are long. With a symbolic number of tiles, it fetches as much as the typical number needs."""
+        share = round_up(ceil_div(step_bytes, max(typical(tiles), 1)), ALIGNMENT)
+        return cls(share, share)
 
     def fetch(self, code: Function, pointer: Pointer, steps: int, streams: Sequence[int] = (0,)) -> None:
         """Fetch the share of so many steps, at each of some offsets from a variable, and move it past them."""

@@ -14,7 +14,7 @@ from tnncc.ir.index import Index
 from tnncc.ir.ops.recurrent import PackedRecurrent, Recurrent, rounded_pitch
 from tnncc.ir.schedule import RecurrentTiles
 from tnncc.ir.types import BYTES
-from tnncc.microkernels.base import Rows
+from tnncc.microkernels.base import Microkernel, Rows, Weights
 
 
 @generates(RecurrentTiles)
@@ -28,7 +28,8 @@ def recurrent(code: Kernel, op: Recurrent | PackedRecurrent, y: MemRef, weights:
         filters = weights.shape[0]
     _, batch, size = starts.shape
     assert layer.schedule
-    microkernel = code.core.isa.microkernel(layer.schedule.step)
+    chunk = layer.schedule.layout.chunk if layer.schedule.layout else None
+    microkernel = code.core.isa.microkernel(layer.schedule.step).configured(code, layer.schedule.rows, chunk)
 
     state: PlainState
     if microkernel.inputs == starts.dtype:
@@ -49,7 +50,7 @@ def recurrent(code: Kernel, op: Recurrent | PackedRecurrent, y: MemRef, weights:
     loops = [Loop("unit", size, layer.schedule.units), Loop("row", batch, layer.schedule.rows)]
     # Every other step starts with the weights that the last one left in the cache.
     for units, rows in code.shared(loops, backward=f"{step} & 1"):
-        held, sums = _products(code, layer.schedule, hidden, weights, filters // size, units, rows)
+        held, sums = _products(code, microkernel, layer.schedule, hidden, weights, filters // size, units, rows)
         for i, of_row in enumerate(sums):
             row, per_gate = rows.start + i, len(of_row) * size // filters
             products = [
@@ -60,29 +61,30 @@ def recurrent(code: Kernel, op: Recurrent | PackedRecurrent, y: MemRef, weights:
 
 
 def _products(
-    code: Kernel, schedule: RecurrentTiles, hidden: MemRef, weights: MemRef, gates: int, units: Span, rows: Span
+    code: Kernel,
+    microkernel: Microkernel,
+    schedule: RecurrentTiles,
+    hidden: MemRef,
+    weights: MemRef,
+    gates: int,
+    units: Span,
+    rows: Span,
 ) -> tuple[Vectors, list[list[str]]]:
     """For each row, the sums of one gate after another."""
-    microkernel, size = code.core.isa.microkernel(schedule.step), hidden.shape[1]
-    v = Vectors(code, microkernel.sums)
-    chunks = list(v.chunks(units.size))
+    size = hidden.shape[1]
+    starts, counts = zip(*Vectors(code, microkernel.sums).chunks(units.size))
     if schedule.layout:
-        w, pitch = code.pointer("w", weights.at(0, units.start // schedule.units)), schedule.layout.cols
+        w = code.pointer("w", weights.at(0, units.start // schedule.units))
+        columns = [gate * schedule.units + start for gate in range(gates) for start in starts]
+        of_tile = microkernel.packed(w, schedule.layout.cols, columns)
     else:
-        w, pitch = code.pointer("w", weights.at(units.start)), weights.strides[1]
-
-    def weight_loads(offset: int) -> list[str]:
-        first = w + offset * pitch
-        if schedule.layout:
-            columns = [gate * schedule.units + start for gate in range(gates) for start, _ in chunks]
-            return microkernel.packed_loads(first, columns)
-        return [v.load(first + gate * size + start, count) for gate in range(gates) for start, count in chunks]
-
-    tile = microkernel.start(code, rows.size, [v.constant(0)] * (gates * len(chunks)), size)
+        w = code.pointer("w", weights.at(units.start))
+        columns = [gate * size + start for gate in range(gates) for start in starts]
+        of_tile = Weights(w, weights.strides[1], columns, counts * gates)
+    tile = microkernel.start(code, rows.size, len(columns), size)
     is_padded = hidden.strides[0] == rounded_pitch(size)
     inputs = Rows(code.pointer("x_tile", hidden.at(rows)), hidden.strides[0], size, may_overread=is_padded)
-    for steps in tile.multiply(inputs, weight_loads):
-        code.advance(w, steps * microkernel.depth * pitch)
+    tile.multiply(inputs, of_tile)
     tile.end_runs()
     return tile.results()
 

@@ -132,13 +132,11 @@ class _Stages:
         usual = tiles if is_symbolic(*self.result) else self.schedule.block // rows
         lookahead = Lookahead.of(code, weights.itemsize * self.microkernel.depth * pitch, usual)
         with code.loop("tile", tiles):
-            tile = self.microkernel.start(code, rows, [v.constant(0)] * len(columns), channels)
+            tile = self.microkernel.start(code, rows, len(columns), channels)
             w = code.pointer("w", weights)
             patches = Rows(inputs, self.layout.pitch, channels, may_overread=True)
-            loads = self.microkernel.packed_loads
-            for steps in tile.multiply(patches, lambda i: loads(w + i * pitch, columns, part, panel_stride)):
-                code.advance(w, steps * self.microkernel.depth * pitch)
-                lookahead.fetch(code, ahead, steps, streams)
+            packed = self.microkernel.packed(w, pitch, columns, part, panel_stride)
+            tile.multiply(patches, packed, lambda steps: lookahead.fetch(code, ahead, steps, streams))
             tile.end_runs()
             held, results = tile.results()
             for i, sums in enumerate(results):

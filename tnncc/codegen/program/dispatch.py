@@ -5,6 +5,7 @@ from collections.abc import Callable
 from tnncc.codegen.emit.functions import Library
 from tnncc.codegen.emit.tensors import MemRef, Pointer
 from tnncc.codegen.kernels import (
+    amx_gemm,  # noqa: F401
     attention,  # noqa: F401
     depthwise,  # noqa: F401
     elementwise,  # noqa: F401

@@ -59,6 +59,8 @@ def generate(graph: Graph, core: Core, store: Store, picture: PictureInput | Non
     forward.parameter("Thread*", "thread")
     for first in range(0, len(steps), _STEPS_PER_STAGE):
         forward.line(forward.call(stage(library, table, steps[first : first + _STEPS_PER_STAGE], first), "thread"))
+    if core.isa.release:
+        forward.line(core.isa.release)
 
     scratch = round_up(largest(ceiling(step.node.needs.scratch) for step in steps), ALIGNMENT)
     fit, refusals = fit_function(library, table, scratch)

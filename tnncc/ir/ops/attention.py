@@ -8,7 +8,7 @@ import numpy as np
 from tnncc.ir.builder import Builder
 from tnncc.ir.expression import Expression
 from tnncc.ir.graph import Value
-from tnncc.ir.index import is_symbolic
+from tnncc.ir.index import is_symbolic, round_up
 from tnncc.ir.needs import Need, Needs
 from tnncc.ir.op import Op
 from tnncc.ir.ops.conv import MatMul
@@ -67,7 +67,7 @@ class Attention(Op, name="attention"):
         queries, keys, values, *extras = operands
         masks = [Need(x.rank - 2, overread=ALIGNMENT) if x.shape[-2:-1] not in ((), (1,)) else Need() for x in extras]
         order = (0, 2, 1, 3) if result.rank == 4 else None  # what follows joins each query's heads
-        rows = queries.shape[-1] + result.shape[-1] + KEYS + 2
+        rows = round_up(queries.shape[-1], self.schedule.chunk if self.schedule else 1) + result.shape[-1] + KEYS + 2
         reads_runs = self.schedule and self.schedule.reads_runs
         read = [Need(x.rank - 2, overread=x.itemsize) if reads_runs else Need() for x in (keys, values)]
         own = [Need(queries.rank - 1), *read]

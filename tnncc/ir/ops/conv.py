@@ -10,7 +10,7 @@ from tnncc.errors import SymbolicSizeError
 from tnncc.ir.builder import Builder
 from tnncc.ir.expression import Expression
 from tnncc.ir.graph import Value
-from tnncc.ir.index import Condition, ceil_div, equal, is_symbolic, most
+from tnncc.ir.index import Condition, ceil_div, equal, is_symbolic, most, round_up
 from tnncc.ir.needs import ROW_MAJOR, Need, Needs
 from tnncc.ir.op import Op, require_float
 from tnncc.ir.ops import shape as shapes
@@ -20,7 +20,7 @@ from tnncc.ir.ops.window import Window, Windowed, pad_widths
 from tnncc.ir.record import Record
 from tnncc.ir.schedule import ConvSchedule, MatrixTiles
 from tnncc.ir.sizes import require
-from tnncc.ir.types import ALIGNMENT, BYTES, DTYPES, NO_PADS, Array, Pads, Pair, Shape, TensorType, along
+from tnncc.ir.types import ALIGNMENT, BYTES, DTYPES, FLOATS, NO_PADS, Array, Pads, Pair, Shape, TensorType, along
 
 _OPERANDS = {
     *[("f32", "f32", "f32"), ("f16", "f16", "f16"), ("bf16", "bf16", "f32")],
@@ -280,15 +280,15 @@ class ConvTranspose(Op, name="conv_transpose"):
 
 
 class MatMul(Op, name="matmul"):
-    """numpy's matmul, for operands of rank 2 or more."""
+    """numpy's matmul, for operands of rank 2 or more. On bfloat16 its result is float32."""
 
     schedule: MatrixTiles | None = None
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
-        require(a.dtype == b.dtype in ("f32", "f16"), f"matmul cannot take {a} and {b}")
+        require(a.dtype == b.dtype in FLOATS, f"matmul cannot take {a} and {b}")
         require(min(a.rank, b.rank) >= 2 and equal(a.shape[-1], b.shape[-2]), f"cannot multiply {a} by {b}")
         batch = broadcast_shape(TensorType(a.shape[:-2]), TensorType(b.shape[:-2]))
-        return TensorType((*batch, a.shape[-2], b.shape[-1]), a.dtype)
+        return TensorType((*batch, a.shape[-2], b.shape[-1]), "f16" if a.dtype == "f16" else "f32")
 
     def reference(self, a: Array, b: Array) -> Array:
         return a.astype(np.float32, copy=False) @ b.astype(np.float32, copy=False)
@@ -297,11 +297,13 @@ class MatMul(Op, name="matmul"):
         return 2 * result.size * operands[0].shape[-1]
 
     def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
-        """Vectors run along the rows of the right operand. The left one is read an element at a time."""
+        """Vectors run along the rows of the right operand. The left one is read an element or a run at a time."""
+        (left, right), schedule = operands, self.schedule or MatrixTiles()
         scratch = 0
-        if self.schedule and self.schedule.copies_panel:  # after a cache line that says which panel it is
-            scratch = ALIGNMENT + most(operands[1].shape[-2]) * self.schedule.cols * result.itemsize
-        return Needs([Need(), Need(operands[1].rank - 1)], Need(result.rank - 1), scratch)
+        if schedule.copies_panel:  # after a cache line that says which panel it is
+            scratch = ALIGNMENT + round_up(most(right.shape[-2]), schedule.chunk) * schedule.cols * right.itemsize
+        runs = Need(left.rank - 1, overread=left.itemsize) if schedule.chunk > 1 else Need()
+        return Needs([runs, Need(right.rank - 1)], Need(result.rank - 1), scratch)
 
 
 def matmul(b: Builder, left: Value, right: Value) -> Value:

@@ -1,0 +1,207 @@
+"""Convolution on AMX. The loop is software-pipelined: the vector unit finishes one tile while AMX multiplies the next.
+
+A tile is two blocks of pixels by one panel of filters. A block is up to 16 evenly spaced pixels, and all blocks have
+the same size. So a line's last block moves back over the one before, and the rows that it repeats are not stored.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tnncc.codegen.emit.tensors import MemRef, Pointer
+from tnncc.codegen.kernels.epilogue import Loaded
+from tnncc.codegen.kernels.im2col import Im2col
+from tnncc.codegen.kernels.kernel import Kernel, generates
+from tnncc.codegen.kernels.prefetch import Lookahead
+from tnncc.ir.index import Index, ceil_div, is_symbolic, maximum, minimum, variable
+from tnncc.ir.ops.conv import PackedConv
+from tnncc.ir.schedule import AmxGemm
+from tnncc.microkernels.amx import BLOCK_ROWS, Amx, AmxTile, Operand, StoredSums
+
+_WORTH_JOINING = 0.9  # rows are joined if that leaves less than this share of the blocks
+
+
+@generates(AmxGemm)
+def amx(code: Kernel, op: PackedConv, y: MemRef, x: MemRef, weights: MemRef, bias: MemRef, *extras: MemRef) -> None:
+    """Each item of work is one tile."""
+    layer = Im2col(code, op, y, x, extras)
+    blocks = _Blocks(layer)
+    begin, end = code.takes_share(blocks.tiles * op.conv.groups * weights.shape[1])
+    with code.block(f"if {begin} >= {end}"):
+        code.line("return")
+    conv = _AmxConv(code, layer, blocks, weights, bias)
+    conv.locate_results(begin)
+    code.index("done", str(conv.rows))  # of the rows of the tile before, how many are finished
+    with code.loop("item", end, begin) as item:
+        conv.multiply(item)
+        conv.locate_results(item)
+        code.line("done = 0")
+    conv.finish_rows(variable("done"), conv.rows)
+
+
+class _Block(NamedTuple):
+    line: list[Index]  # its place among the lines
+    start: Index  # its first pixel in that line
+    repeated: Index  # how many of its first rows another block has too
+
+
+class _Blocks:
+    """How the pixels are cut into blocks, and the blocks into tiles."""
+
+    def __init__(self, layer: Im2col) -> None:
+        *self.lines, self.width = layer.origins.shape
+        self.length = self.width
+        self.joined_pitch = None if layer.schedule.by_rows else self._pitch_if_joined(layer.origins)
+        if self.joined_pitch:
+            self.length += (self.lines.pop() - 1) * self.joined_pitch
+        self.per_line = ceil_div(self.length, BLOCK_ROWS)
+        self.per_tile = 1 if self.per_line == 1 and (layer.schedule.by_rows or math.prod(self.lines) == 1) else 2
+        if layer.schedule.by_rows:
+            tiles_per_line = ceil_div(self.per_line, self.per_tile)
+            self.per_line = tiles_per_line * self.per_tile
+            self.tiles = tiles_per_line * math.prod(self.lines)
+        else:
+            self.tiles = ceil_div(self.per_line * math.prod(self.lines), self.per_tile)
+
+    @staticmethod
+    def _pitch_if_joined(origins: MemRef) -> int | None:
+        """A narrow image is read as one line, halo and all, and the halo's results are dropped.
+
+        Returns how many pixels apart its rows then start, or None if that would not pay.
+        """
+        if len(origins.shape) < 2 or is_symbolic(*origins.shape[-2:], *origins.strides[-2:]):
+            return None
+        (height, width), (row_stride, pixel_stride) = origins.shape[-2:], origins.strides[-2:]
+        if pixel_stride == 0 or row_stride % pixel_stride or (pitch := row_stride // pixel_stride) < width:
+            return None
+        joined = ceil_div((height - 1) * pitch + width, BLOCK_ROWS)
+        return pitch if joined < _WORTH_JOINING * height * ceil_div(width, BLOCK_ROWS) else None
+
+    def locate(self, code: Kernel, tile: Index, half: int, rows: Index) -> _Block:
+        """If the blocks are odd in number, the last tile has its block twice."""
+        wanted, last = tile * self.per_tile + half, self.per_line * math.prod(self.lines) - 1
+        block = code.index(f"block{half}", minimum(wanted, last))
+        first = block % self.per_line * rows
+        start = code.index(f"start{half}", minimum(first, self.length - rows))
+        line = block // self.per_line
+        place = [line // math.prod(self.lines[axis + 1 :]) % extent for axis, extent in enumerate(self.lines)]
+        return _Block(place, start, first - start + (wanted - block) * rows)
+
+
+class _AmxConv:
+    """`locate_results` sets the variables that say where a tile goes. `finish_rows` reads them, one item later."""
+
+    def __init__(self, code: Kernel, layer: Im2col, blocks: _Blocks, weights: MemRef, bias: MemRef) -> None:
+        self.code = code
+        self.layer = layer
+        self.blocks = blocks
+        self.weights, self.bias = weights, bias
+        self.schedule = layer.schedule
+        microkernel = code.core.isa.microkernel(self.schedule.step)
+        assert isinstance(microkernel, Amx)
+        self.rows = code.index("rows", ceil_div(blocks.length, maximum(blocks.per_line, 1)))
+        self.microkernel = microkernel.configured(code, self.rows, self.schedule.chunk)
+        self.stored = StoredSums(code, microkernel, vectors=2)
+        self.columns = layer.columns(self.stored.v, min(layer.filters, self.schedule.cols))
+        self.steps_per_turn = self.schedule.chunk // self.schedule.depth
+        self.lookahead = None
+        if self.schedule.weights_outer:
+            turn_bytes = self.steps_per_turn * weights.strides[2] * weights.itemsize
+            self.lookahead = Lookahead.in_whole_lines(turn_bytes, blocks.tiles)
+        code.summary += f", in blocks of {self.rows}x{self.schedule.chunk}"
+
+    def _decode(self, item: Index) -> tuple[Index, Index, Index]:
+        """An item's tile of pixels, its group, and its panel within that group."""
+        groups, panels = self.weights.shape[:2]
+        if self.schedule.weights_outer:
+            tile, panel = item % self.blocks.tiles, item // self.blocks.tiles
+        else:
+            tile, panel = item // (groups * panels), item % (groups * panels)
+        panel = self.code.index("panel", panel)
+        return (tile, panel // panels, panel % panels) if groups > 1 else (tile, 0, panel)
+
+    def _blocks_of(self, tile: Index) -> Iterator[_Block]:
+        return (self.blocks.locate(self.code, tile, half, self.rows) for half in range(self.blocks.per_tile))
+
+    def multiply(self, item: Index) -> None:
+        """Compute a tile's sums. After each turn of the loop, finish a few rows of the tile before."""
+        code, layer = self.code, self.layer
+        pixels, group, panel = self._decode(item)
+        inputs = [
+            code.pointer(f"x{half}", layer.first_input(block.line, group) + block.start * layer.origins.strides[-1])
+            for half, block in enumerate(self._blocks_of(pixels))
+        ]
+        w = code.pointer("w", self.weights.at(group, panel))
+        turns = self.weights.shape[2] // self.steps_per_turn
+        if self.lookahead:  # while one panel meets every pixel, each tile fetches its share of the next
+            next_panel = (w + self.weights.strides[1]).cast("u8")
+            ahead = code.pointer("ahead", next_panel + pixels * self.lookahead.share * turns)
+
+        def interleaved(steps: int) -> None:
+            if self.lookahead:
+                self.lookahead.fetch(code, ahead, 1)
+            done = variable("done")
+            self.finish_rows(done, code.index("until", minimum(done + ceil_div(self.rows, turns), self.rows)))
+            code.line("done = until")
+
+        streamed: Operand = "inputs" if self.schedule.weights_outer else "weights"
+        tile = AmxTile(code, self.microkernel, [self.microkernel.block_rows] * len(inputs), len(self.columns), streamed)
+        weights = self.microkernel.packed(w, self.weights.shape[3], self.columns)
+        for offset in layer.runs(tile):
+            firsts = [x + offset for x in inputs]
+            tile.multiply_blocks(firsts, layer.rows_from(firsts[0]), weights, interleaved)
+        tile.store()
+
+    def _panel_widths(self) -> Iterator[int]:
+        """A branch for each width that the located tile's panel may have."""
+        whole, rest = divmod(self.layer.filters, self.schedule.cols)
+        if not (whole and rest):
+            yield rest or self.schedule.cols
+            return
+        with self.code.block(f"if {self.panel} < {whole}"):
+            yield self.schedule.cols
+        with self.code.block("else"):
+            yield rest
+
+    def locate_results(self, item: Index) -> None:
+        """Remember where this item's results go, and load what is the same for all its pixels."""
+        code, layer, v = self.code, self.layer, self.stored.v
+        pixels, group, panel = self._decode(item)
+        self.channel = code.index("channel", group * layer.filters + panel * self.schedule.cols)
+        self.panel = code.index("located_panel", panel)
+        self.located: list[tuple[list[Pointer], Index, Index]] = []
+        for half, block in enumerate(self._blocks_of(pixels)):
+            firsts = layer.first_results(block.line, self.channel)
+            lines = [code.pointer(f"{first.base}_line{half}", first) for first in firsts]
+            start, repeated = code.index(f"first{half}", block.start), code.index(f"skip{half}", block.repeated)
+            self.located.append((lines, start, repeated))
+        is_uniform = [not any(line.strides) for line in layer.results]
+        self.uniform: Loaded = {}
+        for width in self._panel_widths():
+            for start, count in v.chunks(width):
+                v.let(f"bias{start}", v.load(self.bias.at(self.channel + start), count))
+            self.uniform |= layer.epilogue.load_uniform(v, self.located[0][0], is_uniform, width)
+
+    def finish_rows(self, first: Index, stop: Index) -> None:
+        """Add the bias to these rows of each block of the located tile, apply the epilogue, and store them."""
+        code, joined_pitch = self.code, self.blocks.joined_pitch
+        for width in self._panel_widths():
+            with code.loop("row", stop, first) as row:
+                for half, (lines, start, repeated) in enumerate(self.located):
+                    pixel, is_wanted = [start + row], f"{row} >= {repeated}"
+                    if joined_pitch:
+                        pixel = [pixel[0] // joined_pitch, pixel[0] % joined_pitch]
+                        is_wanted += f" and {pixel[1]} < {self.blocks.width}"
+                    with code.block(f"if {is_wanted}"):
+                        self._finish_pixel(half, row, lines, pixel, width)
+
+    def _finish_pixel(self, half: int, row: Index, lines: list[Pointer], pixel: list[Index], width: int) -> None:
+        layer, v = self.layer, self.stored.v
+        places = [
+            first + sum(i * stride for i, stride in zip(pixel, result.strides[-len(pixel) :]))
+            for first, result in zip(lines, layer.results)
+        ]
+        stored = [self.stored.vector(half, row, j) for j in range(len(self.columns))]
+        sums = layer.less_weight_zeros(v, stored, self.channel, width)
+        biased = [v("add", each, f"bias{start}") for each, (start, _) in zip(sums, v.chunks(width))]
+        layer.epilogue.finish_pixel(v, biased, width, places, self.uniform)
