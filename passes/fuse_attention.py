@@ -147,7 +147,7 @@ def zero_rows_after_product(node: Node[ops.MatMul], rw: Rewriter) -> None:
     rows, zero, weights = left.operands
     zeroes_rows = rows.shape[-1:] == (1,) and zero.is_constant and not zero.data.any() and weights.shape == left.shape
     if zeroes_rows and _softmax_before(weights):
-        y = rw(ops.MatMul(), weights, values)
+        y = rw(node.op, weights, values)
         rw.replace(node, y if rows.is_constant and not rows.data.any() else rw(ops.Where(), rows, 0.0, y))
 
 
@@ -179,7 +179,8 @@ def attention(node: Node[ops.MatMul], rw: Rewriter) -> None:
     if None in operands or None in score.masks:
         return rw.decline("an operand does not suit the way that the heads are grouped")
     rw.absorb(*chain, softmax)
-    op = ops.Attention(None if expression == Argument(0) else expression, any(map(_nan_guard, after)))
+    tolerates_bfloat = node.op.tolerates_bfloat and chain[0].op.tolerates_bfloat
+    op = ops.Attention(None if expression == Argument(0) else expression, any(map(_nan_guard, after)), tolerates_bfloat)
     y = rw(op, *operands, *score.masks)
     y = ops.reshape(rw, y, (*node.shape[:-2], *y.shape[-2:]))
     rw.replace(node, rw(_swaps(y.type.rank), y) if is_transposed else y)

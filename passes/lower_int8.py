@@ -9,7 +9,7 @@ from tnncc.ir.types import Quant
 from tnncc.passes.fuse_quantized import PATTERNS
 from tnncc.passes.manager import Context, graph_pass
 from tnncc.quantization.scheme import Destination
-from tnncc.quantization.selection import is_quantizable, sole_clamp
+from tnncc.quantization.selection import is_excluded, is_quantizable, sole_clamp
 from tnncc.quantization.weights.quantize import quantize_weights
 
 # Their formulas are exact already, and the rules that fuse convolutions must recognise them.
@@ -38,6 +38,9 @@ def lower_int8(graph: Graph, context: Context) -> None:
         result = node
         if node in convs:
             result = _lower_conv(node, rw, context)
+        elif isinstance(node.op, ops.MatMul):
+            is_between = node in feeding and node in fed and not is_excluded(node, scheme)
+            node.op = node.op.replace(tolerates_bfloat=is_between and destination.has_shorts)
         elif node in feeding and destination.exact_functions:
             result = _make_exact(node, rw)
         if qparams := qparams_of.get(node):

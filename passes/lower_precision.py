@@ -6,6 +6,8 @@ softmax keep their range, and so does all that follows the last convolution, suc
 
 bfloat16 is only for what is multiplied, where that is no slower, and for what moves it. In both types, a recurrent
 layer has narrow weights, and keeps its states in float32.
+
+With no precision asked for, only the products that the quantizer marked become bfloat16.
 """
 
 import math
@@ -89,9 +91,19 @@ def _is_excluded(node: Value, exclude: frozenset[str]) -> bool:
     return not exclude.isdisjoint((node.name, *node.layers))
 
 
+def tolerates_bfloat(node: Value) -> bool:
+    return isinstance(node.op, ops.MatMul | ops.Attention) and node.op.tolerates_bfloat
+
+
+def _narrow_type(context: Context) -> DType:
+    """Where no 16-bit type is asked for, bfloat16 is still used for the products that tolerate it."""
+    return "bf16" if context.precision == "f32" else context.precision
+
+
 def half_layers(graph: Graph, context: Context) -> set[Value]:
-    """The nodes whose operands get the context's precision."""
-    dtype, exclude, policy = context.precision, context.scheme.exclude, _POLICIES[context.precision]
+    """The nodes whose operands become 16-bit floats."""
+    dtype, exclude = _narrow_type(context), context.scheme.exclude
+    policy = _POLICIES[dtype]
 
     def may(node: Value, *kinds: type) -> bool:
         if not isinstance(node.op, kinds) or getattr(node.op, "epilogue", None) or _is_excluded(node, exclude):
@@ -101,11 +113,13 @@ def half_layers(graph: Graph, context: Context) -> set[Value]:
         fits = is_float and all(np.abs(x).max(initial=0) <= largest(dtype) for x in constants)
         return fits and policy.suits(node, context.core)
 
-    chosen = {node for node in graph if may(node, ops.Conv)}
-    chosen |= {node for node in graph if may(node, ops.Recurrent) and node.operands[0].is_constant}
-    chosen |= {node for node in graph if may(node, *policy.always)}
+    chosen = {node for node in graph if dtype == "bf16" and tolerates_bfloat(node) and may(node, Op)}
+    is_asked_for = context.precision == dtype
+    if is_asked_for:
+        chosen |= {node for node in graph if may(node, ops.Conv, *policy.always)}
+        chosen |= {node for node in graph if may(node, ops.Recurrent) and node.operands[0].is_constant}
     after = graph.downstream(chosen)
-    between = after & graph.upstream(chosen)
+    between = after & graph.upstream(chosen) if is_asked_for else set()
     for node in reversed(graph.computed()):
         if node in between and may(node, *policy.between):
             chosen.add(node)
@@ -130,16 +144,27 @@ def _unfuse_attention(graph: Graph, context: Context) -> None:
         apply_patterns(graph, [unfuse, expand_composite], context.trace)
 
 
+def _is_only_narrowed(node: Value) -> bool:
+    """Whether nothing reads it but through a conversion to 16 bits."""
+
+    def narrows(user: Value) -> bool:
+        return isinstance(user.op, ops.Convert) or (isinstance(user.op, Movement) and _is_only_narrowed(user))
+
+    return not node.is_output and all(map(narrows, node.users))
+
+
 @graph_pass("lower-precision")
 def lower_precision(graph: Graph, context: Context) -> None:
     """Put convolutions, and the values between them, in 16 bits, if that is asked for and the target has it."""
-    dtype, exclude = context.precision, context.scheme.exclude
-    if dtype not in _POLICIES or not context.core.isa.multiplies(dtype):
+    dtype, exclude = _narrow_type(context), context.scheme.exclude
+    if not context.core.isa.multiplies(dtype):
         return
     policy = _POLICIES[dtype]
     if policy.unfuses_attention:
         _unfuse_attention(graph, context)
-    chosen, rw = half_layers(graph, context), Rewriter(graph)
+    if not (chosen := half_layers(graph, context)):
+        return
+    rw = Rewriter(graph)
     after = graph.downstream(chosen)
     halves: dict[Value, Value] = {}
 
@@ -168,3 +193,6 @@ def lower_precision(graph: Graph, context: Context) -> None:
             graph.outputs[name] = rw(ops.Convert("f32"), y)
     for node in graph:
         graph.erase_if_dead(node)
+    for node in graph:
+        if node.op == ops.Gelu() and _is_only_narrowed(node):
+            node.op = ops.RoughGelu()

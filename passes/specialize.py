@@ -190,9 +190,20 @@ def spelled_out_gelu(node: Value, rw: Rewriter) -> None:
             return rw.replace(node, rw(ops.Gelu(), x))
 
 
+@pattern(ops.Cast)
+def cast_halves_in_vectors(node: Node[ops.Cast], rw: Rewriter) -> None:
+    """`convert` works in vectors, and fuses. It rounds only what is stored, so it can narrow only an output."""
+    types = (node.operands[0].type.dtype, node.op.to)
+    if types == ("f16", "f32"):
+        rw.replace(node, rw(ops.Convert("f32"), *node.operands))
+    elif types == ("f32", "f16") and not node.users:
+        rw.replace(node, rw(ops.Convert("f16"), *node.operands))
+
+
 @graph_pass("specialize")
 def specialize(graph: Graph, context: Context) -> None:
     """Rewrite ops into ones whose kernel is faster for these shapes."""
+    isa = context.core.isa
     patterns = [
         channel_multiplier,
         skip_padded_taps,
@@ -204,4 +215,6 @@ def specialize(graph: Graph, context: Context) -> None:
         small_power,
         spelled_out_gelu,
     ]
+    if isa.converts("f16") and not isa.multiplies("f16"):  # or what lies between two casts could fuse into halves
+        patterns.append(cast_halves_in_vectors)
     apply_patterns(graph, patterns, context.trace)

@@ -21,7 +21,7 @@ _REBUILDS = {
     "aarch64": _Rebuild("arm64", "neon", "generic"),
     "armv7l": _Rebuild("armhf", "armv7", "vfp"),
 }
-_USUAL_FEATURES = {"avx2", "fma", "asimd", "neon"}
+_USUAL_FEATURES = {"avx2", "fma", "f16c", "asimd", "neon"}
 
 
 def process_machine() -> str:

@@ -18,13 +18,14 @@ from tnncc.formats.inputs.samples import Samples
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.interpreter import Sample, trace
 from tnncc.ir.sizes import typical
-from tnncc.ir.types import BYTES
+from tnncc.ir.types import BYTES, DType
 from tnncc.packaging.loading import load_package, unload_package
 from tnncc.packaging.package import Generated, write_package
 from tnncc.packaging.toolchain import Toolchain, find_toolchain
 from tnncc.packaging.weights import WeightStore
 from tnncc.passes.calibrate import calibrate
 from tnncc.passes.integer_products import multiplies_bytes
+from tnncc.passes.lower_precision import tolerates_bfloat
 from tnncc.passes.manager import Context, PassManager
 from tnncc.passes.merge_blob_scales import merge_blob_scales
 from tnncc.passes.mixed_precision import planner_for
@@ -75,10 +76,16 @@ def quantized_within_budget(graph: Graph, samples: Samples, scheme: Scheme, min_
     return quantize_within_budget(testbed, min_sqnr)
 
 
+def multiplied_types(graph: Graph) -> set[DType]:
+    """Those that a simplified graph can multiply in, besides float32, with no precision asked for."""
+    has_bytes = any(node.type.is_quantized for node in graph) or multiplies_bytes(graph)
+    types = set(BYTES if has_bytes else ())
+    return types | {"bf16"} if any(map(tolerates_bfloat, graph)) else types
+
+
 def variants(target: Target, graphs: Sequence[Graph], toolchain: Toolchain) -> list[Core]:
     """The cores to build for. An instruction set that nobody asked for is left out if the C compiler is too old."""
-    is_quantized = any(node.type.is_quantized for graph in graphs for node in graph)
-    cores = target.cores_for(BYTES if is_quantized or any(map(multiplies_bytes, graphs)) else ())
+    cores = target.cores_for({dtype for graph in graphs for dtype in multiplied_types(graph)})
     beyond = [core for core in cores[:-1] if not toolchain.supports(core)]
     left = [core for core in cores if core not in beyond]
     if beyond and not (target.is_default and any(core.isa.multiplies(target.precision) for core in left)):

@@ -20,6 +20,7 @@ static const struct {
 } X86_FEATURES[] = {
     {"sse4a", 0x80000001, 0, ECX, 6, XMM_STATE},
     {"fma", 1, 0, ECX, 12, YMM_STATE},
+    {"f16c", 1, 0, ECX, 29, YMM_STATE},
     {"avx2", 7, 0, EBX, 5, YMM_STATE},
     {"avx_vnni", 7, 1, EAX, 4, YMM_STATE},
     {"avx512f", 7, 0, EBX, 16, ZMM_STATE},

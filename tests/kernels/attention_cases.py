@@ -41,6 +41,13 @@ def whole_blocks(net):
 
 
 @ATTENTION.case
+def scaled_twice_or_by_a_negative(net):
+    q, k, v = operands(net, 1, 9, 11, 5, 3)
+    scores = (lambda x: net(ops.Div(), net(ops.Mul(), x, 9.0), 2.0)), (lambda x: net(ops.Mul(), x, -40.0))
+    return [attend(net, net(ops.Copy(), x), k, v, score) for x, score in zip((q, net(ops.Neg(), q)), scores)]
+
+
+@ATTENTION.case
 def below_a_vector_with_shared_keys(net):
     return attend(net, net.tensor(3, 5, 1), net.given(net.noise(1, 2)), net.given(net.noise(2, 3)))
 

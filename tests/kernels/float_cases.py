@@ -64,6 +64,15 @@ def functions(net):
     return [*(net(kind(), x) for kind in kinds), net(ops.Log(), positive), net(ops.Sqrt(), positive)]
 
 
+@MOVES.core_case
+def casts_of_halves(net):
+    """Every kind of half, and floats that tie, overflow or become subnormal."""
+    halves = np.arange(0, 1 << 16, 431, dtype=np.uint16).view(np.float16)[: 5 * 29].reshape(1, 5, 29)
+    floats = np.float32([[1 + 2**-11, 1 + 3 * 2**-11, 65519, 65520, 1e-7, -np.inf, *net.noise(net.lanes)]])
+    widened = net(ops.Cast("f32"), net.given(halves))
+    return [net(ops.Transpose((0, 2, 1)), widened), net(ops.Cast("f16"), net.given(floats))]
+
+
 @FLOAT.case
 def activations(net):
     x = net.given(np.array([-1e4, -90, -19, 15, *np.linspace(-9, 9, 61), 0], np.float32))

@@ -73,6 +73,18 @@ def detectors(net):
 
 
 @RUN_TIME.core_case
+def nms_over_several_blocks(net):
+    """The last pairs overlap by just over a half, and along one axis only, which is the least that the sieve passes."""
+    low = net.noise(150, 2) * 4
+    scattered = np.concatenate([low, low + net.noise(150, 2) * 0.5 + 1], 1)
+    pairs = np.float32([[9, 9, 11, 10], [9, 9, 10.004, 10], [20, 20, 21, 22], [20, 20.996, 21, 22]])
+    boxes, scores = np.concatenate([scattered, pairs])[None], np.float32([[[*net.noise(150), -2, -3, -5, -4]]])
+    operands = [net.given(boxes), net.given(scores), net.constant(np.int64(154))]
+    overlaps = (net.constant(np.float32(overlap)) for overlap in (0.5, 0, -1))
+    return [ops.counted(net, ops.Suppress(154), *operands, overlap) for overlap in overlaps]
+
+
+@RUN_TIME.core_case
 def scatters_with_repeated_and_wild_places(net):
     places = net.given(np.array([[2], [-1], [2], [99], [0], [-99]]))
     x, updates = net.noise(5, 300), net.noise(6, 300)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import precision_cases
 import pytest
+from amx_cases import BFLOAT
 from attention_cases import ATTENTION, attend
 from conv_cases import CONV, chains
 from precision_cases import BETWEEN, BFLOAT_TOLERANCE, DIRECT, EMULATED, REAL
@@ -15,9 +16,12 @@ from run_time_cases import RECURRENT_IN_FLOAT, RUN_TIME
 import harness
 import tnncc
 from nets import Net
+from tnncc import driver
 from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret
 from tnncc.ir.schedule import Depthwise, Gemm, Winograd
+from tnncc.packaging.toolchain import find_toolchain
+from tnncc.quantization.scheme import TNN_FILES, Scheme
 from tnncc.targets import catalog
 from tnncc.targets.target import resolve_target
 
@@ -74,7 +78,33 @@ def test_attention_multiplies_bfloat16_whatever_else_reads_its_operands(core):
     cases = {"tied": net.finish(tied), "all": ATTENTION.build(ATTENTION.cases, core.isa.lanes)}
     graph, inputs = harness.merged_cases(cases)
     attentions = [node for node in lowered(graph, core) if node.produced_by(ops.Attention)]
-    assert [node.operands[1].type.dtype for node in attentions] == ["bf16"] * 6
+    assert [node.operands[1].type.dtype for node in attentions] == ["bf16"] * 8
+    harness.assert_same_outputs(check(graph, inputs, core), interpret(lowered(graph, core), inputs), 2**-8)
+
+
+def test_attention_between_int8_layers_multiplies_bfloat16_where_that_is_faster():
+    net = Net(0)
+    q, k, v = (net.conv(net.tensor(24, 16), 16) for _ in range(3))
+    graph, inputs = net.finish(net.conv(attend(net, q, net(ops.Transpose((1, 0)), k), v), 8))
+    observer = driver.interpreted_observer([inputs])
+
+    def attention_types(scheme, cpu):
+        int8 = driver.quantized(driver.simplified(graph), scheme, observer)
+        cores = driver.variants(resolve_target(cpu=cpu), [int8], find_toolchain("x86_64"))
+        each = (driver.lowered(int8, core) for core in cores)
+        return [node.operands[0].type.dtype for one in each for node in one if node.produced_by(ops.Attention)]
+
+    assert attention_types(Scheme(), "znver4") == ["bf16"]
+    assert attention_types(Scheme(), "sapphirerapids") == ["bf16", "f32"]
+    assert attention_types(Scheme(), "cascadelake") == attention_types(Scheme(TNN_FILES), "znver4") == ["f32"]
+    product = next(node for node in graph if node.produced_by(ops.MatMul))
+    assert attention_types(Scheme(exclude=frozenset([product.name])), "znver4") == ["f32"]
+
+
+def test_products_of_two_activations(core):
+    graph, inputs = BFLOAT.build(BFLOAT.matching("product*"), core.isa.lanes)
+    products = [node.op.schedule.step for node in lowered(graph, core) if node.produced_by(ops.MatMul)]
+    assert products == ["vdpbf16ps"] * 2
     harness.assert_same_outputs(check(graph, inputs, core), interpret(lowered(graph, core), inputs), 2**-8)
 
 

@@ -81,5 +81,5 @@ def test_bytes_take_winograds_algorithm_where_it_is_exact(name):
 
 def test_attention_is_one_kernel_and_dynamic_layers_multiply_bytes():
     graph = driver.lowered(driver.simplified(ATTENTION.build(ATTENTION.cases, 8)[0]), TYPICAL["avx2"])
-    assert sum(isinstance(node.op, ops.Attention) for node in graph) == 5
+    assert sum(isinstance(node.op, ops.Attention) for node in graph) == 7
     assert [node.operands[0].type.dtype for node in graph if node.produced_by(ops.PackedConv)] == ["u8"] * 2

@@ -9,7 +9,7 @@ from harness import assert_same_outputs
 from nets import Net
 from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret
-from tnncc.ir.lanes import NumpyLanes
+from tnncc.ir.lanes import NumpyLanes, exp2_by_fraction, small_exp2
 from tnncc.ir.types import Quant
 
 SEEDS = range(25)
@@ -125,3 +125,12 @@ def test_gelu_is_accurate_everywhere():
     x = np.float32([*np.linspace(-25, 25, 20001), -1e30, 1e30])
     error = np.abs(ops.Gelu().formula(NumpyLanes(x)).values - ops.Gelu().reference(x))
     assert (error <= 2e-7 * np.maximum(x, 1)).all()
+    assert np.abs(ops.RoughGelu().formula(NumpyLanes(x)).values - ops.Gelu().reference(x))[:-1].max() < 3e-6
+
+
+@pytest.mark.parametrize("exp2", [small_exp2, exp2_by_fraction])
+@pytest.mark.parametrize(("degree", "error"), [(5, 3e-7), (3, 2**-12)])
+def test_the_softmaxs_exponentials(exp2, degree, error):
+    x = np.linspace(-100, 0, 20001, dtype=np.float32)
+    assert np.abs(exp2(NumpyLanes(x), degree).values / 2.0 ** x.astype(float) - 1).max() < error
+    assert exp2(NumpyLanes([0, -3e38, -np.inf]), degree).values.tolist() == [1, 0, 0]

@@ -35,6 +35,7 @@ from tnncc.tools.half import compare_half
 from tnncc.tools.int8 import check_input_ranges, compare_int8
 from tnncc.tools.onnx_runtime import OnnxRuntimeCheck
 
+_LEAST_INT8_SQNR = 10
 _KERNEL_SAMPLES = 2  # a wrong kernel shows on any
 _HALVES = ("fp16", "bf16")
 _HALF_TOLERANCE = 0.05  # an error past this, in a layer, is more than a half's rounding
@@ -91,7 +92,10 @@ def run(arguments: argparse.Namespace) -> None:
         checked = before_choices(driver.simplified(built)) if in_half and result[half]["judged_before"] else built
         check = CompiledCheck(checked, target.machine, Context(core, target.precision, scheme), tolerance)
         wanted = expected if checked is built else reference(checked)
-        result["compiled"].append(check.run(few, wanted, result[half]["min_sqnr"] if in_half else None))
+        min_sqnr = result[half]["min_sqnr"] if in_half else None
+        if not in_half and "bf16" in driver.multiplied_types(built) and core.isa.multiplies("bf16"):
+            min_sqnr = _least_sqnr(arguments, _LEAST_INT8_SQNR)  # the bytes after attention are rounded anew
+        result["compiled"].append(check.run(few, wanted, min_sqnr))
     if arguments.model.suffix.lower() == ".onnx":
         expected = expected if built is graph else reference(graph)
         result["onnxruntime"] = OnnxRuntimeCheck(arguments.model, request, graph, arguments.tolerance).run(
@@ -101,7 +105,7 @@ def run(arguments: argparse.Namespace) -> None:
         result["input_ranges"] = check_input_ranges(driver.simplified(built), samples)
     if floats:
         comparison, usages = compare_int8(floats, driver.simplified(built), samples)
-        result["int8"] = _judged(comparison, arguments, 10)
+        result["int8"] = _judged(comparison, arguments, _LEAST_INT8_SQNR)
         if arguments.plot:
             plot.plot_int8(result["int8"], usages, arguments.plot)
     failures = _failures(result)
@@ -110,8 +114,12 @@ def run(arguments: argparse.Namespace) -> None:
         raise Error("; ".join(failures))
 
 
+def _least_sqnr(arguments: argparse.Namespace, default: float) -> float:
+    return default if arguments.min_sqnr is None else arguments.min_sqnr
+
+
 def _judged(comparison: report.Report, arguments: argparse.Namespace, least: float) -> report.Report:
-    least = least if arguments.min_sqnr is None else arguments.min_sqnr
+    least = _least_sqnr(arguments, least)
     return {**comparison, "min_sqnr": least, "passed": min(comparison["outputs"].values()) >= least}
 
 

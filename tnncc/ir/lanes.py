@@ -94,12 +94,19 @@ class Lanes:
         return self.primitive("with_sign", magnitude, self)
 
     def ldexp(self, power: "Lanes") -> "Lanes":
-        """self * 2 ** power, for a whole power of at most 127. Below -126 the result may be zero."""
+        """self * 2 ** power, for a whole power of at most 127. Below -126 the result may be zero.
+
+        An instruction set that has `fraction` takes any power, and rounds it down.
+        """
         return self.primitive("ldexp", self, power)
 
     def scaled(self, power: "Lanes") -> "Lanes":
         """A quicker `ldexp`, for a power that is at least -127."""
         return self.primitive("scaled", self, power)
+
+    def fraction(self) -> "Lanes":
+        """self - floor(self), and 0 for an infinity. Only some instruction sets have it."""
+        return self.primitive("fraction", self)
 
     def exponent(self) -> "Lanes":
         """floor(log2(self)), for a positive normal number."""
@@ -132,8 +139,9 @@ class NumpyLanes(Lanes):
         "floor": np.floor,
         "trunc": np.trunc,
         "with_sign": np.copysign,
-        "ldexp": lambda x, power: np.ldexp(x, power.astype(np.int32)),
+        "ldexp": lambda x, power: np.ldexp(x, np.floor(power).clip(-999, 999).astype(np.int32)),
         "scaled": lambda x, power: np.ldexp(x, power.astype(np.int32)) * (power > -127),
+        "fraction": lambda x: np.mod(np.where(np.isinf(x), 0, x), 1),
         "exponent": lambda x: np.frexp(x)[1] - 1,
         "if_less": lambda a, b, then, otherwise: np.where(a < b, then, otherwise),
         "if_equal": lambda a, b, then, otherwise: np.where(a == b, then, otherwise),
@@ -181,13 +189,16 @@ def _odd(function: Function, high: float, degree: int) -> Callable[[Lanes], Lane
 _LN2 = (355 / 512, math.log(2) - 355 / 512)
 _PI = (201 / 64, 2029 / 2**21, math.pi - 201 / 64 - 2029 / 2**21)
 LARGEST_ANGLE = 2.0**17  # beyond it, multiples of the first piece of pi need more than 24 bits
+TAIL_REACH = 5.5  # beyond it, the normal distribution's tail is under 2e-8
 
 _twice_expm1_ratio = fitted(lambda r: 2 * math.expm1(r) / r if r else 2.0, -0.3466, 0.3466, 4)
 _log1p_ratio = fitted(lambda f: math.log1p(f) / f, -0.293, 0.415, 8)
 _small_tanh = _odd(math.tanh, 0.55, 4)
 _small_erf = _odd(math.erf, 1.0, 5)
 _log_erfc = fitted(lambda a: math.log(math.erfc(a + 2)), -1.0, 2.0, 8)
-_exp2_ratio = fitted(lambda f: math.expm1(f * math.log(2)) / f if f else math.log(2), -0.5, 0.5, 4)
+_root_of_tail = fitted(
+    lambda a: _tail(a) ** (1 / 8), 0.0, TAIL_REACH, 5, lambda a: _tail(a) ** (7 / 8) * max(a, 1) + 1e-7
+)
 _log2_tail = fitted(lambda a: math.log2(_tail(a)), 0.0, 6.0, 8, lambda a: _tail(a) * max(a, 1) + 1e-7)
 _small_sin = _odd(math.sin, 1.6, 5)
 _small_atan = _odd(math.atan, 1.0, 8)
@@ -201,11 +212,22 @@ def exp(x: Lanes) -> Lanes:
     return _twice_expm1_ratio(r).fma(r, 2.0).ldexp(n - 1.0)
 
 
-def small_exp2(x: Lanes) -> Lanes:
-    """2 ** x, for an x of at most 0."""
+@functools.cache
+def _exp2_from(low: float, degree: int) -> Callable[[Lanes], Lanes]:
+    """A polynomial for 2 ** x, from `low` to `low + 1`. It is exact at 0."""
+    ratio = fitted(lambda f: math.expm1(f * math.log(2)) / f if f else math.log(2), low, low + 1, degree - 1)
+    return lambda x: ratio(x).fma(x, 1.0)
+
+
+def small_exp2(x: Lanes, degree: int = 5) -> Lanes:
+    """2 ** x, for an x of at most 0. A `degree` of 5 is enough for float32, and one of 3 for bfloat16."""
     x = x.at_least(-127.0)
-    fraction = x - (n := x.round())
-    return _exp2_ratio(fraction).fma(fraction, 1.0).scaled(n)
+    return _exp2_from(-0.5, degree)(x - (n := x.round())).scaled(n)
+
+
+def exp2_by_fraction(x: Lanes, degree: int = 5) -> Lanes:
+    """The same in two instructions fewer, for an instruction set that has `fraction`."""
+    return _exp2_from(0.0, degree)(x.fraction()).ldexp(x)
 
 
 def _tail(a: float) -> float:
@@ -215,6 +237,14 @@ def _tail(a: float) -> float:
 def normal_tail(a: Lanes) -> Lanes:
     """The chance that a standard normal number is over `a`, from 0 to 20. Past 6 its polynomial keeps falling."""
     return small_exp2(_log2_tail(a))
+
+
+def rough_normal_tail(a: Lanes) -> Lanes:
+    """The same with no exponential, to within 2e-6, for `a` up to `TAIL_REACH`: a polynomial to the eighth power."""
+    tail = _root_of_tail(a)
+    for _ in range(3):
+        tail = tail * tail
+    return tail
 
 
 def expm1(x: Lanes) -> Lanes:

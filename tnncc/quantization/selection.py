@@ -24,12 +24,12 @@ class Selection:
         return self.rounded | {conv.operands[0] for conv in self.convs}
 
 
-def _is_excluded(node: Value, scheme: Scheme) -> bool:
+def is_excluded(node: Value, scheme: Scheme) -> bool:
     return not scheme.exclude.isdisjoint((node.name, *node.layers))
 
 
 def is_quantizable(node: Value, scheme: Scheme) -> bool:
-    if not isinstance(node.op, ops.Conv) or node.op.epilogue or _is_excluded(node, scheme):
+    if not isinstance(node.op, ops.Conv) or node.op.epilogue or is_excluded(node, scheme):
         return False
     x, weights, bias = node.operands
     is_float = x.type.dtype == "f32" and not x.is_constant
@@ -39,7 +39,7 @@ def is_quantizable(node: Value, scheme: Scheme) -> bool:
 def carries_bytes(node: Value, scheme: Scheme) -> bool:
     """Whether the op only picks or moves elements, in a way that the scheme lets it do on bytes."""
     op = node.op
-    if _is_excluded(node, scheme) or any(x.is_constant for x in node.operands):
+    if is_excluded(node, scheme) or any(x.is_constant for x in node.operands):
         return False
     if isinstance(op, ops.MaxPool | ops.Relu | ops.Concat) or scheme.is_tnn_method:
         return isinstance(op, ops.MaxPool | ops.Relu | ops.Concat)
@@ -84,7 +84,7 @@ def _is_tnn_add(node: Value, scheme: Scheme) -> bool:
     """An Add that TNN's int8 kernels compute correctly: no broadcast, no batch, and no ReLU6 fused before it."""
     if (
         not isinstance(node.op, ops.Add)
-        or _is_excluded(node, scheme)
+        or is_excluded(node, scheme)
         or node.type.rank < 2
         or typical(node.shape[0]) > 1
         or is_symbolic(node.shape[1])

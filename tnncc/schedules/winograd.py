@@ -44,7 +44,7 @@ def candidates(core: Core, problem: Problem, weights: Array | None) -> Iterator[
             )
     if weights is not None and _TRANSFORMED_BYTES in core.isa.vectors and _has_exact_form(problem, weights):
         patches = [patch for patch in _patches(problem, 6) if set(patch) <= {2, 4}]
-        for microkernel, patch in itertools.product(core.isa.microkernels_for(_TRANSFORMED_BYTES), patches):
+        for microkernel, patch in itertools.product(core.isa.vector_microkernels_for(_TRANSFORMED_BYTES), patches):
             yield Winograd(microkernel.name, patch, exact=True, depth=microkernel.depth)
 
 

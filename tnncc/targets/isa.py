@@ -46,6 +46,10 @@ class ISA:
         """The type in which such numbers are added."""
         return dtype if dtype in self.vectors else "f32"
 
+    def converts(self, dtype: DType) -> bool:
+        """Whether it can load and store vectors of float32 as this narrower float."""
+        return f"load_{dtype}" in self.vectors["f32"].spellings
+
     def multiplies(self, inputs: DType) -> bool:
         return any(each.inputs == inputs for each in self.microkernels)
 

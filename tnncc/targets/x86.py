@@ -17,6 +17,7 @@ def _vectors(bits: int, own: dict[str, str]) -> dict[DType, VectorType]:
         **FLOAT_HELPERS,
         **{name: f"_mm{bits}_{name}_ps({{*}})" for name in ("add", "sub", "mul", "div", "sqrt")},
         "load": f"_mm{bits}_loadu_ps({{*}})",
+        **helpers("load_f16", "store_f16", "splat_f16"),
         "load_once": "load_once({*})",
         "store": f"_mm{bits}_storeu_ps({{*}})",
         "splat": f"_mm{bits}_set1_ps({{*}})",
@@ -134,8 +135,8 @@ def _with_vnni(isa: ISA, name: str, feature: str, flag: str) -> ISA:
 AVX2 = ISA(
     name="avx2",
     machines=("x86_64",),
-    features=("avx2", "fma"),
-    flags=("-mavx2", "-mfma", "-mtune=haswell"),
+    features=("avx2", "fma", "f16c"),
+    flags=("-mavx2", "-mfma", "-mf16c", "-mtune=haswell"),
     headers=("avx2", "x86", "ieee"),
     registers=16,
     vectors=_vectors(
@@ -169,6 +170,7 @@ AVX512BW = ISA(
             "ldexp": "_mm512_scalef_ps({0}, {1})",
             "scaled": "_mm512_scalef_ps({0}, {1})",
             "exponent": "_mm512_getexp_ps({0})",
+            "fraction": "_mm512_reduce_ps({0}, 9)",
         },
     ),
     microkernels=_without_vnni(512),

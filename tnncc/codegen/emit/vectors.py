@@ -31,6 +31,9 @@ class Vectors:
     def __call__(self, primitive: str, *operands: object) -> str:
         return spell(self._spellings[primitive], *operands)
 
+    def has(self, primitive: str) -> bool:
+        return primitive in self._spellings
+
     def constant(self, value: float) -> str:
         """Integers wrap."""
         return self(

@@ -24,13 +24,17 @@ from tnncc.codegen.emit.tracing import Traced, variables_of
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.codegen.kernels.kernel import Kernel, generates
 from tnncc.ir import ops
+from tnncc.ir.expression import Apply, Expression, Number
 from tnncc.ir.index import Index, ceil_div, minimum, round_up
-from tnncc.ir.lanes import small_exp2
+from tnncc.ir.lanes import exp2_by_fraction, small_exp2
 from tnncc.ir.ops.attention import KEYS, QUERIES
 from tnncc.ir.schedule import AttentionTiles
+from tnncc.ir.types import DTYPES
 from tnncc.microkernels.base import Microkernel, Rows
 
 _LOWEST = float(np.finfo(np.float32).min)  # the first row maximum. From -inf, a masked score's distance would be NaN
+_FULL_DEGREE = 5
+_EXP_DEGREES = {4: _FULL_DEGREE, 2: 3}  # of the exponential's polynomial, by the bytes that a weight is rounded to
 
 
 @generates(AttentionTiles)
@@ -50,6 +54,18 @@ def attention(
         _Block(code, op, microkernel, code.index("first", index.start * QUERIES), *matrices).emit()
 
 
+def _without_last_factor(score: Expression | None) -> tuple[Expression | None, float]:
+    """A score that ends by scaling, as most do that have no mask, leaves that to the exponential's own multiply."""
+    factor = 1.0
+    while isinstance(score, Apply) and isinstance(score.op, ops.Mul | ops.Div):
+        rest, number = score.operands
+        if not (isinstance(number, Number) and 2**-10 < number.value < 2**10):
+            break
+        factor *= number.value if isinstance(score.op, ops.Mul) else 1 / number.value
+        score = rest
+    return score, factor
+
+
 class _Block:
     """Up to `QUERIES` queries of one head, from `first`."""
 
@@ -61,6 +77,7 @@ class _Block:
         self.code = code
         self.op = op
         self.tiles = op.schedule
+        self.score, self.factor = _without_last_factor(op.score)
         self.microkernel = microkernel
         self.v = Vectors(code, "f32")
         self.y, self.queries, self.keys, self.values, self.masks = y, q, k, v, masks
@@ -149,7 +166,7 @@ class _Block:
         for i, products in enumerate(self._products(keys, rows.size, self.queries_transposed, lanes, keys.shape[1])):
             for lane, product in zip(lanes, products):
                 masks = [v.load(x.at(self.first + lane, key + i), v.lanes, x.strides[0]) for x in self.masks]
-                score = formulas.apply(v, self.op.score, [product, *masks])
+                score = formulas.apply(v, self.score, [product, *masks])
                 self._store(self.weights + (rows.start + i) * QUERIES, lane, score)
 
     def _online_softmax(self, keys: Index, lanes: Sequence[Index]) -> list[str]:
@@ -161,11 +178,12 @@ class _Block:
                 code.line(
                     f"{maximum} = {v('number_at_least', self._load(self.weights + key * QUERIES, lane), maximum)}"
                 )
+        degree = _EXP_DEGREES[DTYPES[self.microkernel.weights].itemsize]
         totals = v.start("total", len(lanes), v.constant(0))
         for (few,) in code.tiles([Loop("key", keys, self.microkernel.depth)]):
             rows = [self.weights + (few.start + i) * QUERIES for i in range(few.size)]
             for maximum, total, lane in zip(maxima, totals, lanes):
-                weights = [self._exp(self._load(row, lane), maximum) for row in rows]
+                weights = [self._exp(self._load(row, lane), maximum, degree) for row in rows]
                 for weight in weights:
                     v.update(total, "add", weight)
                 self._store_as_weights(self.weights, few.start, lane, list(map(self._without_nan, weights)))
@@ -177,9 +195,11 @@ class _Block:
             self._store(self.row_max, lane, maximum)
         return rescales
 
-    def _exp(self, score: str, maximum: str) -> str:
-        """exp(score - maximum)"""
-        return variables_of(self.v, [small_exp2((Traced(score) - Traced(maximum)) * math.log2(math.e))])[0]
+    def _exp(self, score: str, maximum: str, degree: int = _FULL_DEGREE) -> str:
+        """exp((score - maximum) * factor)"""
+        exp2 = exp2_by_fraction if self.v.has("fraction") else small_exp2
+        power = (Traced(score) - Traced(maximum)) * (self.factor * math.log2(math.e))
+        return variables_of(self.v, [exp2(power, degree)])[0]
 
     def _without_nan(self, weight: str) -> str:
         """A query's total stays NaN, and that gives all its weights a share of 0 in the end."""

@@ -11,6 +11,7 @@ from tnncc.ir.ops.activation import (
     HardSwish,
     PRelu,
     Relu,
+    RoughGelu,
     Sigmoid,
     Silu,
     Softplus,

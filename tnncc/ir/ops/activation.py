@@ -118,6 +118,17 @@ class Gelu(Elementwise, name="gelu"):
         return x.at_least(0.0) - size * lanes.normal_tail(size)
 
 
+class RoughGelu(Elementwise, name="rough_gelu"):
+    """GELU to within 0.000003, in half the instructions. That is enough for a result that becomes a 16-bit float."""
+
+    def reference(self, x: Array) -> Array:
+        return Gelu().reference(x)
+
+    def formula(self, x: Lanes) -> Lanes:
+        size = abs(x).at_most(lanes.TAIL_REACH)
+        return x.at_least(0.0) - size * lanes.rough_normal_tail(size)
+
+
 class CoarseSilu(Elementwise, name="coarse_silu"):
     """SiLU to within 0.003, with no exponential. That is enough for a result that becomes int8.
 

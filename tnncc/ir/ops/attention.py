@@ -30,6 +30,7 @@ class Attention(Op, name="attention"):
 
     score: Expression | None = None
     zeroes_nan: bool = False
+    tolerates_bfloat: bool = False  # as `matmul` has it
     schedule: AttentionTiles | None = None
 
     def infer(self, queries: TensorType, keys: TensorType, values: TensorType, *extras: TensorType) -> TensorType:

@@ -282,6 +282,7 @@ class ConvTranspose(Op, name="conv_transpose"):
 class MatMul(Op, name="matmul"):
     """numpy's matmul, for operands of rank 2 or more. On bfloat16 its result is float32."""
 
+    tolerates_bfloat: bool = False  # it lies between int8 layers, which round far more than bfloat16 operands would
     schedule: MatrixTiles | None = None
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:

@@ -4,6 +4,7 @@ cdef extern from "immintrin.h" nogil:
     """
     #define MM(name) _mm256_##name
     #define INTS __m256i
+    #define HALVES __m128i
     #define first(n) _mm256_cmpgt_epi32(_mm256_set1_epi32(n), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
     #define load_f32(p, n) _mm256_maskload_ps(p, first(n))
     #define load_i32(p, n) ((n) == 8 ? _mm256_loadu_si256((const __m256i *)(p)) : _mm256_maskload_epi32(p, first(n)))

@@ -5,6 +5,7 @@ cdef extern from "immintrin.h" nogil:
     """
     #define MM(name) _mm512_##name
     #define INTS __m512i
+    #define HALVES __m256i
     #define first(n) ((__mmask16)((1u << (n)) - 1))
     #define load_f32(p, n) ((n) == 8 ? _mm512_zextps256_ps512(_mm256_loadu_ps(p)) : _mm512_maskz_loadu_ps(first(n), p))
     #define store_f32(p, v, n) \\
@@ -70,6 +71,7 @@ cdef extern from "immintrin.h" nogil:
     __m512 _mm512_roundscale_ps(__m512, int)
     __m512 _mm512_scalef_ps(__m512, __m512)
     __m512 _mm512_getexp_ps(__m512)
+    __m512 _mm512_reduce_ps(__m512, int)
     __m512 _mm512_cvtepi32_ps(__m512i)
     __m512i _mm512_cvtps_epi32(__m512)
     __m512i _mm512_set1_epi32(int)

@@ -41,6 +41,9 @@ cdef extern from * nogil:
     #define splat_two_shorts splat_quad
     #define load_short_pairs load_quads
     #define store_i16_x2(p, a, b) store_shorts(p, two_to_shorts(a, b))
+    #define load_f16(p, n) ({ HALVES h_ = {0}; memcpy(&h_, p, 2 * (n)); MM(cvtph_ps)(h_); })
+    #define splat_f16(p) MM(set1_ps)(load_f16(p, 1)[0])
+    #define store_f16(p, v, n) ({ HALVES h_ = MM(cvtps_ph)(v, _MM_FROUND_TO_NEAREST_INT); memcpy(p, &h_, 2 * (n)); })
     #define max_bytes MM(max_epu8)
     #define with_sign(size, x) MM(or_ps)(size, MM(and_ps)(x, MM(set1_ps)(-0.0f)))
     #define store_u8_x2(...) store_x2(MM(packus_epi16), __VA_ARGS__)
@@ -49,6 +52,9 @@ cdef extern from * nogil:
     #define store_i8_x4(...) store_x4(MM(packs_epi16), __VA_ARGS__)
     """
     floats load_once(const float*)
+    floats load_f16(const uint16_t* p, int n)
+    floats splat_f16(const uint16_t* p)
+    void store_f16(uint16_t* p, floats v, int n)
     ints splat_pair(const uint8_t*)
     ints splat_quad(const uint8_t*)
     ints load_pairs(const int8_t*)
