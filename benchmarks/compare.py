@@ -9,6 +9,7 @@
 
 It runs on x86-64 and arm64, after `scripts/setup bench`. A peer that is missing, fails or is far off is left out, with
 a line that says why. Engines take turns, so that a noisy machine slows them alike, and only after their outputs agree.
+Each peer has its default settings, but that in the fp32 race all are held to float32.
 """
 
 import argparse
@@ -77,8 +78,10 @@ def race(runners: dict[str, engines.Runner], x: np.ndarray, rounds: int, seconds
 
 
 def candidates(workload: Workload, precision: str, isa: str | None) -> list[Peer]:
-    if isa or precision == "bf16":
-        return [OPENVINO]  # the only one that can be held to an instruction set, and that has bfloat16 on x86
+    if isa:
+        return [OPENVINO]  # the only one that can be held to an instruction set
+    if precision == "bf16":
+        return [ONNX_RUNTIME, OPENVINO]  # at their defaults, which are float32 and bfloat16
     peers = [OPENVINO] if precision == "fp16" else [ONNX_RUNTIME, OPENVINO]
     peers += [ORT_DYNAMIC, NNCF] if precision == "int8" and workload.is_transformer else []
     return [*peers, NCNN, XNNPACK] if workload.name in networks.MODELS else peers  # those two need our converters

@@ -30,9 +30,11 @@ def openvino(model: Path, shape: tuple[int, ...], precision: str, threads: int) 
     network = core.read_model(model)
     network.reshape({x: openvino.PartialShape(list(shape)) for x in network.inputs})
     masks = [np.ones(shape, np.int64) for _ in network.inputs[1:]]
-    # Its default is bfloat16, where the CPU has that. Pinning would outlast its turn, and bind the other engines too.
-    hint = {"fp16": "f16", "bf16": "bf16"}.get(precision, "f32")
-    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": hint, "ENABLE_CPU_PINNING": False}
+    # Pinning would outlast its turn, and bind the other engines too.
+    settings = {"INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
+    # Its default is a 16-bit type where the CPU has one, also for the float layers of an int8 model.
+    if precision != "int8":
+        settings["INFERENCE_PRECISION_HINT"] = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}[precision]
     request = core.compile_model(network, "CPU", {"PERFORMANCE_HINT": "LATENCY", **settings}).create_infer_request()
     return lambda x: request.infer([x, *masks], share_inputs=True)[0]
 
