@@ -11,6 +11,7 @@ from tnncc.passes.manager import Context, graph_pass
 from tnncc.quantization.scheme import Destination
 from tnncc.quantization.selection import is_excluded, is_quantizable, sole_clamp
 from tnncc.quantization.weights.quantize import quantize_weights
+from tnncc.schedules.products import repays_packing
 
 # Their formulas are exact already, and the rules that fuse convolutions must recognise them.
 _PLAIN = (ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Relu, ops.Clip, ops.PRelu, ops.Maximum, ops.Minimum, ops.Exact)
@@ -40,7 +41,8 @@ def lower_int8(graph: Graph, context: Context) -> None:
             result = _lower_conv(node, rw, context)
         elif isinstance(node.op, ops.MatMul):
             is_between = node in feeding and node in fed and not is_excluded(node, scheme)
-            node.op = node.op.replace(tolerates_bfloat=is_between and destination.has_shorts)
+            gains = destination.has_bfloat and repays_packing(node.operands[0].type, node.type)
+            node.op = node.op.replace(tolerates_bfloat=is_between and gains)
         elif node in feeding and destination.exact_functions:
             result = _make_exact(node, rw)
         if qparams := qparams_of.get(node):

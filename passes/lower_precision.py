@@ -66,7 +66,8 @@ def _has_short_sums(node: Value, core: Core) -> bool:
 
 def _is_no_slower_in_bfloat(node: Value, core: Core) -> bool:
     if isinstance(node.op, ops.MatMul):
-        return products.repays_packing(node.operands[0].type, node.type)
+        left = node.operands[0].type
+        return products.repays_packing(left, node.type) and products.can_pack(left)
     if not isinstance(node.op, ops.Conv):
         return True
     if (weights := node.operands[1].shape)[1] == 1:  # with no pairs to multiply, it can only gain from smaller images

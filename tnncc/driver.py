@@ -4,6 +4,7 @@ import functools
 import itertools
 import shlex
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
@@ -12,7 +13,7 @@ from typing import Any
 
 from tnncc import progress
 from tnncc.codegen.program.module import generate
-from tnncc.errors import BuildError
+from tnncc.errors import BuildError, TnnccWarning
 from tnncc.formats.inputs.frames import picture_input
 from tnncc.formats.inputs.samples import Samples
 from tnncc.ir.graph import Graph, Value
@@ -88,11 +89,14 @@ def variants(target: Target, graphs: Sequence[Graph], toolchain: Toolchain) -> l
     cores = target.cores_for({dtype for graph in graphs for dtype in multiplied_types(graph)})
     beyond = [core for core in cores[:-1] if not toolchain.supports(core)]
     left = [core for core in cores if core not in beyond]
-    if beyond and not (target.is_default and any(core.isa.multiplies(target.precision) for core in left)):
-        compiler, isa = shlex.join(toolchain.command), beyond[-1].isa
-        raise BuildError(
-            f"{compiler} cannot build for {isa.name}, as it refuses {' '.join(isa.flags)}: set CC to a newer one"
-        )
+    if not beyond:
+        return cores
+    compiler, isa = shlex.join(toolchain.command), beyond[-1].isa
+    problem = f"{compiler} cannot build for {isa.name}, as it refuses {' '.join(isa.flags)}: set CC to a newer one"
+    if target.has_choice and beyond == [target.core] and isa.fallback:
+        warnings.warn(f"{problem}. This build has only {left[0].name}", TnnccWarning, stacklevel=2)
+    elif not (target.has_choice and any(core.isa.multiplies(target.precision) for core in left)):
+        raise BuildError(problem)
     return left
 
 

@@ -23,7 +23,7 @@ from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret, random_inputs
 from tnncc.packaging.toolchain import find_toolchain
 from tnncc.quantization.scheme import Scheme
-from tnncc.targets.catalog import TYPICAL, host_machine
+from tnncc.targets.catalog import TYPICAL, host_machine, runs_here
 
 BYTE_LSTMS = RUN_TIME.matching("byte_lstm*")
 
@@ -124,6 +124,13 @@ def test_the_cost_model_chooses_layer_by_layer():
     graph = lowered(net.finish([deep, narrow])[0], TYPICAL["amx"])
     convs = [node for node in graph if node.produced_by(ops.PackedConv)]
     assert [(x.op.schedule.step, x.operands[0].type.dtype) for x in convs] == [("tdpbf16ps", "bf16"), ("fma", "f32")]
+
+
+def test_check_says_that_it_cannot_run_them(tmp_path):
+    if runs_here(REAL.isa) or not runs_here(REAL.isa.fallback):
+        pytest.skip("it needs a CPU that runs avx512, but not amx")
+    path = tnncc.save(BYTES.build(["dense"], 16)[0], tmp_path / "m.tnnir")[0]
+    assert "cannot run amx, so that is not checked" in harness.cli("check", path, "--cpu", "sapphirerapids").stderr
 
 
 def test_its_text_reads_back(tmp_path):

@@ -82,9 +82,9 @@ def test_attention_multiplies_bfloat16_whatever_else_reads_its_operands(core):
     harness.assert_same_outputs(check(graph, inputs, core), interpret(lowered(graph, core), inputs), 2**-8)
 
 
-def test_attention_between_int8_layers_multiplies_bfloat16_where_that_is_faster():
+def test_attention_between_int8_layers_multiplies_bfloat16_where_that_is_faster(tmp_path):
     net = Net(0)
-    q, k, v = (net.conv(net.tensor(24, 16), 16) for _ in range(3))
+    q, k, v = (net.conv(net.tensor(32, 16), 32) for _ in range(3))
     graph, inputs = net.finish(net.conv(attend(net, q, net(ops.Transpose((1, 0)), k), v), 8))
     observer = driver.interpreted_observer([inputs])
 
@@ -97,6 +97,11 @@ def test_attention_between_int8_layers_multiplies_bfloat16_where_that_is_faster(
     assert attention_types(Scheme(), "znver4") == ["bf16"]
     assert attention_types(Scheme(), "sapphirerapids") == ["bf16", "f32"]
     assert attention_types(Scheme(), "cascadelake") == attention_types(Scheme(TNN_FILES), "znver4") == ["f32"]
+    path = tnncc.save(driver.quantized(driver.simplified(graph), Scheme(), observer), tmp_path / "m.tnnir")[0]
+    if catalog.runs_here(REAL.isa):
+        checks = json.loads(harness.cli("check", path, "--cpu", "znver4", "--json").stdout)["compiled"]
+        assert [each.get("with") for each in checks] == [None, "products in bf16"]
+        assert checks[0]["errors"]["y0"] < 1e-4 < checks[1]["errors"]["y0"]
     product = next(node for node in graph if node.produced_by(ops.MatMul))
     assert attention_types(Scheme(exclude=frozenset([product.name])), "znver4") == ["f32"]
 
@@ -162,7 +167,7 @@ def test_only_a_build_that_asks_for_it_needs_it(monkeypatch):
 def test_intels_cpus_multiply_it_on_amx_or_not_at_all(monkeypatch):
     pretend_to_have(monkeypatch, *catalog.ISAS["amx"].features)
     assert (chosen(), chosen(precision="bf16")) == (["avx512"], ["amx", "avx512"])
-    pretend_to_have(monkeypatch, *REAL.isa.features)
+    pretend_to_have(monkeypatch, *REAL.isa.features, "f16c")
     with pytest.warns(tnncc.TnnccWarning, match="on this CPU bf16 is slower than float32"):
         assert chosen(precision="bf16") == ["avx512"]
     for_any_cpu = resolve_target("x86_64", precision="bf16").cores_for()

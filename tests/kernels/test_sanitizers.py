@@ -16,11 +16,13 @@ from families import FAMILIES
 
 import harness
 from nets import Net
+from tnncc import driver
 from tnncc.codegen.program import size_table
 from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret
 from tnncc.ir.memory import Slot, buffer_sizes
 from tnncc.ir.sizes import typical
+from tnncc.quantization.scheme import Scheme
 from tnncc.targets.catalog import TYPICAL, runs_here
 from tnncc.targets.target import resolve_target
 
@@ -98,6 +100,14 @@ def test_bfloat16_at_random_sizes(core, run_sanitized):
 def test_amx_on_bytes(run_sanitized):
     harness.skip_unless_runnable(amx_cases.EMULATED)
     amx_cases.BYTES.check(sorted(amx_cases.BYTES.core), amx_cases.EMULATED, run_sanitized)
+
+
+@pytest.mark.slow
+def test_strips_on_amx(run_sanitized):
+    core, (graph, inputs) = replace(amx_cases.EMULATED, cache_bytes=24 << 10), chains(1)
+    harness.skip_unless_runnable(core)
+    int8 = driver.quantized(driver.simplified(graph), Scheme(), driver.interpreted_observer([inputs]))
+    harness.assert_same_outputs(run_sanitized(int8, core, inputs), interpret(int8, inputs), 1e-6)
 
 
 @pytest.mark.slow

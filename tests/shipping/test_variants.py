@@ -76,6 +76,10 @@ def test_a_default_passes_over_what_the_c_compiler_is_too_old_for(tmp_path):
     assert len(driver.variants(resolve_target("x86_64"), [graph], find_toolchain("x86_64"))) == 5
     in_bfloat = driver.variants(resolve_target("x86_64", precision="bf16"), [], Toolchain("x86_64", (str(old),), ""))
     assert [core.name for core in in_bfloat] == ["avx512bf16", "avx512bw", "avx2"]
+    with pytest.warns(tnncc.TnnccWarning, match="cannot build for amx.*This build has only avx512"):
+        driver.variants(
+            resolve_target(cpu="sapphirerapids", precision="bf16"), [], Toolchain("x86_64", (str(old),), "")
+        )
 
 
 def test_a_later_variant_packs_weights_as_an_earlier_one_did_if_that_costs_little():

@@ -12,7 +12,7 @@ from tnncc import api, progress
 from tnncc.cli import options, packages, report, values
 from tnncc.errors import Error
 from tnncc.packaging.package import is_package
-from tnncc.targets.catalog import CPUS, TYPICAL, runs_here
+from tnncc.targets.catalog import TYPICAL, runs_here
 from tnncc.tools.bench import benchmark
 
 
@@ -28,8 +28,10 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    asked = [CPUS.get(arguments.cpu), *map(TYPICAL.get, arguments.isa)]
-    for core in filter(None, asked):
+    asked = list(filter(None, map(TYPICAL.get, arguments.isa)))
+    if arguments.cpu:  # the variant that its packages can always fall back on
+        asked += options.target(arguments).cores_for()[-1:]
+    for core in asked:
         if not runs_here(core.isa):
             raise Error(f"this CPU cannot run {core.name}, and emulated times mean nothing: bench on a CPU that has it")
     shapes: api.Shapes = {}

@@ -9,13 +9,14 @@ examples:
 import argparse
 import itertools
 import shlex
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tnncc import api, driver, progress
 from tnncc.cli import options, report, values
-from tnncc.errors import Error
+from tnncc.errors import Error, TnnccWarning
 from tnncc.formats.common.request import Request
 from tnncc.formats.inputs.samples import InputReader, Sample, Samples
 from tnncc.ir.fitting import other_sizes
@@ -29,8 +30,12 @@ from tnncc.quantization.diagnosis.choices import before_choices
 from tnncc.quantization.diagnosis.sensitivity import evenly
 from tnncc.quantization.scheme import OUR_KERNELS, Scheme
 from tnncc.quantization.selection import check_excluded
+from tnncc.targets.catalog import runs_here
+from tnncc.targets.isa import Core
+from tnncc.targets.target import Target
 from tnncc.tools import float_pairing, plot
-from tnncc.tools.check import CompiledCheck
+from tnncc.tools.check import CompiledCheck, without_bfloat
+from tnncc.tools.emulator import is_emulated
 from tnncc.tools.half import compare_half
 from tnncc.tools.int8 import check_input_ranges, compare_int8
 from tnncc.tools.onnx_runtime import OnnxRuntimeCheck
@@ -84,18 +89,21 @@ def run(arguments: argparse.Namespace) -> None:
         check_excluded(floats or simplified, scheme)
         context = Context(target.core, target.precision, scheme)
         result[half] = _judged(compare_half(simplified, context, samples), arguments, 20)
-    for core in driver.variants(target, [built], find_toolchain(target.machine)):
+    for core in _runnable_variants(target, built):
         in_half = half in result and core.isa.multiplies(target.precision)
         if in_half and not result[half]["passed"]:
             continue  # the interpreter has found the cause already
         tolerance = max(arguments.tolerance, _HALF_TOLERANCE) if in_half else arguments.tolerance
         checked = before_choices(driver.simplified(built)) if in_half and result[half]["judged_before"] else built
-        check = CompiledCheck(checked, target.machine, Context(core, target.precision, scheme), tolerance)
         wanted = expected if checked is built else reference(checked)
-        min_sqnr = result[half]["min_sqnr"] if in_half else None
-        if not in_half and "bf16" in driver.multiplied_types(built) and core.isa.multiplies("bf16"):
-            min_sqnr = _least_sqnr(arguments, _LEAST_INT8_SQNR)  # the bytes after attention are rounded anew
-        result["compiled"].append(check.run(few, wanted, min_sqnr))
+        context = Context(core, target.precision, scheme)
+        rounds = not in_half and "bf16" in driver.multiplied_types(built) and core.isa.multiplies("bf16")
+        check = CompiledCheck(without_bfloat(checked) if rounds else checked, target.machine, context, tolerance)
+        result["compiled"].append(check.run(few, wanted, result[half]["min_sqnr"] if in_half else None))
+        if rounds:  # the bytes after such a product are rounded anew, so no tolerance could hold
+            check = CompiledCheck(checked, target.machine, context, _HALF_TOLERANCE)
+            least = _least_sqnr(arguments, _LEAST_INT8_SQNR)
+            result["compiled"].append(check.run(few, wanted, least) | {"with": "products in bf16"})
     if arguments.model.suffix.lower() == ".onnx":
         expected = expected if built is graph else reference(graph)
         result["onnxruntime"] = OnnxRuntimeCheck(arguments.model, request, graph, arguments.tolerance).run(
@@ -112,6 +120,16 @@ def run(arguments: argparse.Namespace) -> None:
     report.emit(arguments, {"passed": not failures, **result}, _print)
     if failures:
         raise Error("; ".join(failures))
+
+
+def _runnable_variants(target: Target, graph: Graph) -> list[Core]:
+    cores = driver.variants(target, [graph], find_toolchain(target.machine))
+    runnable = [core for core in cores if is_emulated(target.machine) or runs_here(core.isa)]
+    if target.core in cores and target.core not in runnable:
+        warnings.warn(f"this CPU cannot run {target.core.isa.name}, so that is not checked", TnnccWarning, stacklevel=2)
+    if not runnable:
+        raise Error(f"this CPU cannot run {cores[-1].name} for {target.machine}")
+    return runnable
 
 
 def _least_sqnr(arguments: argparse.Namespace, default: float) -> float:
@@ -175,7 +193,10 @@ def _float_and_built(arguments: argparse.Namespace, graph: Graph) -> tuple[Graph
 
 
 def _comparisons(result: report.Report) -> dict[str, report.Report]:
-    found = {f"compiled for {each['isa']} against the reference": each for each in result["compiled"]}
+    found = {}
+    for each in result["compiled"]:
+        build = f"{each['isa']} with {each['with']}" if "with" in each else each["isa"]
+        found[f"compiled for {build} against the reference"] = each
     return found | ({"the reference against ONNX Runtime": result["onnxruntime"]} if "onnxruntime" in result else {})
 
 
@@ -203,6 +224,8 @@ def _fault(comparison: report.Report) -> str:
     text = "the outputs differ"
     if first := comparison.get("first_difference"):
         text = f"the first layer that differs is {', '.join(map(repr, first['layers']))}, by {first['error']:.2g}"
+        if "with" in comparison:
+            return f"{text}; it loses too much: add {_excluding(first['layers'][:1])}"
         if "sqnr" in comparison:
             return f"{text}; its sums overflow in fp16, or lose too much: add {_excluding(first['layers'][:1])}"
     return text + (f"; the fault is in {comparison['cause']}" if "cause" in comparison else "")

@@ -6,7 +6,6 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -199,7 +198,7 @@ def runnable_target(arguments: argparse.Namespace) -> Target:
     if is_emulated(chosen.machine):
         emulated_root(chosen.machine)
         return chosen
-    required = chosen.cores_for()[-1:] if chosen.is_default else chosen.cores
+    required = chosen.cores_for()[-1:] if chosen.has_choice else chosen.cores
     if unusable := [core.name for core in required if not runs_here(core.isa)]:
         raise Error(f"this CPU cannot run {', '.join(unusable)} for {chosen.machine}")
-    return replace(chosen, cores=tuple(core for core in chosen.cores if runs_here(core.isa)) or tuple(required))
+    return chosen

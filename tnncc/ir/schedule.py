@@ -54,8 +54,7 @@ class Schedule(Record):
 
 
 class ConvSchedule(Schedule):
-    @property
-    def packing(self) -> Schedule:
+    def packing(self, weights: Shape) -> Schedule:
         """What decides the order of the packed weights, apart from the width of a panel."""
         return self
 
@@ -131,8 +130,7 @@ class Gemm(ConvSchedule, name="gemm"):
     def panel(self) -> int:
         return self.part or self.cols
 
-    @property
-    def packing(self) -> Schedule:
+    def packing(self, weights: Shape) -> Schedule:
         return Gemm(depth=self.depth, halved=self.halved, whole_rows=self.whole_rows, sum_lanes=self.sum_lanes)
 
     def input_need(self, weights: Shape, itemsize: int) -> Need:
@@ -184,6 +182,12 @@ class AmxGemm(Gemm, name="amx"):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.chunk % self.depth == 0, "a chunk must be whole steps")
+
+    def packing(self, weights: Shape) -> Schedule:
+        """That of vector kernels, unless its chunks need more padding than their steps do."""
+        length = self.runs(weights)[1]
+        is_padded_alike = round_up(length, self.chunk) == round_up(length, self.depth)
+        return super().packing(weights) if is_padded_alike else self
 
 
 class Depthwise(ConvSchedule, name="depthwise"):
@@ -263,8 +267,7 @@ class Winograd(ConvSchedule, name="winograd"):
     def panel(self) -> int:
         return self.part or self.cols
 
-    @property
-    def packing(self) -> Schedule:
+    def packing(self, weights: Shape) -> Schedule:
         return Winograd(patch=self.patch, stride=self.stride, exact=self.exact, depth=self.depth)
 
     def transforms(self, weights: Shape) -> list[winograd.Transforms]:

@@ -148,7 +148,8 @@ class AmxTile(Tile):
     def _whole_block(self, block: int, first: Pointer, pitch: Index, count: Index) -> tuple[object, Index]:
         """Where to load a block from, and at what pitch in bytes.
 
-        A register loads all its rows whole. So a block that is short or narrow is first copied, and padded with zeros.
+        A register loads all its rows whole. So a block that is short or narrow is first copied. Its rows are padded
+        with zeros. The rows that it lacks may hold anything, as their sums are dropped.
         """
         microkernel, rows, itemsize = self.microkernel, self.blocks[block], first.itemsize
         if surely(rows >= microkernel.block_rows) and count == microkernel.chunk:

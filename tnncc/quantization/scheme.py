@@ -28,13 +28,28 @@ class Destination:
     float_results: bool  # an int8 layer may give floats. Otherwise each rounds its result, even if that is an output
     exact_functions: bool  # it can evaluate activations to the same bits everywhere
     has_shorts: bool  # a value may have 16 bits
+    has_bfloat: bool  # a product of two floats may be marked to round them to bfloat16
 
 
 OUR_KERNELS = Destination(
-    "u8", "even", reciprocal=True, dense_by_channel=True, float_results=True, exact_functions=True, has_shorts=True
+    "u8",
+    "even",
+    reciprocal=True,
+    dense_by_channel=True,
+    float_results=True,
+    exact_functions=True,
+    has_shorts=True,
+    has_bfloat=True,
 )
 TNN_FILES = Destination(
-    "i8", "away", reciprocal=False, dense_by_channel=False, float_results=False, exact_functions=False, has_shorts=False
+    "i8",
+    "away",
+    reciprocal=False,
+    dense_by_channel=False,
+    float_results=False,
+    exact_functions=False,
+    has_shorts=False,
+    has_bfloat=False,
 )
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from tnncc.ir.graph import Value
+from tnncc.ir.ops.conv import as_image
 from tnncc.ir.schedule import ConvSchedule, Schedule
 from tnncc.ir.types import Shape
 
@@ -23,13 +24,13 @@ class PackingPlan:
 
     def panels(self, weights: Value, schedule: ConvSchedule) -> set[int]:
         """The widths of panel that it would pay to have, with this schedule's packing."""
-        widths = self._of(weights).get(schedule.packing, set())
+        widths = self._of(weights).get(schedule.packing(as_image(weights.shape)), set())
         if self._common_panel and weights.type.size >= _WORTH_SHARING:
             return widths | {self._common_panel}
         return widths
 
     def record(self, weights: Value, schedule: ConvSchedule) -> None:
-        self._of(weights).setdefault(schedule.packing, set()).add(schedule.panel)
+        self._of(weights).setdefault(schedule.packing(as_image(weights.shape)), set()).add(schedule.panel)
 
     def _of(self, weights: Value) -> dict[Schedule, set[int]]:
         """Every variant starts from the same graph, so a constant has the same name in each."""

@@ -23,8 +23,12 @@ def _steps(microkernel: Microkernel, length: Index) -> Index:
 
 def repays_packing(left: TensorType, result: TensorType) -> bool:
     """Whether a product is large enough for a microkernel that must pack the right operand at run time."""
-    sides = (*result.shape[-2:], left.shape[-1])
-    return min(map(typical, sides)) >= _SHORTEST_PACKED_SIDE and most(left.shape[-1]) <= _DEEPEST_PANEL
+    return min(map(typical, (*result.shape[-2:], left.shape[-1]))) >= _SHORTEST_PACKED_SIDE
+
+
+def can_pack(left: TensorType) -> bool:
+    """Whether a panel of what `left` is multiplied by fits in a thread's scratch."""
+    return most(left.shape[-1]) <= _DEEPEST_PANEL
 
 
 def matmul(core: Core, left: TensorType, result: TensorType) -> MatrixTiles:
@@ -36,7 +40,7 @@ def matmul(core: Core, left: TensorType, result: TensorType) -> MatrixTiles:
     microkernel = min(core.isa.microkernels_for(left.dtype), key=tile_of)
     _, rows, cols = tile_of(microkernel)
     is_reused = typical(height) > rows and typical(width) > cols
-    copies_panel = (is_reused and most(depth) <= _DEEPEST_PANEL) or not microkernel.takes_plain_matrices
+    copies_panel = (is_reused and can_pack(left)) or not microkernel.takes_plain_matrices
     return MatrixTiles(microkernel.name, rows, cols, copies_panel, microkernel.chunk)
 
 

@@ -34,7 +34,7 @@ def best_algorithm(
 
     def cycles(schedule: ConvSchedule) -> float:
         own = _estimate(core, problem, schedule, problem.line).cycles
-        return _if_shared(problem, own) if schedule.packing in packed_already else own
+        return _if_shared(problem, own) if schedule.packing(problem.weights) in packed_already else own
 
     return min(candidates(core, problem, weights), key=cycles)
 

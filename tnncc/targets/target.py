@@ -31,11 +31,11 @@ class Target:
     cores: tuple[Core, ...]  # one for each instruction set, best first
     core: Core  # the one that a tool shows, if it shows only one
     precision: DType = "f32"
-    is_default: bool = False  # no instruction set was named: the last is required, and each other only if it helps
+    has_choice: bool = False  # no instruction set was named: the last is required, and each other only if it helps
 
     def cores_for(self, multiplied: Collection[DType] = ()) -> list[Core]:
         """The variants to build, for a model that multiplies these types besides floats of the target's precision."""
-        if not self.is_default:
+        if not self.has_choice:
             return list(self.cores)
         types: set[DType] = {"f32", self.precision, *multiplied}
         cores = [without_unused_precision(core, types) for core in self.cores]
@@ -71,8 +71,8 @@ def resolve_target(
     able = [core for core in cores if core.isa.multiplies(dtype)]
     if not able:
         able = [_instead_of_precision(precision, cores, is_native=target == "native" and not (cpu or names))]
-    shown = able[0] if names else without_unused_precision(able[-1], [dtype])
-    return Target(machine, tuple(cores), shown, dtype, is_default=not names)
+    shown = able[0] if names or cpu or target == "native" else able[-1]
+    return Target(machine, tuple(cores), shown, dtype, has_choice=not names)
 
 
 def _instead_of_precision(precision: str, cores: Sequence[Core], is_native: bool) -> Core:

@@ -170,7 +170,7 @@ AVX512BW = ISA(
             "ldexp": "_mm512_scalef_ps({0}, {1})",
             "scaled": "_mm512_scalef_ps({0}, {1})",
             "exponent": "_mm512_getexp_ps({0})",
-            "fraction": "_mm512_reduce_ps({0}, 9)",
+            "fraction": "_mm512_reduce_ps({0}, 9)",  # as for `floor`, 9 rounds down and raises no exception
         },
     ),
     microkernels=_without_vnni(512),

@@ -13,6 +13,7 @@ from tnncc.ir.types import Array
 from tnncc.packaging.toolchain import find_toolchain
 from tnncc.passes import pipeline
 from tnncc.passes.assign_layouts import assign_layouts
+from tnncc.passes.lower_precision import tolerates_bfloat
 from tnncc.passes.manager import Context, Pass, PassManager
 from tnncc.passes.plan_memory import plan_memory
 from tnncc.quantization.diagnosis.metrics import output_sqnr, relative_error
@@ -58,6 +59,14 @@ def first_difference(
 
 def all_values(graph: Graph, sample: Sample) -> dict[str, Array]:
     return {node.name: value for node, value in trace(graph, sample) if node.is_computed}
+
+
+def without_bfloat(graph: Graph) -> Graph:
+    """A copy in which no product tolerates bfloat16, so that its kernels can be held to the reference."""
+    graph = graph.copy()
+    for node in filter(tolerates_bfloat, graph):
+        node.op = node.op.replace(tolerates_bfloat=False)
+    return graph
 
 
 class CompiledCheck:

@@ -8,6 +8,7 @@ import numpy as np
 from tnncc.codegen.emit.functions import Function
 from tnncc.codegen.emit.spellings import spell
 from tnncc.codegen.emit.tensors import Pointer
+from tnncc.errors import UnsupportedError
 from tnncc.ir.types import DTYPES, FLOATS, DType
 
 
@@ -101,4 +102,7 @@ class Vectors:
     def _holder(self, pointer: Pointer) -> tuple["Vectors", DType]:
         """The registers that memory of this type is loaded into, and the name that its spellings go by."""
         name: DType = "u8" if pointer.dtype == "bool" else pointer.dtype
-        return self if f"load_{name}" in self._spellings else Vectors(self.code, "i32"), name
+        holder = self if self.has(f"load_{name}") else Vectors(self.code, "i32")
+        if not holder.has(f"load_{name}"):
+            raise UnsupportedError(f"this instruction set has no vectors of {name}: was it lowered for another?")
+        return holder, name

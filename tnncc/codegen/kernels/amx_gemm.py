@@ -13,7 +13,7 @@ from tnncc.codegen.kernels.epilogue import Loaded
 from tnncc.codegen.kernels.im2col import Im2col
 from tnncc.codegen.kernels.kernel import Kernel, generates
 from tnncc.codegen.kernels.prefetch import Lookahead
-from tnncc.ir.index import Index, ceil_div, is_symbolic, maximum, minimum, variable
+from tnncc.ir.index import Index, ceil_div, is_symbolic, maximum, minimum
 from tnncc.ir.ops.conv import PackedConv
 from tnncc.ir.schedule import AmxGemm
 from tnncc.microkernels.amx import BLOCK_ROWS, Amx, AmxTile, Operand, StoredSums
@@ -30,19 +30,27 @@ def amx(code: Kernel, op: PackedConv, y: MemRef, x: MemRef, weights: MemRef, bia
     with code.block(f"if {begin} >= {end}"):
         code.line("return")
     conv = _AmxConv(code, layer, blocks, weights, bias)
-    conv.locate_results(begin)
-    code.index("done", str(conv.rows))  # of the rows of the tile before, how many are finished
+    pending = conv.locate_results(begin, done=conv.rows)  # no tile comes before the first
     with code.loop("item", end, begin) as item:
-        conv.multiply(item)
-        conv.locate_results(item)
-        code.line("done = 0")
-    conv.finish_rows(variable("done"), conv.rows)
+        conv.multiply(item, pending)
+        conv.locate_results(item, done=0)
+    conv.finish_rows(pending, conv.rows)
 
 
 class _Block(NamedTuple):
     line: list[Index]  # its place among the lines
     start: Index  # its first pixel in that line
     repeated: Index  # how many of its first rows another block has too
+
+
+class _Pending(NamedTuple):
+    """The variables that describe the tile whose sums are stored, but not yet finished."""
+
+    channel: Index  # its first
+    panel: Index  # within its group
+    blocks: list[tuple[list[Pointer], Index, Index]]  # each one's line in the epilogue's tensors, start and repeats
+    uniform: Loaded  # the epilogue's operands that are the same for all its pixels
+    done: Index  # how many rows of each block are finished
 
 
 class _Blocks:
@@ -89,8 +97,6 @@ class _Blocks:
 
 
 class _AmxConv:
-    """`locate_results` sets the variables that say where a tile goes. `finish_rows` reads them, one item later."""
-
     def __init__(self, code: Kernel, layer: Im2col, blocks: _Blocks, weights: MemRef, bias: MemRef) -> None:
         self.code = code
         self.layer = layer
@@ -123,8 +129,8 @@ class _AmxConv:
     def _blocks_of(self, tile: Index) -> Iterator[_Block]:
         return (self.blocks.locate(self.code, tile, half, self.rows) for half in range(self.blocks.per_tile))
 
-    def multiply(self, item: Index) -> None:
-        """Compute a tile's sums. After each turn of the loop, finish a few rows of the tile before."""
+    def multiply(self, item: Index, pending: _Pending) -> None:
+        """Compute a tile's sums. After each turn of the loop, finish a few rows of the pending tile."""
         code, layer = self.code, self.layer
         pixels, group, panel = self._decode(item)
         inputs = [
@@ -140,9 +146,9 @@ class _AmxConv:
         def interleaved(steps: int) -> None:
             if self.lookahead:
                 self.lookahead.fetch(code, ahead, 1)
-            done = variable("done")
-            self.finish_rows(done, code.index("until", minimum(done + ceil_div(self.rows, turns), self.rows)))
-            code.line("done = until")
+            until = code.index("until", minimum(pending.done + ceil_div(self.rows, turns), self.rows))
+            self.finish_rows(pending, until)
+            code.line(f"{pending.done} = {until}")
 
         streamed: Operand = "inputs" if self.schedule.weights_outer else "weights"
         tile = AmxTile(code, self.microkernel, [self.microkernel.block_rows] * len(inputs), len(self.columns), streamed)
@@ -152,56 +158,56 @@ class _AmxConv:
             tile.multiply_blocks(firsts, layer.rows_from(firsts[0]), weights, interleaved)
         tile.store()
 
-    def _panel_widths(self) -> Iterator[int]:
-        """A branch for each width that the located tile's panel may have."""
+    def _widths_of(self, panel: Index) -> Iterator[int]:
+        """A branch for each width that a panel may have."""
         whole, rest = divmod(self.layer.filters, self.schedule.cols)
         if not (whole and rest):
             yield rest or self.schedule.cols
             return
-        with self.code.block(f"if {self.panel} < {whole}"):
+        with self.code.block(f"if {panel} < {whole}"):
             yield self.schedule.cols
         with self.code.block("else"):
             yield rest
 
-    def locate_results(self, item: Index) -> None:
-        """Remember where this item's results go, and load what is the same for all its pixels."""
+    def locate_results(self, item: Index, done: Index) -> _Pending:
+        """Make this item's tile the pending one. Each call assigns to the same variables."""
         code, layer, v = self.code, self.layer, self.stored.v
         pixels, group, panel = self._decode(item)
-        self.channel = code.index("channel", group * layer.filters + panel * self.schedule.cols)
-        self.panel = code.index("located_panel", panel)
-        self.located: list[tuple[list[Pointer], Index, Index]] = []
+        channel = code.index("channel", group * layer.filters + panel * self.schedule.cols)
+        panel = code.index("pending_panel", panel)
+        blocks = []
         for half, block in enumerate(self._blocks_of(pixels)):
-            firsts = layer.first_results(block.line, self.channel)
+            firsts = layer.first_results(block.line, channel)
             lines = [code.pointer(f"{first.base}_line{half}", first) for first in firsts]
-            start, repeated = code.index(f"first{half}", block.start), code.index(f"skip{half}", block.repeated)
-            self.located.append((lines, start, repeated))
+            blocks.append((lines, code.index(f"first{half}", block.start), code.index(f"skip{half}", block.repeated)))
         is_uniform = [not any(line.strides) for line in layer.results]
-        self.uniform: Loaded = {}
-        for width in self._panel_widths():
+        uniform: Loaded = {}
+        for width in self._widths_of(panel):
             for start, count in v.chunks(width):
-                v.let(f"bias{start}", v.load(self.bias.at(self.channel + start), count))
-            self.uniform |= layer.epilogue.load_uniform(v, self.located[0][0], is_uniform, width)
+                v.let(f"bias{start}", v.load(self.bias.at(channel + start), count))
+            uniform |= layer.epilogue.load_uniform(v, blocks[0][0], is_uniform, width)
+        return _Pending(channel, panel, blocks, uniform, code.index("done", str(done)))
 
-    def finish_rows(self, first: Index, stop: Index) -> None:
-        """Add the bias to these rows of each block of the located tile, apply the epilogue, and store them."""
+    def finish_rows(self, pending: _Pending, stop: Index) -> None:
+        """Add the bias to each block's rows up to `stop`, apply the epilogue, and store them."""
         code, joined_pitch = self.code, self.blocks.joined_pitch
-        for width in self._panel_widths():
-            with code.loop("row", stop, first) as row:
-                for half, (lines, start, repeated) in enumerate(self.located):
+        for width in self._widths_of(pending.panel):
+            with code.loop("row", stop, pending.done) as row:
+                for half, (_, start, repeated) in enumerate(pending.blocks):
                     pixel, is_wanted = [start + row], f"{row} >= {repeated}"
                     if joined_pitch:
                         pixel = [pixel[0] // joined_pitch, pixel[0] % joined_pitch]
                         is_wanted += f" and {pixel[1]} < {self.blocks.width}"
                     with code.block(f"if {is_wanted}"):
-                        self._finish_pixel(half, row, lines, pixel, width)
+                        self._finish_pixel(pending, half, row, pixel, width)
 
-    def _finish_pixel(self, half: int, row: Index, lines: list[Pointer], pixel: list[Index], width: int) -> None:
-        layer, v = self.layer, self.stored.v
+    def _finish_pixel(self, pending: _Pending, half: int, row: Index, pixel: list[Index], width: int) -> None:
+        layer, v, (lines, _, _) = self.layer, self.stored.v, pending.blocks[half]
         places = [
             first + sum(i * stride for i, stride in zip(pixel, result.strides[-len(pixel) :]))
             for first, result in zip(lines, layer.results)
         ]
         stored = [self.stored.vector(half, row, j) for j in range(len(self.columns))]
-        sums = layer.less_weight_zeros(v, stored, self.channel, width)
+        sums = layer.less_weight_zeros(v, stored, pending.channel, width)
         biased = [v("add", each, f"bias{start}") for each, (start, _) in zip(sums, v.chunks(width))]
-        layer.epilogue.finish_pixel(v, biased, width, places, self.uniform)
+        layer.epilogue.finish_pixel(v, biased, width, places, pending.uniform)

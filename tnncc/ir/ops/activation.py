@@ -122,7 +122,7 @@ class RoughGelu(Elementwise, name="rough_gelu"):
     """GELU to within 0.000003, in half the instructions. That is enough for a result that becomes a 16-bit float."""
 
     def reference(self, x: Array) -> Array:
-        return Gelu().reference(x)
+        return Exact(self).reference(x)
 
     def formula(self, x: Lanes) -> Lanes:
         size = abs(x).at_most(lanes.TAIL_REACH)
