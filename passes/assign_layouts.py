@@ -1,8 +1,9 @@
 """Decides where every value lives, so that as little as possible is ever copied.
 
 Images are channels-last. A view is its operand's memory with other strides; the parts of a concat are computed
-straight into it; a padded convolution's input gets a halo; and an output is written straight into the caller's
-array. A `copy` is inserted only where a kernel could not otherwise read or write what it must.
+straight into it, as the results of a branch are into their merge; a padded convolution's input gets a halo; and an
+output is written straight into the caller's array. A `copy` is inserted only where a kernel could not otherwise read
+or write what it must.
 """
 
 import functools
@@ -10,6 +11,8 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+from tnncc.ir.bodies import storages
+from tnncc.ir.control import Append, Loop, Next, Variable, Yield
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.memory import external_buffers, input_buffer, output_buffer
 from tnncc.ir.needs import Need
@@ -73,9 +76,11 @@ class _LayoutAssigner:
         for index, node in enumerate(self.graph.inputs):
             self.homes[node] = _dense(input_buffer(index), node.shape)
         self._gather_wishes()
+        self._place_storages()
         self._choose_orders()
         for index, name in enumerate(self.graph.outputs):
             self._place_output(name, output_buffer(index))
+        self._place_yielded()
         self._place_parts()
         for node in self.graph:
             if not node.is_constant:
@@ -90,12 +95,25 @@ class _LayoutAssigner:
                 passes_halo_on = isinstance(node.op, View) and node.op.keeps_halo(x.shape)
                 self.halos[x] = _larger(self.halos[x], self.halos[node] if passes_halo_on else need.halo)
 
+    def _place_storages(self) -> None:
+        """The nodes that share storage are each dense in one buffer, which is an output's array if it can be."""
+        outputs = list(self.graph.outputs.values())
+        for group in storages(self.graph):
+            is_stack = isinstance(group[0].op, Append)
+            order = None if is_stack or self.channels_last.isdisjoint(group) else innermost(1, 4)
+            given = [index for index, y in enumerate(outputs) if y in group]
+            self.buffers += 1
+            buffer = output_buffer(given[0]) if len(given) == 1 and not order else f"b{self.buffers}"
+            self.homes |= {node: _dense(buffer, node.shape, order) for node in group}
+
     def _choose_orders(self) -> None:
         """Forward: the order of each value's axes, were it to have a buffer of its own."""
         drafts = dict(self.homes)
         for node in self.graph.computed():
             rank, need = node.type.rank, self.needs(node).result
             x = node.operands[0]
+            if node in self.homes:
+                continue
             if isinstance(node.op, View) and x in drafts and (view := node.op.view(x.shape, drafts[x])):
                 drafts[node] = view
                 continue
@@ -120,22 +138,37 @@ class _LayoutAssigner:
     def _suits_readers(self, node: Value, layout: Layout) -> bool:
         return _meets(Need(1 if node in self.channels_last else None, halo=self.halos[node]), node.shape, layout)
 
-    def _place_output(self, name: str, buffer: str) -> None:
-        """Where views lead to an output, such as the last reshapes, the value before them can live in its array."""
-        value, reader = self.graph.outputs[name], None
-        shared = list(self.graph.outputs.values()).count(value) > 1
-        home = _dense(buffer, value.shape)
-        while isinstance(value.op, View) and not shared and (reader is None or value.only_user):
+    def _before_views(self, value: Value, home: Layout) -> tuple[Value, Value | None, Layout]:
+        """The value before the views that lead to `value`, the first of them, and the layout that would give `home`."""
+        reader = None
+        while isinstance(value.op, View) and (reader is None or value.only_user):
             if not (source := value.op.source(value.operands[0].shape, home)):
                 break
             value, reader, home = value.operands[0], value, source
+        return value, reader, home
+
+    def _place_output(self, name: str, buffer: str) -> None:
+        """Where views lead to an output, such as the last reshapes, the value before them can live in its array."""
+        value, reader = self.graph.outputs[name], None
+        home = _dense(buffer, value.shape)
+        if self.homes.get(value) == home:
+            return
+        if list(self.graph.outputs.values()).count(value) == 1:
+            value, reader, home = self._before_views(value, home)
         if not (self._can_live_at(value, home) and self._suits_readers(value, home)):
-            original, value = value, self._copy(value, None)
+            original, value = value, self._copy(value, None, value)
             if reader:
                 self.graph.replace_uses(original, value, [reader])
             else:
                 self.graph.outputs[name] = value
         self.homes[value] = home
+
+    def _place_yielded(self) -> None:
+        for node in self.graph:
+            if isinstance(node.op, Yield):
+                x, _, home = self._before_views(node.operands[0], self.homes[node])
+                if x.owner is node.owner and self._can_live_at(x, home) and self._suits_readers(x, home):
+                    self.homes[x] = home
 
     def _place_parts(self) -> None:
         """Each operand of a concat is offered to it, and the concat gets the halo that its parts need."""
@@ -147,7 +180,7 @@ class _LayoutAssigner:
         for node in reversed(assemblies):
             home = self.homes.setdefault(node, self.homes.get(node) or self._own_buffer(node))
             for x, part in zip(node.operands, node.op.parts(node.operand_types, home)):
-                if self._can_live_at(x, part) and self._suits_readers(x, part):
+                if x.owner is node.owner and self._can_live_at(x, part) and self._suits_readers(x, part):
                     self.homes[x] = part
 
     def _own_buffer(self, node: Value) -> Layout:
@@ -159,12 +192,14 @@ class _LayoutAssigner:
             shape = (shape[0], shape[1] + ALIGNMENT // node.type.itemsize, *shape[2:])
         return _dense(f"b{self.buffers}", shape, self.orders[node], self.halos[node])
 
-    def _copy(self, x: Value, order: Shape | None) -> Value:
-        return self.graph.add(Copy(order), [x], x.type.bare, f"{x.name}.copy", x.layers, near=x)
+    def _copy(self, x: Value, order: Shape | None, near: Value) -> Value:
+        return self.graph.add(Copy(order), [x], x.type.bare, f"{x.name}.copy", x.layers, near=near)
 
     def _settle(self, node: Value) -> None:
         """Forward: fix `node`'s layout, after copying each operand that its kernel could not read."""
-        operands = list(map(self._readable, node.operands, self.needs(node).operands))
+        operands = [self._readable(x, need, node) for x, need in zip(node.operands, self.needs(node).operands)]
+        if isinstance(node.op, Next) and self._is_in_a_variable(operands[1]):  # which another `next` may overwrite
+            operands[1] = self._settled_copy(operands[1], tuple(range(node.type.rank)), node)
         if isinstance(node.op, View):
             operands = [self._viewable(node, *operands)]
             layout = node.op.view(operands[0].shape, operands[0].type.placed)
@@ -174,24 +209,30 @@ class _LayoutAssigner:
             self.graph.set_operands(node, operands)
         node.known_type = node.type.replace(layout=layout)
 
-    def _settled_copy(self, x: Value, order: Shape, halo: Pads = NO_PADS) -> Value:
-        copy = self._copy(x, order)
+    def _is_in_a_variable(self, x: Value) -> bool:
+        variables = (home.buffer for node, home in self.homes.items() if isinstance(node.op, Variable))
+        return x.type.layout is not None and x.type.layout.buffer in variables
+
+    def _settled_copy(self, x: Value, order: Shape, reader: Value, halo: Pads = NO_PADS) -> Value:
+        """A copy for a branch is made in it, so that it costs nothing unless the branch is taken."""
+        branches = [owner for owner in reader.owners if owner not in x.owners and not isinstance(owner.op, Loop)]
+        copy = self._copy(x, order, reader if branches else x)
         self.orders[copy], self.halos[copy] = order, halo
         copy.known_type = copy.type.replace(layout=self._own_buffer(copy))
         self.copies[x].append(copy)
         return copy
 
-    def _readable(self, x: Value, need: Need) -> Value:
+    def _readable(self, x: Value, need: Need, reader: Value) -> Value:
         if x.is_constant and not (any(need.halo) or need.overread):
             return x
-        for candidate in (x, *self.copies[x]):
+        for candidate in (x, *(copy for copy in self.copies[x] if copy.is_visible_in(reader.owner))):
             layout = candidate.type.layout
             if not layout or (need.overread and layout.buffer in self.external):
                 continue
             if _meets(need, x.shape, layout) and self._claim_halo(candidate, need):
                 return candidate
         order = tuple(range(x.type.rank)) if need.contiguous is None else innermost(need.contiguous, x.type.rank)
-        copy = self._settled_copy(x, order, _larger(need.halo, self.halos[x]) if any(need.halo) else NO_PADS)
+        copy = self._settled_copy(x, order, reader, _larger(need.halo, self.halos[x]) if any(need.halo) else NO_PADS)
         self._claim_halo(copy, need)
         return copy
 
@@ -212,8 +253,8 @@ class _LayoutAssigner:
         if x.type.layout and node.op.view(x.shape, x.type.layout):
             return x
         if node in self.channels_last and (source := node.op.source(x.shape, _dense("", node.shape, innermost(1, 4)))):
-            return self._settled_copy(x, _order_of(x.shape, source))
-        return self._settled_copy(x, tuple(range(x.type.rank)))
+            return self._settled_copy(x, _order_of(x.shape, source), node)
+        return self._settled_copy(x, tuple(range(x.type.rank)), node)
 
 
 @graph_pass("assign-layouts")

@@ -1,4 +1,7 @@
-from tnncc.errors import Error
+import warnings
+from dataclasses import replace
+
+from tnncc.errors import Error, TnnccWarning
 from tnncc.ir.graph import Graph
 from tnncc.passes.manager import Context, graph_pass
 from tnncc.quantization.calibration.parameters import fitted_qparams, widened
@@ -15,6 +18,17 @@ def calibrate(graph: Graph, context: Context) -> None:
         if context.observer is None:
             raise Error("calibrate needs samples: add --int8 DIR")
         context.statistics = gather_statistics(selection, scheme, context.observer)
+    unseen = {
+        node.owner for node in selection.observed if node.owner and not context.statistics.values[node.name].count
+    }
+    if unseen:
+        names = ", ".join(sorted({repr(owner.layer_names[0]) for owner in unseen}))
+        warnings.warn(f"no sample runs part of layer {names}, so that part stays in float", TnnccWarning, stacklevel=2)
+        inside = {node.name for node in graph if not unseen.isdisjoint(node.owners)}
+        context.scheme = scheme = replace(scheme, exclude=scheme.exclude | inside)
+        selection = select(graph, scheme)
+        if not context.statistics.covers(selection) and context.observer:
+            context.statistics = gather_statistics(selection, scheme, context.observer)
     for node in graph:
         if node in selection.rounded:
             choose = blob_qparams if scheme.is_tnn_method else fitted_qparams

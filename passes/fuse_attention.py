@@ -10,15 +10,13 @@ import numpy as np
 from tnncc.ir import ops
 from tnncc.ir.expression import Apply, Argument, Expression, Number
 from tnncc.ir.graph import Node, Value
-from tnncc.ir.index import is_symbolic, surely
+from tnncc.ir.index import is_symbolic
 from tnncc.ir.rewrite import Rewriter, pattern
-from tnncc.ir.sizes import typical
 from tnncc.ir.types import Array, Shape, TensorType
 from tnncc.passes.canonicalize import scalar
 from tnncc.passes.fuse_elementwise import Body
 from tnncc.passes.manager import pattern_pass
 
-_FEWEST_QUERIES = 4
 _LARGEST_HEAD = 1024  # its block of queries must stay in the cache
 _LONGEST_CHAIN = 12
 _LONGEST_MASK_CHAIN = 3
@@ -169,10 +167,10 @@ def attention(node: Node[ops.MatMul], rw: Rewriter) -> None:
     queries, products = _unscaled(chain[0].operands[0], Argument(0))
     keys, products = _unscaled(chain[0].operands[1], products)
     depths = queries.shape[-1], values.shape[-1]
-    if is_symbolic(*depths) or max(depths) > _LARGEST_HEAD or typical(queries.shape[-2]) < _FEWEST_QUERIES:
-        return rw.decline("the heads are too large, or have too few queries to fill a vector")
-    if not surely(keys.shape[-1] > 0) or (right if is_transposed else left).shape[:-2] != node.shape[:-2]:
-        return rw.decline("there may be no keys, or several sets of values share the weights")
+    if is_symbolic(*depths) or max(depths) > _LARGEST_HEAD:
+        return rw.decline("the heads are too large")
+    if (right if is_transposed else left).shape[:-2] != node.shape[:-2]:
+        return rw.decline("several sets of values share the weights")
     score = _Score(rw, max((x.shape[:-2] for x in (*chain, softmax, *after)), key=len))
     expression = score.expression(chain, products)
     operands = [score.regrouped(*pair) for pair in ((queries, chain[0]), (keys, chain[0]), (values, node))]

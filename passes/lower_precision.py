@@ -19,9 +19,11 @@ import numpy as np
 
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Node, Value
-from tnncc.ir.op import Movement, Op
+from tnncc.ir.index import is_symbolic
+from tnncc.ir.op import Input, Movement, Op
 from tnncc.ir.rewrite import Rewriter, apply_patterns, pattern
 from tnncc.ir.schedule import LONGEST_HALF_SUM
+from tnncc.ir.sizes import typical
 from tnncc.ir.types import DTYPES, DType
 from tnncc.passes.decompose import expand_composite
 from tnncc.passes.manager import Context, graph_pass
@@ -64,10 +66,20 @@ def _has_short_sums(node: Value, core: Core) -> bool:
     return weights[1] != 1 or math.prod(weights[2:]) <= LONGEST_HALF_SUM
 
 
+def _is_from_a_cache(x: Value) -> bool:
+    """Whether any of it is an input whose length varies."""
+    if isinstance(x.op, Movement):
+        return any(map(_is_from_a_cache, x.operands))
+    return isinstance(x.op, Input) and x.type.rank == 4 and is_symbolic(x.shape[2])
+
+
 def _is_no_slower_in_bfloat(node: Value, core: Core) -> bool:
     if isinstance(node.op, ops.MatMul):
         left = node.operands[0].type
         return products.repays_packing(left, node.type) and products.can_pack(left)
+    if isinstance(node.op, ops.Attention):
+        # With few queries, or with a decoder's cache, converting the keys and values takes longer than using them.
+        return typical(node.shape[-2]) > products.few_queries(core) and not _is_from_a_cache(node.operands[1])
     if not isinstance(node.op, ops.Conv):
         return True
     if (weights := node.operands[1].shape)[1] == 1:  # with no pairs to multiply, it can only gain from smaller images

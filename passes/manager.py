@@ -60,7 +60,7 @@ class PassManager:
         verified: Verified = {}
         for step in passes:
             start = time.perf_counter()
-            with assuming(graph.conditions):
+            with assuming(graph.facts()):
                 step.run(graph, self.context)
             if watch := watcher.get():
                 watch(step.name, graph, time.perf_counter() - start)

@@ -26,11 +26,22 @@ from tnncc.passes.mixed_precision import promote_noisiest
 from tnncc.passes.pack_weights import pack_weights
 from tnncc.passes.plan_memory import plan_memory
 from tnncc.passes.select_kernels import select_kernels
+from tnncc.passes.simplify_loops import simplify_loops
 from tnncc.passes.sink_views import sink_views
 from tnncc.passes.specialize import specialize
 
 # Knows nothing of the target. The TNN writer takes the graph from here, or after QUANTIZE.
-SIMPLIFY = [infer_shapes, dce, fold_constants, canonicalize, sink_views, fuse_quantized, fuse_conv_bias, canonicalize]
+SIMPLIFY = [
+    infer_shapes,
+    dce,
+    fold_constants,
+    canonicalize,
+    simplify_loops,
+    sink_views,
+    fuse_quantized,
+    fuse_conv_bias,
+    canonicalize,
+]
 
 QUANTIZE = [calibrate, merge_blob_scales, promote_noisiest, lower_int8]
 
@@ -41,6 +52,7 @@ LOWER = [
     decompose,
     specialize,
     sink_views,
+    simplify_loops,
     lower_precision,
     fuse_activations,
     fuse_elementwise,

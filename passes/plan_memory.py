@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from tnncc import limits
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.memory import arena_bytes, buffer_sizes
+from tnncc.ir.memory import arena_bytes, buffer_sizes, lifetimes
 from tnncc.ir.sizes import typical
 from tnncc.passes.manager import Context, graph_pass
 
@@ -46,21 +46,21 @@ class _Arena:
 @graph_pass("plan-memory")
 def plan_memory(graph: Graph, context: Context) -> None:
     """Give each buffer an address in one arena, reusing memory as soon as its value is dead."""
-    nodes = graph.computed()
     sizes = {buffer: typical(size) for buffer, size in buffer_sizes(graph).items()}
-    last_use = {_buffer(value): node for node in nodes for value in (node, *node.operands)}
-    dying: dict[Value, list[str]] = defaultdict(list)
+    lives = lifetimes(graph)
+    born: dict[int, list[str]] = defaultdict(list)
+    dying: dict[int, list[str]] = defaultdict(list)
     for buffer in sizes:
-        dying[last_use[buffer]].append(buffer)
+        born[lives[buffer].first].append(buffer)
+        dying[lives[buffer].last].append(buffer)
 
     arena, graph.addresses = _Arena(), {}
-    for node in nodes:
-        buffer = node.type.placed.buffer
-        if buffer in sizes and buffer not in graph.addresses:
-            donors = [_buffer(x) for x in _overwritable(node)]
-            if donor := next((d for d in donors if d in dying[node] and sizes[d] >= sizes[buffer]), None):
-                dying[node].remove(donor)
+    for step, node in enumerate(graph.computed()):
+        for buffer in born[step]:
+            donors = [_buffer(x) for x in _overwritable(node)] if buffer == _buffer(node) else []
+            if donor := next((d for d in donors if d in dying[step] and sizes[d] >= sizes[buffer]), None):
+                dying[step].remove(donor)
             graph.addresses[buffer] = graph.addresses[donor] if donor else arena.allocate(sizes[buffer])
-        for dead in dying[node]:
+        for dead in dying[step]:
             arena.free(graph.addresses[dead])
     limits.check("the arena's size in bytes", arena_bytes(graph), limits.ARENA_BYTES)

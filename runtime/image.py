@@ -28,7 +28,9 @@ class AxisRange(NamedTuple):
     def nearest(self, wanted: float) -> int:
         if not self.grain:
             return self.typical
-        return self.grain * min(max(round(wanted / self.grain), -(-self.least // self.grain)), self.most // self.grain)
+        return self.grain * min(
+            max(round(wanted / self.grain), -(-self.least // self.grain), 1), self.most // self.grain
+        )
 
 
 def channel_axis(shape: Sequence[int]) -> int | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import math
 import operator
 import os
@@ -12,9 +13,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from .calls import Call
+from .calls import OUTGROWN, Call
 from .frames import Frame, batch_of, frames_of, mismatch
 from .image import input_shape, misfit, picture_shape
+from .outputs import checked_buffers, deliver, written_directly, written_part
 from .package import Package
 from .placement import Outputs, Placement
 from .tensors import Array, Shape, TensorInfo, address_of, converted
@@ -24,8 +26,8 @@ _CACHE_LINE = 64
 
 
 class Profile(NamedTuple):
-    steps: Sequence[Mapping[str, Any]]  # as the manifest lists them, each with its layers, op and kernel
-    seconds: Array  # that each took
+    steps: Sequence[Mapping[str, Any]]  # each with its layers, op and kernel, and how many `runs` it had
+    seconds: Array  # that each took, over all its runs
 
 
 class Model:
@@ -33,8 +35,11 @@ class Model:
 
     _package: ClassVar[Package]
 
-    def __init__(self, threads: int | None = None) -> None:
-        """`threads` defaults to the CPUs that this process may use, and is capped at that number."""
+    def __init__(self, threads: int | None = None, seed: int | None = None) -> None:
+        """`threads` defaults to the CPUs that this process may use, and is capped at that number.
+
+        Two models with the same `seed` draw the same random numbers, call for call.
+        """
         if threads is not None and operator.index(threads) < 1:
             raise ValueError(f"threads must be at least 1, not {threads}")
         cpus = self._package.core.cpus()
@@ -42,9 +47,13 @@ class Model:
         self._threads = min(threads or cpus, cpus)
         self._workers: Workers | None = None
         self._arenas = self._package.core.Arenas()
+        self._capacities: tuple[int, ...] = ()  # for the lengths that the model computes, from the longest so far
+        self._requested_seed = seed
+        self._seed = int.from_bytes(os.urandom(8), "little") if seed is None else operator.index(seed) % (1 << 64)
+        self._calls = itertools.count()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._requested_threads,)
+        return type(self), (self._requested_threads, self._requested_seed)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, tensors)) for tensors in (self.inputs, self.outputs))
@@ -77,17 +86,24 @@ class Model:
         outputs = self._forward(*self._prepare(inputs))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def run(self, inputs: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
-        """Inputs and outputs by name."""
-        outputs = self._forward(*self._prepare(_in_order(inputs, self.inputs)))
+    def run(self, inputs: Mapping[str, npt.ArrayLike], out: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        """Inputs and outputs by name. `out` may have arrays for some of the outputs to be written into."""
+        call, arrays = self._prepare(_in_order(inputs, self.inputs))
+        if out is None:
+            outputs = self._forward(call, arrays)
+        else:
+            buffers = checked_buffers(out, call)
+            outputs = self._forward(call, arrays, written_directly(buffers, call, arrays))
+            deliver(outputs, buffers, self.outputs)
         return {tensor.name: output for tensor, output in zip(self.outputs, outputs)}
 
     def profile(self, inputs: Mapping[str, npt.ArrayLike]) -> Profile:
         """Run once, as `run` does, and time each step."""
         call, arrays = self._prepare(_in_order(inputs, self.inputs))
-        clock = np.zeros(len(call.variant.steps) + 1, np.int64)
-        self._forward(call, arrays, clock.ctypes.data)
-        return Profile(call.variant.steps, np.diff(clock) / 1e9)
+        times = np.zeros((len(call.variant.steps), 2), np.int64)
+        self._forward(call, arrays, times=times)
+        nanoseconds, runs = times.T
+        return Profile([{**step, "runs": n} for step, n in zip(call.variant.steps, runs.tolist())], nanoseconds / 1e9)
 
     def run_image(
         self,
@@ -147,7 +163,7 @@ class Model:
                 causes.append(cause)
                 continue
             try:
-                call = self._package.planner.call_for((*others[:place], shape, *others[place:]))
+                call = self._package.planner.call_for((*others[:place], shape, *others[place:]), self._capacities)
             except ValueError as refusal:
                 causes.append(str(refusal))
             else:
@@ -162,22 +178,47 @@ class Model:
         if len(inputs) != len(tensors):
             raise TypeError(f"the model takes {', '.join(map(str, tensors))}, but got {len(inputs)} arrays")
         arrays = list(map(converted, inputs, tensors))
-        return package.planner.call_for(tuple([array.shape for array in arrays])), arrays
+        return package.planner.call_for(tuple([array.shape for array in arrays]), self._capacities), arrays
 
-    def _forward(self, call: Call, inputs: list[Array], clock: int = 0) -> list[Array]:
-        """`clock` may be the address of an array, which gets the time at the start and after each step."""
-        package, variant = self._package, call.variant
-        outputs = [np.empty(shape, dtype) for shape, dtype in call.outputs]
-        addresses = list(map(address_of, inputs + outputs))
+    def _forward(
+        self, call: Call, inputs: list[Array], buffers: Mapping[int, Array] = {}, times: Array | None = None
+    ) -> list[Array]:
+        """`buffers` has arrays for some outputs. `times` gets each step's nanoseconds and runs."""
+        package, number = self._package, next(self._calls)
         workers = self._own_workers()
         team = workers.team if workers else None
-        arguments = (*call.core_arguments, addresses, package.weights, self._arenas, team, clock)
-        if not variant.data_decides_shapes:
-            package.core.run(*arguments, 0)
-            return outputs
-        extents = variant.extents_buffer()
-        package.core.run(*arguments, extents.ctypes.data)
-        return list(map(_written_part, outputs, variant.output_shapes(extents)))
+        clock = 0 if times is None else address_of(times)
+        while True:
+            outputs = [buffers[i] if i in buffers else np.empty(*form) for i, form in enumerate(call.outputs)]
+            addresses = list(map(address_of, inputs + outputs))
+            arguments = (
+                *call.core_arguments,
+                addresses,
+                package.weights,
+                self._arenas,
+                team,
+                self._seed,
+                number,
+                clock,
+            )
+            variant = call.variant
+            if not variant.decides:
+                package.core.run(*arguments, 0)
+                return outputs
+            table = call.table.copy()
+            package.core.run(*arguments, address_of(table))
+            if not (status := int(table[variant.status_word])):
+                results = zip(outputs, variant.output_shapes(package.core, table), variant.counted)
+                return [written_part(y, shape) if is_counted else y for y, shape, is_counted in results]
+            shapes = tuple(x.shape for x in inputs)
+            if status != OUTGROWN:
+                raise ValueError(variant.refusal(status, shapes))
+            capacities = tuple(table[variant.capacity_words].tolist())
+            call = package.planner.call_for(shapes, capacities)
+            self._arenas.reserve(int(call.sizes[0]))  # if there is no such memory, later calls must not ask for it
+            self._capacities = capacities
+            if times is not None:
+                times[:] = 0
 
     def _own_workers(self) -> Workers | None:
         """Hold the result until the call is over. Another thread's first call may replace it, which dismisses it."""
@@ -202,9 +243,3 @@ def _aligned_empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
     size = math.prod(shape) * dtype.itemsize
     memory = np.ndarray(size + _CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, memory, offset=-address_of(memory) % _CACHE_LINE)
-
-
-def _written_part(vector: Array, shape: Shape) -> Array:
-    """A small part is copied, so that it does not keep the rest alive."""
-    front = vector[: math.prod(shape)].reshape(shape)
-    return front if front.size == vector.size else front.copy()

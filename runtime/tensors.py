@@ -43,7 +43,8 @@ def address_of(array: Array) -> int:
 
 def converted(x: npt.ArrayLike, tensor: TensorInfo) -> Array:
     """`x` as the kernels read it: of the right dtype, in C order and aligned."""
-    array = np.asarray(x)
+    is_dlpack = not hasattr(x, "__array__") and hasattr(x, "__dlpack__")
+    array = np.from_dlpack(x) if is_dlpack else np.asarray(x)  # type: ignore[arg-type]
     if array.dtype != tensor.dtype:
         to_float = tensor.dtype.kind == "f" and array.dtype.kind in "fiub"
         if not (to_float or (array.dtype.kind in "iub" and np.array_equal(array.astype(tensor.dtype), array))):

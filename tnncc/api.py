@@ -1,17 +1,20 @@
 """The public functions. docs/python-api.md describes them."""
 
 import keyword
+import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Union
 
 import numpy as np
 import numpy.typing as npt
 
-from tnncc import driver, limits
+from tnncc import driver
 from tnncc.errors import Error, FormatError, SymbolicSizeError, TnnccWarning, located
 from tnncc.files import PathLike
-from tnncc.formats.common.fallback import or_with_a_batch_of_one
+from tnncc.formats.common.fallback import most_general, open_sizes
 from tnncc.formats.common.request import Request
 from tnncc.formats.common.subgraph import narrowed
 from tnncc.formats.inputs.samples import InputReader, Samples, Source
@@ -21,10 +24,10 @@ from tnncc.formats.tnnir import read_tnnir, write_tnnir
 from tnncc.ir.extents import Extent
 from tnncc.ir.fitting import settled
 from tnncc.ir.graph import Graph
-from tnncc.ir.index import Size
+from tnncc.ir.index import Index, Size
 from tnncc.ir.interpreter import random_inputs
 from tnncc.ir.pixels import RESIZES, Preprocessing
-from tnncc.ir.sizes import sizes_in, typical
+from tnncc.ir.sizes import typical
 from tnncc.ir.types import TensorType
 from tnncc.packaging.library import check_library_name
 from tnncc.packaging.package import check_replaceable, is_package
@@ -38,6 +41,10 @@ from tnncc.runtime.image import channel_axis, picture_index
 from tnncc.schedules.packing_plan import PackingPlan
 from tnncc.targets.target import Target, resolve_target
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+ModelSource = Union[PathLike, bytes, "ModelProto"]  # a file, or an ONNX model in memory
 Shapes = Mapping[str, Sequence[Extent]]
 Names = str | Sequence[str]
 Values = Mapping[str, npt.ArrayLike]
@@ -45,7 +52,7 @@ Numbers = float | Sequence[float] | None
 
 
 def load(
-    path: PathLike,
+    path: ModelSource,
     *,
     input_shapes: Shapes | None = None,
     weights: PathLike | None = None,
@@ -55,9 +62,17 @@ def load(
 ) -> Graph:
     """Read a `.onnx`, a `.tnnir`, or a `.tnnproto` with its `.tnnmodel`, which is beside it or at `weights`.
 
-    The tensors in `stop_at` become the outputs, and the inputs in `fix` become constants.
+    In place of a path it takes an `onnx.ModelProto`, or its bytes. The tensors in `stop_at` become the outputs, and
+    the inputs in `fix` become constants.
     """
-    path, request = Path(path), _request(input_shapes, stop_at, fix)
+    request = _request(input_shapes, stop_at, fix)
+    if not isinstance(path, str | os.PathLike):
+        if weights is not None or random_weights:
+            raise Error("`weights` and `random_weights` are for a .tnnproto, not for a model in memory")
+        from tnncc.formats.onnx.importer import read_onnx
+
+        return read_onnx(path, request)
+    path = Path(path)
     suffix = path.suffix.lower()
     if suffix == ".tnnmodel":
         path, weights = tnn_reader.sibling(path, ".tnnproto"), path
@@ -111,7 +126,10 @@ def save(graph: Graph, path: PathLike, *, half: bool = False) -> list[Path]:
     path = Path(path)
     if path.suffix.lower() == ".tnnproto":
         from tnncc.formats.tnn.writer import write_tnn
+        from tnncc.formats.tnn.writing.unroll import unrolled
 
+        with located(f"cannot write {path}"):
+            graph = unrolled(graph)
         return write_tnn(driver.simplified(graph), path, half)
     if path.suffix.lower() != ".tnnir" or half:
         raise Error(f"cannot save to {path}: name {'a .tnnproto' if half else 'a .tnnproto or a .tnnir'}")
@@ -168,7 +186,7 @@ def is_quantized(graph: Graph) -> bool:
     return any(node.type.is_quantized for node in graph)
 
 
-def _graph_of(model: Graph | PathLike, stop_at: Names, fix: Values | None) -> Graph:
+def _graph_of(model: Graph | ModelSource, stop_at: Names, fix: Values | None) -> Graph:
     if isinstance(model, Graph):
         return narrowed(model, _request(None, stop_at, fix))
     return load(model, stop_at=stop_at, fix=fix)
@@ -195,7 +213,7 @@ def _to_int8(graph: Graph, source: Source, scheme: Scheme, min_sqnr: float | Non
 
 
 def quantize(
-    model: Graph | PathLike,
+    model: Graph | ModelSource,
     samples: Source,
     *,
     for_tnn: bool = True,
@@ -243,7 +261,7 @@ def chosen_target(target: str, isa: str | Sequence[str], cpu: str | None, precis
 
 
 def compile(
-    model: Graph | PathLike | Sequence[Graph],
+    model: Graph | ModelSource | Sequence[Graph],
     output: PathLike | None = None,
     *,
     target: str = "native",
@@ -269,9 +287,8 @@ def compile(
     A list of graphs, the same model loaded with different input shapes, goes into one package. With `library`, the
     folder also gets a C library and its header.
     """
-    is_path = not isinstance(model, Graph | list | tuple)
-    if output is None and not is_path:
-        raise Error("a graph has no file name to name its package after: give `output`")
+    if output is None and not isinstance(model, str | os.PathLike):
+        raise Error("a model in memory has no file name to name its package after: give `output`")
     folder = Path(package_name(model) if output is None else output)  # type: ignore[arg-type]
     chosen = chosen_target(target, isa, cpu, precision)
     toolchain, scheme = find_toolchain(chosen.machine), Scheme.choose(OUR_KERNELS, exclude=exclude, all_int8=all_int8)
@@ -297,14 +314,15 @@ def compile(
         raise Error("the graphs of one package must have the same inputs and outputs")
     cores = driver.variants(chosen, graphs, toolchain)
 
-    def build(dynamic_batch: bool) -> Path:
-        sources = graphs if dynamic_batch else [x.copy(dict.fromkeys(_open_batches(x), 1)) for x in graphs]
+    def build(dynamic_batch: bool, least_size: int) -> Path:
+        sources = [_restricted(graph, dynamic_batch, least_size) for graph in graphs]
         packing = PackingPlan([core.isa.lanes for core in cores])
         lowering = PassManager(Context(precision=chosen.precision, scheme=scheme, packing=packing))
         variants = ((_taking_frames(driver.lowered(x, core, lowering)), core) for core in cores for x in sources)
         return driver.build_package(variants, toolchain, folder, wheel, library)
 
-    built = or_with_a_batch_of_one(build, lambda: any(map(_open_batches, graphs)))
+    may_be_zero = any(size.least == 0 for graph in graphs for size in graph.input_sizes)
+    built = most_general(build, lambda: may_be_zero, lambda: any(map(_open_batches, graphs)))
     if isinstance(built, SymbolicSizeError):
         raise built
     return built
@@ -317,6 +335,14 @@ def _taking_frames(graph: Graph) -> Graph:
 
 
 def _open_batches(graph: Graph) -> list[Size]:
-    """The symbolic first axes for which nobody gave a range."""
-    sizes = sizes_in(*(x.shape[:1] for x in graph.inputs))
-    return [size for size in sizes if (size.least, size.most) == (1, limits.DYNAMIC_SIZE)]
+    return open_sizes(extent for x in graph.inputs for extent in x.shape[:1])
+
+
+def _restricted(graph: Graph, dynamic_batch: bool, least_size: int) -> Graph:
+    every_extent = [extent for x in graph.inputs for extent in x.shape]
+    sizes: dict[Size, Index] = {
+        size: replace(size, least=least_size).index for size in open_sizes(every_extent) if size.least < least_size
+    }
+    if not dynamic_batch:
+        sizes |= dict.fromkeys(_open_batches(graph), 1)
+    return graph.copy(sizes) if sizes else graph

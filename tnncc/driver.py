@@ -11,15 +11,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tnncc import progress
 from tnncc.codegen.program.module import generate
 from tnncc.errors import BuildError, TnnccWarning
 from tnncc.formats.inputs.frames import picture_input
 from tnncc.formats.inputs.samples import Samples
+from tnncc.ir.builder import Builder
+from tnncc.ir.control import Merge, Store, Yield
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.interpreter import Sample, trace
-from tnncc.ir.sizes import typical
-from tnncc.ir.types import BYTES, DType
+from tnncc.ir.sizes import sizes_in, typical
+from tnncc.ir.types import BYTES, Array, DType
 from tnncc.packaging.loading import load_package, unload_package
 from tnncc.packaging.package import Generated, write_package
 from tnncc.packaging.toolchain import Toolchain, find_toolchain
@@ -121,12 +125,21 @@ def build_package(
 
 
 def tapped(graph: Graph, names: Iterable[str]) -> Graph:
-    """A copy whose outputs are the values with these names."""
-    counterpart = graph.copy()
-    measures, counterpart.preprocessing = counterpart.measures, None
-    counterpart.outputs = {name: node for name in names if (node := counterpart.find(name)) and node not in measures}
-    counterpart.erase_dead()
-    return counterpart
+    """A copy whose outputs are the values with these names. Of one in a loop, that is the last trip's."""
+    b = Builder(graph.copy())
+    outer_sizes = {*graph.input_sizes, *(node.op.found for node in graph.measures if node.owner is None)}
+    b.graph.preprocessing, b.graph.outputs = None, {}
+    for name in names:
+        node = b.graph.find(name)
+        if not node or node.op.has_effect or isinstance(node.op, Store):
+            continue
+        if node.owner is None:
+            b.graph.outputs[name] = node
+        elif outer_sizes.issuperset(sizes_in(node.shape)):
+            kept = b.graph.add(Yield(), [node], node.type.bare, f"{name}.kept", near=node)
+            b.graph.outputs[name] = b(Merge(node.shape), kept)
+    b.graph.erase_dead()
+    return b.graph
 
 
 def native_model(graph: Graph, threads: int | None = None) -> Any:
@@ -144,6 +157,8 @@ def compiled_observer(samples: Samples) -> Observer:
     """Calibration runs on our own kernels: the float graph, compiled with the observed values as its outputs."""
 
     def watch(nodes: list[Value]) -> Callable[[], Iterable[Sample]]:
+        if any(node.owner for node in nodes):  # an output cannot show all the trips of a loop
+            return interpreted_observer(samples).watch(nodes)
         # One thread, which runs a sample ahead of numpy's work on the results.
         model = native_model(tapped(nodes[0].graph, [node.name for node in nodes]), threads=1)
 
@@ -161,14 +176,26 @@ def compiled_observer(samples: Samples) -> Observer:
     return Observer(watch, samples.evenly, len(samples))
 
 
-def interpreted_observer(samples: Sequence[Sample]) -> Observer:
+def interpreted_observer(samples: Samples | Sequence[Sample]) -> Observer:
     """For a sample or two, the interpreter is done before a build would be."""
 
     def watch(nodes: list[Value]) -> Callable[[], Iterable[Sample]]:
         def run() -> Iterator[Sample]:
             for sample in samples:
-                yield {node.name: value for node, value in trace(nodes[0].graph, sample) if node in nodes}
+                runs: dict[Value, list[Array]] = {node: [] for node in nodes}
+                for node, value in trace(nodes[0].graph, sample):
+                    if node in runs:
+                        runs[node].append(value)
+                yield {node.name: _as_one_batch(node, values) for node, values in runs.items()}
 
         return run
 
-    return Observer(watch, functools.partial(evenly, samples), len(samples))
+    pick = samples.evenly if isinstance(samples, Samples) else functools.partial(evenly, samples)
+    return Observer(watch, pick, len(samples))
+
+
+def _as_one_batch(node: Value, values: Sequence[Array]) -> Array:
+    """The values of all trips that have the last one's shape. It is empty if the node did not run."""
+    if not values:
+        return np.empty((0, *typical(node.shape[1:])), np.float32)
+    return np.concatenate([x for x in values if x.shape[1:] == values[-1].shape[1:]]) if len(values) > 1 else values[0]

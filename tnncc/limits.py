@@ -18,6 +18,7 @@ WINDOW = 16_384  # a kernel extent, stride, dilation or pad
 PHASES = 4_096  # a transposed convolution becomes one convolution for each cell of its stride
 NESTING = 64
 DYNAMIC_SIZE = 1 << 20  # the most that a size can be, if no range is given for it
+COMPUTED_SIZE = 1 << 24  # the most that a length can be, if the model computes it and nothing bounds it
 TERMS = 4_096  # of the polynomial that gives a size
 PIXELS = 300_000_000  # of a picture file
 

@@ -10,6 +10,8 @@ from arm_model.cores import Core
 DISASSEMBLER, MCA = "llvm-mc-19", "llvm-mca-19"
 MODELLED_SHARE = 0.998  # of the instructions run; the rest count as one cycle each
 ITERATIONS = 30
+JOINED_BLOCKS = 200  # the most frequent
+BRANCH = re.compile(r"(b|bl|br|blr|ret|cbn?z|tbn?z)\b")
 UNPRICED = re.compile(r"(blr?|svc|mrs|msr|bti|pac\w+|aut\w+)\b")  # calls and system instructions
 
 
@@ -53,7 +55,24 @@ def block_cycles(listings: list[list[str]], core: Core) -> list[float]:
     return cycles
 
 
+def with_whole_loops(counts: Counter[bytes]) -> Counter[bytes]:
+    """qemu ends a block at the end of a page. A loop that it cut there would be priced as two that cannot overlap."""
+    joined, hottest = counts.copy(), [code for code, _ in counts.most_common(JOINED_BLOCKS)]
+    listings = dict(zip(hottest, disassemble(hottest)))
+    heads = [code for code in hottest if not BRANCH.match(listings[code][-1])]
+    for tail in hottest:
+        if not (BRANCH.match(last := listings[tail][-1]) and (back := re.search(r"#-(\d+)$", last))):
+            continue
+        for head in heads:
+            is_its_start = len(head) + len(tail) == int(back[1]) + 4 and counts[tail] / 2 < joined[head] <= joined[tail]
+            if is_its_start:
+                runs = joined[head]
+                joined.update({head + tail: runs, head: -runs, tail: -runs})
+    return +joined
+
+
 def estimate(counts: Counter[bytes], core: Core) -> Estimate:
+    counts = with_whole_loops(counts)
     work = Counter({code: count * len(code) // 4 for code, count in counts.items()})
     instructions = rest = work.total()
     hot = []

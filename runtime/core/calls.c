@@ -48,11 +48,11 @@ static uint64_t pass_bytes(const Team *team, const int64_t *bytes) {
     return bytes[ARENA_BYTES] + (team ? team->threads : 1) * bytes[SCRATCH_BYTES];
 }
 
-/* `clock` is null, or gets the time in nanoseconds at the start and after each step. */
-static void run_pass(const Variant *variant, Team *team, const char *weights, char *memory, char **table,
-                     const int64_t *bytes, int64_t *clock) {
-    const Job job = {variant->forward, (char *)weights, memory, table, memory + bytes[ARENA_BYTES], bytes[SCRATCH_BYTES], clock};
-    if (clock) clock[0] = nanoseconds();
+/* `job` has its weights, arena and table, and perhaps its times, seed and call. The table then has the pass's status. */
+static void run_pass(const Variant *variant, Team *team, Job job, const int64_t *bytes) {
+    job.work = variant->forward;
+    job.scratch = job.arena + bytes[ARENA_BYTES];
+    job.scratch_bytes = bytes[SCRATCH_BYTES];
     lead(team, job, variant->table_words);
 }
 

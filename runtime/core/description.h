@@ -8,6 +8,7 @@ typedef struct { /* the model for one instruction set, and for one set of input 
     const char *isa;
     const char *const *features; /* that the CPU must have, up to a null */
     int table_words;
+    int capacities; /* of those words */
     Fit *fit;
     FindShapes *find_shapes;
     Work *forward;

@@ -24,16 +24,27 @@ typedef struct {
     void (*finish_step)(Thread *thread, int step);
     /* Whether the pass is over, so that what the thread has just read from `table` may belong to the next one. */
     int (*is_late)(Thread *thread);
+    /* Gives every thread the leader's `value`, which decides a size, a branch or a loop's end. Only the leader may read
+     * that from a tensor, since a loop may have overwritten it by the time that a worker arrives. A thread that gets
+     * a negative number must leave the pass: it has failed, or the thread is too far behind. */
+    ptrdiff_t (*agree)(Thread *thread, ptrdiff_t value);
 } Scheduler;
 
 struct Thread {
     const Scheduler *scheduler;
     char *weights, *arena;
-    char **table;     /* the addresses of the inputs and the outputs, and then the words that `fit` wrote */
+    char **table;     /* as described below */
     uint8_t *scratch; /* no other thread uses it */
     ptrdiff_t begin, end;
     int resumed; /* whether it has had items of this kernel before, so that its scratch is as it left it */
+    int leads;
+    uint64_t seed, call; /* for random numbers: the model's seed, and how many calls came before this one */
 };
+
+/* A table has the addresses of the inputs and the outputs, then a status, then the capacity of each size that grows, and
+ * then whatever else `fit` wrote. The status starts as 0. A pass that fails sets it to the number of a refusal, or to
+ * OUTGROWN. In that case it has raised a capacity, with which the caller asks `fit` again, and repeats the pass. */
+enum { OUTGROWN = -2 };
 
 /* These three have the layout of tnncc_box, tnncc_frame and tnncc_placement in the C library's header. */
 typedef struct {
@@ -64,8 +75,8 @@ typedef struct {
 typedef void Work(Thread *thread);
 
 /* Returns 0 if the model takes these inputs, and otherwise the number of a refusal in the manifest, from 1.
- * `shapes` has each input's rank, and then all their extents. It fills in `table`, and gives `bytes` the size of the
- * arena, of a thread's scratch, and of each input and output. */
+ * `shapes` has each input's rank, and then all their extents. It reads the capacities in `table`, which may be 0, and
+ * fills in the rest. It gives `bytes` the size of the arena, of a thread's scratch, and of each input and output. */
 typedef int Fit(const int64_t *shapes, ptrdiff_t *table, int64_t *bytes);
 
 /* Writes the outputs' extents. If the data decides any, `table` must be as a pass left it. */

@@ -5,7 +5,8 @@
  *
  * A step is over when all its chunks are done, and not when all threads have arrived. So a worker that the system
  * holds up delays nobody, and one that never comes, as after a fork, is not missed. Such a late worker may walk through
- * a pass that is over. It finds nothing to claim there, because the counters only ever grow.
+ * a pass that is over. It finds nothing to claim there, because the counters only ever grow. It takes the same branches
+ * and trips as the others, because the leader logs each decision. If the log has moved on, it gives up on the pass.
  */
 
 enum {
@@ -14,6 +15,7 @@ enum {
     PATIENCE = 300000,  /* nanoseconds that a thread waits awake before it sleeps */
     MOST_CHUNKS = 16,   /* in a share */
     STOLEN_BITS = 5,    /* enough to count those */
+    LOG_LENGTH = 1024,  /* decisions */
 };
 
 #define LOAD(p) __atomic_load_n(p, __ATOMIC_SEQ_CST)
@@ -31,22 +33,29 @@ typedef struct {
 } Share;
 
 typedef struct {
+    int64_t nanoseconds, runs;
+} StepTime;
+
+typedef struct {
     Work *work; /* null tells the workers to stop */
     char *weights, *arena;
     char **table;
     char *scratch; /* the first thread's */
     size_t scratch_bytes;
-    int64_t *clock; /* if set, it gets the time after each step */
+    StepTime *times; /* null, or one for each step */
+    uint64_t seed, call;
     int threads;
-    /* The team's counters as the job starts. In a worker's copy, the first two move on with each kernel. */
+    /* The team's counters as the job starts. In a worker's copy, the first three move on as it goes. */
     uint64_t taken;
-    uint32_t done, ended;
+    uint32_t done, decided, ended;
 } Job;
 
 typedef struct {
     Counter posted; /* twice the number of jobs so far, and odd while one is being written: a sequence lock */
     Counter done;   /* chunks, over all jobs */
     Counter ended;  /* jobs */
+    Counter decided;
+    _Alignas(CACHE_LINE) ptrdiff_t decisions[LOG_LENGTH]; /* a ring */
     Job job;
     _Alignas(CACHE_LINE) bool is_busy;
     int threads; /* that serve it, and the caller. Its owner sets this once they are started */
@@ -63,6 +72,7 @@ typedef struct {
     int empty_shares; /* that it has found in this kernel */
     bool has_chunk;
     uint32_t finished; /* chunks that it has not told the team of */
+    int64_t step_began;
 } Worker;
 
 /* Null if there is no memory. */
@@ -171,23 +181,48 @@ static void barrier(Thread *thread) {
 static void finish_step(Thread *thread, int step) {
     Worker *worker = (Worker *)thread;
     barrier(thread);
-    if (worker->job.clock && worker->index == 0) worker->job.clock[step + 1] = nanoseconds();
+    if (!worker->job.times || !thread->leads) return;
+    const int64_t now = nanoseconds();
+    worker->job.times[step].nanoseconds += now - worker->step_began;
+    worker->job.times[step].runs++;
+    worker->step_began = now;
 }
 
 static int is_late(Thread *thread) {
     Worker *worker = (Worker *)thread;
-    if (worker->index == 0) return false;
+    if (thread->leads) return false;
     FENCE();
     return LOAD(&worker->team->ended.value) != worker->job.ended;
 }
 
-static const Scheduler WORK_STEALING = {claim, barrier, finish_step, is_late};
+static ptrdiff_t agree(Thread *thread, ptrdiff_t value) {
+    Worker *worker = (Worker *)thread;
+    if (worker->job.threads == 1) return value;
+    Team *team = worker->team;
+    const uint32_t number = worker->job.decided++;
+    ptrdiff_t *entry = &team->decisions[number % LOG_LENGTH];
+    if (thread->leads) {
+        __atomic_store_n(entry, value, __ATOMIC_SEQ_CST);
+        ADD(&team->decided.value, 1);
+        wake(&team->decided);
+        return value;
+    }
+    wait_for(&team->decided, number + 1);
+    value = LOAD(entry);
+    return LOAD(&team->decided.value) - number < LOG_LENGTH ? value : -1;
+}
+
+static const Scheduler WORK_STEALING = {claim, barrier, finish_step, is_late, agree};
 
 /* Jobs */
 
 static void take_part(Team *team, int index, const Job *job) {
     uint8_t *scratch = job->scratch ? (uint8_t *)job->scratch + index * job->scratch_bytes : NULL;
     Worker worker = {{&WORK_STEALING, job->weights, job->arena, job->table, scratch}, team, *job, index};
+    worker.thread.leads = index == 0;
+    worker.thread.seed = job->seed;
+    worker.thread.call = job->call;
+    if (job->times) worker.step_began = nanoseconds();
     const uint64_t mode = float_mode();
     set_float_mode(FAST_FLOAT_MODE);
     job->work(&worker.thread);
@@ -233,6 +268,7 @@ static void lead(Team *team, Job job, int table_words) {
     job.threads = team->threads;
     job.taken = LOAD(&team->shares[0].taken) >> STOLEN_BITS;
     job.done = LOAD(&team->done.value);
+    job.decided = LOAD(&team->decided.value);
     job.ended = LOAD(&team->ended.value);
     post(team, &job);
     take_part(team, 0, &job);

@@ -5,7 +5,7 @@
 from cpython.exc cimport PyErr_SetFromErrno
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 cdef extern from "core.c" nogil:
     """
@@ -31,6 +31,14 @@ cdef extern from "core.c" nogil:
         pass
     ctypedef struct CoreTeam "Team":
         int threads
+    ctypedef struct StepTime:
+        pass
+    ctypedef struct Job:
+        char* weights
+        char* arena
+        char** table
+        StepTime* times
+        uint64_t seed, call
     ctypedef struct FrameBatch:
         pass
     enum:
@@ -52,7 +60,7 @@ cdef extern from "core.c" nogil:
     int refusal_of(const Description*, int variant, const int64_t* shapes, char** table, int64_t* bytes)
     int choose_variant(const Description*, VariantRange, const int64_t* shapes, char** table, int64_t* bytes)
     uint64_t pass_bytes(const CoreTeam* team, const int64_t* bytes)
-    void run_pass(const Variant*, CoreTeam*, const char* weights, char* memory, char** table, const int64_t* bytes, int64_t* clock)
+    void run_pass(const Variant*, CoreTeam*, Job job, const int64_t* bytes)
     void convert_frames(const Variant*, CoreTeam*, FrameBatch*)
 
 cdef VariantRange runnable = runnable_variants(&DESCRIPTION)
@@ -128,11 +136,12 @@ cdef class Team:
         dismiss(self.team)
 
 
-def choose(size_t shapes, size_t table, size_t sizes, size_t output_shapes, /):
-    cdef int variant = choose_variant(&DESCRIPTION, runnable, <int64_t*>shapes, <char**>table, <int64_t*>sizes)
-    if variant >= 0:
-        DESCRIPTION.variants[variant].find_shapes(<ptrdiff_t*>table, <int64_t*>output_shapes)
-    return variant
+def choose(size_t shapes, size_t table, size_t sizes, /):
+    return choose_variant(&DESCRIPTION, runnable, <int64_t*>shapes, <char**>table, <int64_t*>sizes)
+
+
+def find_shapes(int variant, size_t table, size_t shapes, /):
+    DESCRIPTION.variants[variant].find_shapes(<ptrdiff_t*>table, <int64_t*>shapes)
 
 
 def refusal(int variant, size_t shapes, size_t table, size_t sizes, /):
@@ -141,13 +150,14 @@ def refusal(int variant, size_t shapes, size_t table, size_t sizes, /):
 
 def run(
     int index, size_t prepared_table, size_t sizes, list addresses, Weights weights, Arenas arenas, Team team,
-    size_t clock, size_t output_shapes, /
+    uint64_t seed, uint64_t call, size_t times, size_t final_table, /
 ):
     """One forward pass, with the table and sizes that `choose` wrote. `team` may be None, and the last two 0."""
     cdef const Variant* variant = DESCRIPTION.variants + index
     cdef CoreTeam* helpers = NULL if team is None else team.team
     cdef char** table = <char**>malloc(variant.table_words * sizeof(char*))
     cdef Arena* arena
+    cdef Job job
     if not table:
         raise MemoryError
     try:
@@ -155,11 +165,18 @@ def run(
         for i in range(len(addresses)):
             table[i] = <char*><size_t>addresses[i]
         arena = arenas.take(pass_bytes(helpers, <int64_t*>sizes))
+        memset(&job, 0, sizeof(job))
+        job.weights = weights.memory
+        job.arena = arena.memory
+        job.table = table
+        job.times = <StepTime*>times
+        job.seed = seed
+        job.call = call
         with nogil:
-            run_pass(variant, helpers, weights.memory, arena.memory, table, <int64_t*>sizes, <int64_t*>clock)
+            run_pass(variant, helpers, job, <int64_t*>sizes)
             return_arena(&arenas.pool, arena)
-        if output_shapes:
-            variant.find_shapes(<ptrdiff_t*>table, <int64_t*>output_shapes)
+        if final_table:
+            memcpy(<char**>final_table, table, variant.table_words * sizeof(char*))
     finally:
         free(table)
 

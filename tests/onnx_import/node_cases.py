@@ -14,7 +14,6 @@ from onnx.backend.test.case.node import collect_testcases
 
 import tnncc
 from tnncc.formats.common import fallback
-from tnncc.formats.onnx.importer import import_onnx
 from tnncc.formats.onnx.node import OPS
 from tnncc.formats.onnx.walk import reads
 
@@ -25,6 +24,10 @@ _SHAPE_LIKE = {
     **dict.fromkeys(["Resize", "Upsample", *(kind for kind in OPS if kind.startswith("Reduce"))], slice(1, None)),
     **dict.fromkeys(["CumSum", "Trilu", "OneHot"], slice(1, 2)),
     **dict.fromkeys(["AffineGrid", "CenterCropPad", "Pad"], slice(1, None, 2)),
+    **dict.fromkeys(["BlackmanWindow", "HammingWindow", "HannWindow"], slice(None)),
+    "DFT": slice(1, None),
+    "STFT": slice(1, None, 2),
+    "MaxUnpool": slice(2, None),
     "Loop": slice(2),
 }
 # A refusal reads the model again and again, to find shapes to suggest. Here nobody would read them.
@@ -52,7 +55,7 @@ class Case:
         return "FLOAT" in names and names <= {"FLOAT", "INT64", "INT32", "INT8", "UINT8", "BOOL"}
 
     def load(self) -> tnncc.Graph:
-        return import_onnx(self.model, {name: x.shape for name, x in self.inputs.items() if x.size})
+        return tnncc.load(self.model, input_shapes={name: x.shape for name, x in self.inputs.items()})
 
     def load_free(self) -> tnncc.Graph | None:
         """With as many of its inputs' axes free as it takes: all, the first and the last two, or the first."""
@@ -62,7 +65,7 @@ class Case:
                 for name, x in self.inputs.items()
             }
             with contextlib.suppress(tnncc.ShapeError, tnncc.UnsupportedError), _WITHOUT_ADVICE:
-                return import_onnx(self.model, shapes)
+                return tnncc.load(self.model, input_shapes=shapes)
         return None
 
     def check(self, outputs: Mapping[str, np.ndarray]) -> None:

@@ -12,7 +12,6 @@ from node_cases import node_cases
 from onnx import helper, numpy_helper
 
 import tnncc
-from tnncc.formats.onnx.importer import import_onnx
 
 VALUES = [0, -1, 7, -9, 0.5, "odd", [0], [-1, 0], [3, 1, 2, 0, 9], [0.0, 2.5], ["odd"]]
 
@@ -56,7 +55,7 @@ def crashes(cases, tries):
             rng.choice([change_attribute, drop_part, change_input, change_constant])(model.graph, rng)
             try:
                 with warnings.catch_warnings(action="ignore"):
-                    import_onnx(model, {})
+                    tnncc.load(model)
             except tnncc.Error:
                 pass
             except Exception as error:  # noqa: BLE001

@@ -11,6 +11,7 @@ import numpy as np
 from tnncc.errors import FormatError, located
 from tnncc.files import read_bytes, read_text, write_files
 from tnncc.ir import ops
+from tnncc.ir.control import Control
 from tnncc.ir.graph import Graph
 from tnncc.ir.op import Op
 from tnncc.ir.parser import parse_graph
@@ -29,14 +30,17 @@ def _weights_path(path: Path) -> Path:
 
 def _oldest_format(graph: Graph) -> int:
     """That can hold the graph, so that earlier releases read as many files as they can."""
-    if any(map(_needs_format_3, (node.op for node in graph))):
+    has_new_sizes = any(size.grows or (size.least == 0 and size.bound is None) for size in graph.sizes)
+    has_new_types = any(node.known_type and (node.type.dtype == "f64" or 0 in node.shape) for node in graph)
+    if has_new_sizes or has_new_types or any(graph.checks.values()) or any(_needs_format_3(node.op) for node in graph):
         return 3
     return 2 if graph.sizes or graph.metadata or (graph.preprocessing and graph.preprocessing.resize) else 1
 
 
 def _needs_format_3(op: Op) -> bool:
     is_new_nms = isinstance(op, ops.Suppress) and op != ops.Suppress(op.room)
-    return is_new_nms or isinstance(op, ops.Recurrent) or any(schedule for _, schedule in op.algorithms)
+    is_new_op = isinstance(op, ops.Recurrent | ops.Uniform | ops.CumulativeSum | Control)
+    return is_new_nms or is_new_op or any(schedule for _, schedule in op.algorithms)
 
 
 def _text(graph: Graph, weights: bytearray) -> str:

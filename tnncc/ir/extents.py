@@ -48,9 +48,9 @@ def _ends(extent: Extent) -> tuple[int, int]:
         case str() if match := re.fullmatch(r"(\d{1,18})\.\.(\d{1,18})", extent):
             ends = [int(match[1]), int(match[2])]
         case _:
-            ends = [0, 0]
-    if not 0 < ends[0] <= ends[1]:
-        raise ShapeError(f"sizes must be positive whole numbers, or ranges of them from least to most, not {extent!r}")
+            ends = [-1, -1]
+    if not 0 <= ends[0] <= ends[1]:
+        raise ShapeError(f"sizes must be whole numbers, or ranges of them from least to most, not {extent!r}")
     if ends[0] < ends[1]:
         limits.check("the end of a range of sizes", ends[1], limits.TENSOR_BYTES)
     return int(ends[0]), int(ends[1])

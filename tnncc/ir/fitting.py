@@ -31,7 +31,7 @@ def settled(graph: Graph) -> Graph:
     graph = graph.copy()
     for node in graph.computed():
         if all(x.known_type for x in node.operands):
-            with graph.noting(node.layer_names[0]):
+            with graph.noting(node.layer_names[0], node.owner):
                 node.op.result_type(node.operand_types)
     for sizes in narrowings(graph):
         graph.substitute(sizes)
@@ -142,7 +142,7 @@ def grain(graph: Graph, size: Size) -> int:
     own, (least, most) = _conditions_on(graph, size), bounds(graph, size)
     typicals = {each: each.typical for each in graph.input_sizes}
     for unit in _GRAINS:
-        multiples = range(round_up(least, unit), most + 1, unit)[:_MULTIPLES_TRIED]
+        multiples = range(round_up(max(least, 1), unit), most + 1, unit)[:_MULTIPLES_TRIED]
         if multiples and not any(_broken(own, typicals | {size: value}) for value in multiples):
             return unit
     return 0
@@ -175,3 +175,16 @@ def bind_sizes(graph: Graph, shapes: Sequence[Shape]) -> dict[Size, Index]:
 
 def disagreement(graph: Graph, condition: Condition) -> str:
     return f"layer '{graph.conditions[condition]}' needs {condition!r}"
+
+
+def failed_check(graph: Graph, condition: Condition, layer: str) -> str:
+    """The error for a condition that is found not to hold during a pass."""
+    sizes = sizes_in(condition)
+    origins = [
+        f"{x.op.found} is a length from layer '{x.layer_names[0]}'" for x in graph.measures if x.op.found in sizes
+    ]
+    return f"layer '{layer}' needs {condition!r}" + (f", where {' and '.join(origins)}" if origins else "")
+
+
+def too_long(measure: Value) -> str:
+    return f"layer '{measure.layer_names[0]}' computes a length that is over the limit of {measure.op.found.most:,}"

@@ -2,6 +2,7 @@
 
 import builtins
 import itertools
+from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ import networkx as nx
 
 from tnncc import limits
 from tnncc.errors import Error, ShapeError, located
+from tnncc.ir.control import Assert, Block, Else, Next
 from tnncc.ir.index import Condition, Index, Size, assuming
 from tnncc.ir.needs import Needs
 from tnncc.ir.op import Constant, Input, Measure, Op
@@ -24,7 +26,7 @@ from tnncc.ir.printer import (
     print_size,
     print_type,
 )
-from tnncc.ir.sizes import is_limit, noting, require, sizes_in, with_sizes
+from tnncc.ir.sizes import depends_on_data, is_limit, noting, require, sizes_in, with_sizes
 from tnncc.ir.types import Array, Shape, TensorType
 
 OpT = TypeVar("OpT", bound=Op, covariant=True)
@@ -40,9 +42,10 @@ class Node(Generic[OpT]):
     op: OpT
     operands: tuple["Value", ...]
     layers: tuple[str, ...]  # the source model's layers that this node computes
-    position: tuple[int, int]  # breaks ties in the topological order, which so follows the source
+    position: tuple[float, int]  # breaks ties in the topological order, which so follows the source
     known_type: TensorType | None = None
     known_data: Array | None = None
+    owner: "Value | None" = None  # the branch or loop in whose body it is
 
     @property
     def type(self) -> TensorType:
@@ -82,9 +85,21 @@ class Node(Generic[OpT]):
 
     @property
     def only_user(self) -> "Value | None":
-        """The one node that reads this value, unless anything else needs it."""
+        """The one node that reads this value, unless anything else needs it, or that node is in another body."""
         users = self.graph.edges.succ[self]
-        return next(iter(users)) if len(users) == 1 and not self.is_output else None
+        if len(users) != 1 or self.is_output:
+            return None
+        (user,) = users
+        return user if user.owner is self.owner or self.is_constant else None
+
+    @property
+    def owners(self) -> list["Value"]:
+        """The branches and loops round it, from the innermost."""
+        return [self.owner, *self.owner.owners] if self.owner else []
+
+    def is_visible_in(self, owner: "Value | None") -> bool:
+        """Whether the nodes of that body may read it."""
+        return self.owner is None or (owner is not None and self.owner in (owner, *owner.owners))
 
     @property
     def needs(self) -> Needs:
@@ -122,6 +137,7 @@ class Node(Generic[OpT]):
 
 
 Value = Node[Any]
+Conditions = dict[Condition, str]  # each with the layer that set it
 
 
 @dataclass(eq=False, repr=False)
@@ -132,13 +148,13 @@ class Graph:
     outputs: dict[str, Value] = field(default_factory=dict)
     preprocessing: Preprocessing | None = None
     addresses: dict[str, int] = field(default_factory=dict)  # each planned buffer's byte offset in the arena
-    conditions: dict[Condition, str] = field(
-        default_factory=dict
-    )  # on the symbolic sizes, with the layer that set each
+    conditions: Conditions = field(default_factory=dict)  # on the inputs' sizes. They are checked on entry
     metadata: dict[str, str] = field(default_factory=dict)  # what its file says about it, such as class names
 
     def __post_init__(self) -> None:
         self.edges: nx.MultiDiGraph[Value] = nx.MultiDiGraph()  # operand -> user, keyed by operand index
+        # The conditions of each body, and those on sizes that the data decides. They are checked during the pass.
+        self.checks: dict[Value | None, Conditions] = defaultdict(dict)
         self._named: dict[str, Value] = {}
         self._suffixes: dict[str, int] = {}
         self._serial = itertools.count()
@@ -167,11 +183,21 @@ class Graph:
         def operand(node: Value) -> str:
             return print_constant(node, node.type, node.data) if node.is_constant else print_name(node.name)
 
+        def statements(owner: Value | None) -> Iterator[str]:
+            yield from itertools.starmap(print_condition, self.checks[owner].items())
+            for node in bodies[owner]:
+                line = node.statement(map(operand, node.operands))
+                if isinstance(node.op, Block):
+                    yield from (f"{line} do {{", *(f"  {inner}" for inner in statements(node)), "}")
+                else:
+                    yield line
+
+        bodies = self.bodies()
         inputs = ", ".join(f"{print_name(node.name)}: {print_type(node.type)}" for node in self.inputs)
         body = [print_attribute(self.preprocessing)] if self.preprocessing else []
         body += [f"metadata {print_attribute(key)} = {print_attribute(text)}" for key, text in self.metadata.items()]
         body += [print_condition(condition, layer) for condition, layer in self.conditions.items()]
-        body += [node.statement(map(operand, node.operands)) for node in self.computed()]
+        body += statements(None)
         body += [f"buffer {print_attribute(buffer)} at {address}" for buffer, address in self.addresses.items()]
         outputs = ", ".join(
             print_name(name) if node.name == name and not node.is_constant else f"{print_name(name)} = {operand(node)}"
@@ -182,6 +208,17 @@ class Graph:
 
     def computed(self) -> list[Value]:
         return [node for node in self if node.is_computed]
+
+    def bodies(self) -> dict[Value | None, list[Value]]:
+        """The computed nodes that each branch or loop owns. Those outside any are under None."""
+        bodies = defaultdict(list)
+        for node in self.computed():
+            bodies[node.owner].append(node)
+        return bodies
+
+    @property
+    def blocks(self) -> list[Node[Block]]:
+        return [node for node in self if isinstance(node.op, Block)]
 
     @property
     def input_sizes(self) -> list[Size]:
@@ -197,35 +234,49 @@ class Graph:
         """Those of the inputs, and then those that depend on the data, in the order in which they are found."""
         return [*self.input_sizes, *(node.op.found for node in self.measures)]
 
-    @contextmanager
-    def noting(self, layer: str) -> Iterator[None]:
-        """Assumes the conditions so far, and keeps those that are required meanwhile, unless that ends in an error."""
-        with assuming(self.conditions), noting() as conditions:
-            yield
-        for condition in conditions:
-            self.conditions.setdefault(condition, layer)
+    def facts(self, owner: Value | None = None) -> Iterable[Condition]:
+        """The conditions that hold in a body."""
+        owners = [owner, *owner.owners] if owner else []
+        checks = [own for each in (*owners, None) if (own := self.checks.get(each))]
+        return ChainMap(self.conditions, *checks) if checks else self.conditions
 
-    def require(self, condition: Condition, layer: str) -> None:
+    @contextmanager
+    def noting(self, layer: str, owner: Value | None = None) -> Iterator[None]:
+        """Assumes the conditions so far, and keeps those that are required meanwhile, unless that ends in an error."""
+        with assuming(self.facts(owner)), noting(always_runs=owner is None) as conditions:
+            yield
+        self.keep(conditions, layer, owner)
+
+    def keep(self, conditions: Iterable[Condition], layer: str, owner: Value | None) -> None:
+        for condition in conditions:
+            is_checked_later = owner is not None or depends_on_data(condition)
+            (self.checks[owner] if is_checked_later else self.conditions).setdefault(condition, layer)
+
+    def require(self, condition: Condition, layer: str, owner: Value | None = None) -> None:
         """Keeps `condition` for that layer, unless the bounds of its sizes make it redundant."""
-        if is_limit(condition):
+        if owner is not None or depends_on_data(condition):
+            if (truth := condition.simplified) is not True:  # one that is false is an error only if it is reached
+                self.checks[owner].setdefault(truth if isinstance(truth, Condition) else condition, layer)
+        elif is_limit(condition):
             self.conditions.setdefault(condition, layer)
-            return
-        with self.noting(layer), located(f"layer '{layer}'"):
-            require(condition.simplified, f"it needs {condition!r}")
+        else:
+            with self.noting(layer), located(f"layer '{layer}'"):
+                require(condition.simplified, f"it needs {condition!r}")
 
     def substitute(self, sizes: Mapping[Size, Index]) -> None:
         """Puts numbers or other sizes in place of these `sizes`, everywhere."""
-        conditions = dict(self.conditions)
-        self.conditions.clear()
-        for condition, layer in conditions.items():
-            self.require(with_sizes(condition, sizes), layer)
+        for owner, conditions in [(None, self.conditions), *self.checks.items()]:
+            before = dict(conditions)
+            conditions.clear()
+            for condition, layer in before.items():
+                self.require(with_sizes(condition, sizes), layer, owner)
         for node in self:
             if not sizes_in(node.op, node.known_type):
                 continue
             node.op, node.known_type = with_sizes((node.op, node.known_type), sizes)
             # Other bounds may simplify a shape rule otherwise than its old result, and the verifier compares forms.
             if node.is_computed and all(x.known_type for x in (node, *node.operands)) and node.type.is_symbolic:
-                with located(node.label), self.noting(node.layer_names[0]):
+                with located(node.label), self.noting(node.layer_names[0], node.owner):
                     node.known_type = node.type.replace(shape=node.op.result_type(node.operand_types).shape)
 
     def find(self, name: str) -> Value | None:
@@ -240,8 +291,9 @@ class Graph:
         layers: Sequence[str] = (),
         near: Value | None = None,
         data: Array | None = None,
+        owner: Value | None = None,
     ) -> Value:
-        """Add a node, ordered just after `near` or else last. A taken name gets a suffix."""
+        """Add a node, just after `near` and in its body, or else last and in `owner`'s. A taken name gets a suffix."""
         limits.check("the number of nodes", len(self) + 1, limits.NODES)
         if data is not None:
             self._constant_bytes += data.nbytes
@@ -249,12 +301,22 @@ class Graph:
         serial = next(self._serial)
         position = (near.position[0] if near else serial, serial)
         node = Node(self, self._unused_name(name), op, (), tuple(layers), position, type, data)
+        node.owner = near.owner if near else owner
+        if data is not None and node.owner:  # any body may read a constant
+            self.move_before(node, node.owners[-1])
         self._named[node.name] = node
         self.edges.add_node(node)
         self.set_operands(node, operands)
         if isinstance(op, Input):
             self.inputs.append(node)
         return node
+
+    def move_before(self, node: Value, block: Value) -> None:
+        """Takes `node` out of a body, and puts it in front of that branch or loop."""
+        block = block.operands[0] if isinstance(block.op, Else) else block
+        node.owner = block.owner
+        node.position = (block.position[0] - 0.5, next(self._serial))
+        self._order = None
 
     def rename(self, node: Value, name: str) -> None:
         del self._named[node.name]
@@ -284,23 +346,51 @@ class Graph:
         pending = [node]
         while pending:
             node = pending.pop()
-            if node in self and not (self.edges.succ[node] or node.is_output or isinstance(node.op, Input | Measure)):
-                self._erase(node)
+            stays = node.op.has_effect or isinstance(node.op, Input)
+            if node in self and not (stays or self.edges.succ[node] or node.is_output):
+                self.erase(node)
                 pending.extend(node.operands)
 
-    def _erase(self, node: Value) -> None:
+    def erase(self, node: Value) -> None:
+        """Remove a node that nothing reads."""
         self.edges.remove_node(node)
+        self.checks.pop(node, None)
         del self._named[node.name]
         self._constant_bytes -= node.data.nbytes if node.is_constant else 0
 
+    def erase_block(self, block: Value) -> None:
+        """Remove a branch or a loop with its body, whose results nothing may read."""
+        for node in [*(node for node in self if block in node.owners), block]:
+            self.erase(node)
+
     def erase_dead(self) -> None:
         """Remove all that no output needs. Inputs stay."""
+        needed = self.needed(self.outputs.values())
         for node in self:
-            self.erase_if_dead(node)
-        for measure in reversed(self.measures):
-            if measure.op.found not in {size for node in self for size in node.sizes}:
-                self._erase(measure)
-                self.erase_if_dead(measure.operands[0])
+            if node not in needed and not isinstance(node.op, Input):
+                self.erase(node)
+
+    def needed(self, results: Iterable[Value]) -> set[Value]:
+        """All that must run to give these `results`, and to make the checks on the way."""
+        measures = {node.op.found: node for node in self.measures}
+        asserts = [node for node in self if isinstance(node.op, Assert)]
+
+        def checks(owner: Value | None) -> list[Value]:
+            measured = [measures[size] for size in sizes_in(*self.checks.get(owner, ())) if size in measures]
+            return measured + [node for node in asserts if node.owner is owner]
+
+        found, pending = set(), [*results, *checks(None)]
+        while pending:
+            if (node := pending.pop()) in found:
+                continue
+            found.add(node)
+            pending += [*node.operands, *node.owners[:1]]
+            pending += [user for user in node.users if isinstance(user.op, Next) and user.operands[0] is node]
+            if measures:
+                pending += [measures[size] for size in node.sizes if size in measures]
+            if isinstance(node.op, Block):
+                pending += checks(node)
+        return found
 
     def upstream(self, nodes: Iterable[Value]) -> set[Value]:
         """`nodes` and all that they depend on."""
@@ -319,17 +409,25 @@ class Graph:
             preprocessing=self.preprocessing, addresses=dict(self.addresses), metadata=dict(self.metadata)
         )
         counterpart.conditions = dict(self.conditions)
-        counterparts: dict[Value, Value] = {}
-        for node in self:
-            operands = [counterparts[x] for x in node.operands]
-            counterparts[node] = counterpart.add(
-                node.op, operands, node.known_type, node.name, node.layers, data=node.known_data
-            )
+        counterparts = counterpart.include(self, self)
         counterpart.inputs = [counterparts[node] for node in self.inputs]
         counterpart.outputs = {name: counterparts[node] for name, node in self.outputs.items()}
         if sizes:
             counterpart.substitute(sizes)
         return counterpart
+
+    def include(self, other: "Graph", nodes: Iterable[Value], given: Mapping[Value, Value] = {}) -> dict[Value, Value]:
+        """Adds copies of some nodes of another graph, with their checks. `given` has those that are here already."""
+        copies = dict(given)
+        self.checks[None] |= other.checks[None]
+        for node in nodes:
+            operands, owner = [copies[x] for x in node.operands], copies[node.owner] if node.owner else None
+            copies[node] = self.add(
+                node.op, operands, node.known_type, node.name, node.layers, data=node.known_data, owner=owner
+            )
+            if node in other.checks:
+                self.checks[copies[node]] = dict(other.checks[node])
+        return copies
 
     def _unused_name(self, stem: str) -> str:
         name = stem

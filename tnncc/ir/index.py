@@ -22,6 +22,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from tnncc import limits
 from tnncc.errors import SymbolicSizeError
 
+FIRST_CAPACITY = 16
+
 _PROOF_STEPS = 3  # atoms that a bound may look into, one after the other
 _LONGEST_IN_MESSAGES = 40  # characters of one expression
 
@@ -44,10 +46,16 @@ class Size(Variable):
     most: int
     typical: int
     bound: "Index | None" = None  # if a node finds it in the data: the most that it can be, in terms of other sizes
+    grows: bool = False  # its bound is only a limit: memory is planned for its `capacity`, which grows on demand
 
     @property
     def index(self) -> "Sum":
         return Sum({(self,): 1})
+
+    @property
+    def capacity(self) -> "Size":
+        """A pass that finds the size to be larger than this stops, and is repeated with more memory."""
+        return Size(f"{self.name}.capacity", FIRST_CAPACITY, max(self.most, FIRST_CAPACITY), FIRST_CAPACITY)
 
 
 class _Applied(NamedTuple):
@@ -204,10 +212,14 @@ class Condition:
         """Whether it follows from the facts in force."""
         return all(map(_is_never_negative, self.slacks))
 
+    @property
+    def is_refuted(self) -> bool:
+        return any(_is_never_negative(-slack - 1) for slack in self.slacks)
+
     def __bool__(self) -> bool:
         if self.is_proved:
             return True
-        if any(_is_never_negative(-slack - 1) for slack in self.slacks):
+        if self.is_refuted:
             return False
         raise SymbolicSizeError(f"it must know whether {self!r}")
 
@@ -256,6 +268,11 @@ def equal(a: Index, b: Index) -> Truth:
 
 def _at_most(a: Index, b: Index) -> Truth:
     return True if least(b - a) >= 0 else False if most(b - a) < 0 else Condition(a, b)
+
+
+def is_settled(truth: Truth) -> bool:
+    """Whether bounds, or the facts in force, say that it holds or that it does not."""
+    return not isinstance(truth, Condition) or truth.is_proved or truth.is_refuted
 
 
 def surely(truth: Truth) -> bool:
@@ -343,7 +360,7 @@ def ceiling(index: Index) -> Index:
         low = high = 0
         for product, factor in _parts(x):
             lows, highs = zip(*map(ends_of_atom, product)) if product else ((), ())
-            if any(least(each) < 0 for each in lows):
+            if len(lows) > 1 and any(least(each) < 0 for each in lows):
                 return int(least(x)), int(most(x))
             small, large = (factor * math.prod(side) for side in ((lows, highs) if factor > 0 else (highs, lows)))
             low, high = low + small, high + large
@@ -351,7 +368,7 @@ def ceiling(index: Index) -> Index:
 
     def ends_of_atom(atom: _Atom) -> tuple[Index, Index]:
         if isinstance(atom, Size) and atom.bound is not None:
-            return atom.least, ends(atom.bound)[1]
+            return atom.least, atom.capacity.index if atom.grows else ends(atom.bound)[1]
         if not isinstance(atom, _Applied):
             return _alone(atom), _alone(atom)
         (a, b), (c, d), apply = ends(atom.left), ends(atom.right), _OPERATORS[atom.operator]
@@ -512,7 +529,7 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 
 def renamed(size: Size, name: str) -> Size:
     """For generated code, where a bound in terms of other sizes is of no more use."""
-    return replace(size, name=name, bound=None)
+    return replace(size, name=name, bound=None, grows=False)
 
 
 def _parts(index: Index) -> list[tuple[_Product, int]]:

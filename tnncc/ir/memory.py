@@ -3,7 +3,9 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from tnncc.ir.graph import Graph
+from tnncc.ir.bodies import enclosing_loops
+from tnncc.ir.control import Next, Store
+from tnncc.ir.graph import Graph, Value
 from tnncc.ir.index import Index, ceiling, largest, maximum, round_up
 from tnncc.ir.needs import Need
 from tnncc.ir.op import View
@@ -43,6 +45,42 @@ def arena_bytes(graph: Graph) -> int:
     return max((graph.addresses[buffer] + typical(size) for buffer, size in buffer_sizes(graph).items()), default=0)
 
 
+class Lifetime(NamedTuple):
+    """Places in the graph's list of computed nodes, with both ends included."""
+
+    first: int
+    last: int
+
+
+def lifetimes(graph: Graph) -> dict[str, Lifetime]:
+    """A buffer that a loop shares with what is outside it must last through all the trips."""
+    nodes = graph.computed()
+    starts = {node: step for step, node in enumerate(nodes)}
+    ends = {loop: step + 1 for step, node in enumerate(nodes) for loop in enclosing_loops(node)}
+    steps: dict[str, list[int]] = defaultdict(list)
+    loops: dict[str, set[Value]] = defaultdict(set)
+    for step, node in enumerate(nodes):
+        for layout in filter(None, (value.type.layout for value in (node, *node.operands))):
+            steps[layout.buffer].append(step)
+            loops[layout.buffer].update(enclosing_loops(node))
+            if isinstance(node.op, Next) and node.owner:  # it copies when the trip ends
+                steps[layout.buffer].append(ends[node.owner] - 1)
+    found = {}
+    for buffer, own in steps.items():
+        crossed = [loop for loop in loops[buffer] if min(own) <= starts[loop] or max(own) >= ends[loop]]
+        found[buffer] = Lifetime(min(own + [starts[x] for x in crossed]), max(own + [ends[x] for x in crossed]))
+    return found
+
+
+def output_bytes(graph: Graph) -> list[Index]:
+    """What each output's array needs, whatever the data. A branch or a loop may store more there than it gives."""
+    stores = [node.type for node in graph if isinstance(node.op, Store)]
+    return [
+        largest(ceiling(type.nbytes) for type in (y.type, *stores) if type.placed.buffer == y.type.placed.buffer)
+        for y in graph.outputs.values()
+    ]
+
+
 class Slot(NamedTuple):
     """Buffers that start at one address, as each takes over from the one before."""
 
@@ -53,18 +91,15 @@ class Slot(NamedTuple):
 
 def slots(graph: Graph) -> list[Slot]:
     """The plan for any sizes: of two buffers that are in use at once, the same lies higher as at the typical ones."""
-    sizes, lives = buffer_sizes(graph), defaultdict(list)
-    for step, node in enumerate(graph.computed()):
-        for layout in filter(None, (value.type.layout for value in (node, *node.operands))):
-            lives[layout.buffer].append(step)
+    sizes, lives = buffer_sizes(graph), lifetimes(graph)
     groups: list[list[str]] = []
-    for buffer in sorted(sizes, key=lambda buffer: (graph.addresses[buffer], lives[buffer][0])):
+    for buffer in sorted(sizes, key=lambda buffer: (graph.addresses[buffer], lives[buffer].first)):
         before = groups[-1][-1] if groups else None
-        if before and graph.addresses[before] == graph.addresses[buffer] and lives[before][-1] == lives[buffer][0]:
+        if before and graph.addresses[before] == graph.addresses[buffer] and lives[before].last == lives[buffer].first:
             groups[-1].append(buffer)
         else:
             groups.append([buffer])
-    spans = [(lives[group[0]][0], lives[group[-1]][-1]) for group in groups]
+    spans = [(lives[group[0]].first, lives[group[-1]].last) for group in groups]
     return [
         Slot(
             group,

@@ -25,6 +25,9 @@ class Op(Record):
     - `expand(builder, *nodes)`, for an op with no kernel of its own, builds it from simpler ops.
     """
 
+    is_pure: ClassVar[bool] = True  # its result depends on its operands alone, so it may be folded or moved
+    has_effect: ClassVar[bool] = False  # it may be needed though nothing reads its result, so only `dce` removes it
+
     if TYPE_CHECKING:
         infer: ClassVar[Callable[..., TensorType]]
         reference: ClassVar[Callable[..., Array]]
@@ -60,6 +63,16 @@ class Input(Op, name="input"):
 
 class Constant(Op, name="constant"):
     """A value known at compile time. The node holds the data."""
+
+
+class Empty(Op, name="empty"):
+    """A tensor with no elements, whose other sizes are symbolic. The operand only gives it its type."""
+
+    shape: Shape
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(0 in self.shape, f"{list(self.shape)} is not empty")
+        return TensorType(self.shape, x.dtype)
 
 
 class Movement(Op):
@@ -103,9 +116,12 @@ class Assembly(Movement):
 class Measure(Op, name="measure"):
     """Sets `size` to its operand, a whole number, which is clamped to that size's bounds. Nothing may read its result.
 
-    No edge leads to the nodes that use the size. They come later in the graph, and only `dce` removes this node.
+    For a size that grows, a number beyond the bound is an error. No edge leads to the nodes that use the size: they
+    come later in the graph.
     """
 
+    is_pure = False
+    has_effect = True
     size: Index
 
     @property

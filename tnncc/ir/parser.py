@@ -12,6 +12,7 @@ import numpy as np
 import tnncc.ir.ops  # noqa: F401  (registers every op's name)
 from tnncc import limits
 from tnncc.errors import Error, FormatError, located
+from tnncc.ir.control import Block
 from tnncc.ir.expression import Apply, Argument, Expression, Number
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.index import Condition, Index, Size, maximum, minimum
@@ -20,7 +21,7 @@ from tnncc.ir.pixels import Preprocessing
 from tnncc.ir.printer import PLAIN_NAME
 from tnncc.ir.record import RECORDS, Record
 from tnncc.ir.sizes import found_size
-from tnncc.ir.types import DTYPES, FLOATS, Array, Layout, Quant, TensorType
+from tnncc.ir.types import DTYPES, Array, Layout, Quant, TensorType
 from tnncc.ir.verifier import verify
 
 T = TypeVar("T")
@@ -38,13 +39,14 @@ _TOKEN = re.compile(
 )
 _LITERALS = {"true": True, "false": False, "null": None}
 _EXTREMES = {"min": minimum, "max": maximum}
+_KEYWORDS = (*_LITERALS, *_EXTREMES, "inf", "nan")
 _SUMS = {"+": operator.add, "-": operator.sub}
 _PRODUCTS = {"*": operator.mul, "/": operator.floordiv}
 
 
 def is_reserved(word: str) -> bool:
     """Whether the text form has another use for it than as the name of a size."""
-    return word in (*RECORDS, *_LITERALS, *_EXTREMES, "inf", "nan")
+    return word in (*RECORDS, *_KEYWORDS)
 
 
 def parse_graph(text: str, weights: Weights | None = None) -> Graph:
@@ -99,6 +101,7 @@ class _Parser:
         self.stored: dict[tuple[int, TensorType], Value] = {}
         self.sizes: dict[str, Index] = {}
         self.depth = 0
+        self.owner: Value | None = None  # of the body that is being read
 
     def fail(self, message: str) -> FormatError:
         return FormatError(f"line {self.line}: {message}")
@@ -147,13 +150,20 @@ class _Parser:
         return self.graph
 
     def size(self) -> None:
-        if is_reserved(name := self.take("word")) or name in self.sizes:
+        name = self.take("word")
+        # An op that is newer than a stored file may have the name of one of its sizes.
+        if name in (*_KEYWORDS, *self.sizes):
             raise self.fail(f"{name!r} cannot name a size, as it has a meaning already")
         if self.accept("<="):
             self.sizes[name] = found_size(name, self.index()).index
             return
+        if self.accept("grows"):
+            self.take(text="to")
+            limits.check(f"the most that {name} can be", limit := self.integer(), limits.COMPUTED_SIZE)
+            self.sizes[name] = found_size(name, limit, grows=True).index
+            return
         least, most, typical = (self.integer() for word in ("from", "to", "typically") if self.take(text=word))
-        if not 0 < least <= typical <= most <= limits.TENSOR_BYTES:
+        if not max(least, 1) <= typical <= most <= limits.TENSOR_BYTES:
             raise self.fail(f"{name} cannot be from {least} to {most}, and typically {typical}")
         self.sizes[name] = Size(name, least, most, typical).index
 
@@ -162,7 +172,7 @@ class _Parser:
         is_equality = self.accept("==") or not self.take(text="<=")
         right = self.index()
         self.take(text="from")
-        self.graph.require(Condition(left, right, is_equality), self.string())
+        self.graph.require(Condition(left, right, is_equality), self.string(), self.owner)
 
     def index(self, first: Index | None = None) -> Index:
         """An expression over sizes, of which the `first` factor may have been taken."""
@@ -204,7 +214,7 @@ class _Parser:
     def define(self, name: str, op: Op, operands: list[Value], type: TensorType | None, layers: list[str]) -> None:
         if name in self.values:
             raise self.fail(f"%{name} is defined twice")
-        self.values[name] = self.graph.add(op, operands, type, name, layers)
+        self.values[name] = self.graph.add(op, operands, type, name, layers, owner=self.owner)
 
     def lookup(self, name: str) -> Value:
         if name not in self.values:
@@ -248,6 +258,17 @@ class _Parser:
             while self.accept("," if layers else "from"):
                 layers.append(self.string())
             self.define(name, op, operands, type, layers)
+            if isinstance(op, Block):
+                self.body(self.values[name])
+
+    def body(self, block: Value) -> None:
+        self.take(text="do")
+        self.take(text="{")
+        self.owner = block
+        with self.nested():
+            while not self.accept("}"):
+                self.statement()
+        self.owner = block.owner
 
     def operand(self) -> Value:
         return self.lookup(self.name()) if self.next.kind == "value" else self.constant()
@@ -255,17 +276,17 @@ class _Parser:
     def constant(self) -> Value:
         type = self.type()
         if not self.accept("@"):
-            return self.graph.add(Constant(), (), type, "#", data=self.elements(type))
+            return self.graph.add(Constant(), (), type, "#", data=self.elements(type), owner=self.owner)
         key = (self.integer(), type)
         if self.weights is None:
             raise self.fail(f"the data of {type}@{key[0]} is not in the text")
         if key not in self.stored:
-            self.stored[key] = self.graph.add(Constant(), (), type, "#", data=self.weights(*key))
+            self.stored[key] = self.graph.add(Constant(), (), type, "#", data=self.weights(*key), owner=self.owner)
         return self.stored[key]
 
     def elements(self, type: TensorType) -> Array:
         elements = self.sequence("{", self.attribute, "}")
-        kinds = (int, float) if type.dtype in FLOATS else (int,)
+        kinds = (int, float) if DTYPES[type.dtype].kind not in "iub" else (int,)
         if len(elements) != type.size or not all(isinstance(element, kinds) for element in elements):
             raise self.fail(f"a constant of {type} needs {type.size} numbers of its type")
         try:

@@ -49,7 +49,7 @@ def print_type(type: TensorType) -> str:
 
 def print_size(size: Size) -> str:
     if size.bound is not None:
-        return f"size {size} <= {_print_sizes(size.bound)}"
+        return f"size {size} {'grows to' if size.grows else '<='} {_print_sizes(size.bound)}"
     return f"size {size} from {size.least} to {size.most} typically {size.typical}"
 
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from tnncc.errors import located
-from tnncc.ir.builder import Builder
+from tnncc.ir.builder import Builder, can_fold
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.index import assuming
-from tnncc.ir.op import Op
-from tnncc.ir.sizes import noting, sizes_in
+from tnncc.ir.op import Empty, Op
+from tnncc.ir.sizes import noting
 
 Trace = Callable[[str], None]
 
@@ -79,7 +79,8 @@ def pattern(*roots: type[Op]) -> Callable[[Callable[[Any, Rewriter], None]], Pat
 
 @pattern(Op)
 def fold(node: Value, rw: Rewriter) -> None:
-    if all(operand.is_constant for operand in node.operands) and not sizes_in(node.op):
+    is_empty = node.op.is_pure and node.known_type and 0 in node.shape and not isinstance(node.op, Empty)
+    if is_empty or can_fold(node.op, node.operands):
         rw.replace(node, rw(node.op, *node.operands))  # the builder evaluates an op on constants
 
 
@@ -95,14 +96,13 @@ def apply_patterns(graph: Graph, patterns: Sequence[Pattern], trace: Trace | Non
             if not isinstance(node.op, rule.roots) or node not in graph:
                 continue
             rewriter.focus(node)
-            with located(node.label), assuming(graph.conditions), noting() as conditions:
+            with located(node.label), assuming(graph.facts(node.owner)), noting(node.owner is None) as conditions:
                 rule.rewrite(node, rewriter)
             rewriter.finish()
             if trace and (rewriter.touched or rewriter.reason):
                 trace(f"{rule.name} at %{rewriter.stem}: {'fired' if rewriter.touched else rewriter.reason}")
             if rewriter.touched:
-                for condition in conditions:
-                    graph.conditions.setdefault(condition, node.layer_names[0])
+                graph.keep(conditions, node.layer_names[0], node.owner)
                 budget -= 1
                 assert budget > 0, f"rewriting does not settle: {rule.name} keeps firing at {node.label}"
                 for changed in rewriter.touched:

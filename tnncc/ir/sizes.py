@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tnncc.errors import ShapeError, SymbolicSizeError
 from tnncc.ir.index import Condition, Index, Size, Sum, Truth, equal, is_symbolic, most, products, substituted
@@ -16,7 +16,13 @@ _TYPICAL_COUNT = 100  # of the things that a node finds in the data
 _SOME_BATCH = 8
 _SCALARS = frozenset([int, float, bool, str, type(None)])
 
-_noted: ContextVar[list[Condition] | None] = ContextVar("noted", default=None)
+
+class _Notes(NamedTuple):
+    conditions: list[Condition]
+    always_runs: bool  # whether the ops that require them run in every pass
+
+
+_notes: ContextVar[_Notes | None] = ContextVar("notes", default=None)
 
 
 def _inside(value: Any) -> Any:
@@ -42,7 +48,7 @@ def with_sizes(value: T, values: Mapping[Size, Index]) -> T:
     def one(size: Size) -> Index:
         if size in values or size.bound is None:
             return values.get(size, size.index)
-        return found_size(size.name, with_sizes(size.bound, values)).index
+        return found_size(size.name, with_sizes(size.bound, values), size.grows).index
 
     def each(part: Any) -> Any:
         if isinstance(part, Sum):
@@ -56,9 +62,9 @@ def with_sizes(value: T, values: Mapping[Size, Index]) -> T:
     return each(value) if values else value
 
 
-def found_size(name: str, bound: Index) -> Size:
+def found_size(name: str, bound: Index, grows: bool = False) -> Size:
     """One that a node finds in the data. It may be anything from 0 to `bound`."""
-    return Size(name, 0, max(most(bound), 0), min(typical(bound), _TYPICAL_COUNT), bound)
+    return Size(name, 0, max(most(bound), 0), min(typical(bound), _TYPICAL_COUNT), bound, grows)
 
 
 def only_size(index: Index) -> Size | None:
@@ -120,18 +126,19 @@ def require_same(a: Sequence[Index], b: Sequence[Index], message: str) -> None:
 
 
 def require(condition: Truth | object, message: str) -> None:
-    """Where only the sizes at run time can tell, the condition goes to whoever is `noting`, to be checked on entry."""
+    """Where only the sizes at run time can tell, the condition goes to whoever is `noting`, to be checked then."""
     if not isinstance(condition, Condition):
         if not condition:
             raise ShapeError(message)
         return
-    if depends_on_data(condition):
-        if not condition.is_proved:
-            raise SymbolicSizeError(f"it needs {condition!r}, which depends on the data")
-    elif condition.is_equality and not (is_symbolic(condition.left) and is_symbolic(condition.right)):
-        raise SymbolicSizeError(f"it needs {condition!r}", condition)
-    elif (noted := _noted.get()) is not None:
-        noted.append(condition)
+    if (notes := _notes.get()) is None:
+        return
+    if notes.always_runs and not depends_on_data(condition):
+        if condition.is_equality and not (is_symbolic(condition.left) and is_symbolic(condition.right)):
+            raise SymbolicSizeError(f"it needs {condition!r}", condition)  # the size is not dynamic after all
+    elif condition.is_proved:
+        return
+    notes.conditions.append(condition)
 
 
 def depends_on_data(*values: Any) -> bool:
@@ -148,11 +155,11 @@ def is_limit(condition: Condition) -> bool:
 
 
 @contextmanager
-def noting() -> Iterator[list[Condition]]:
-    """Gathers the conditions that are required meanwhile."""
+def noting(always_runs: bool = True) -> Iterator[list[Condition]]:
+    """Gathers the conditions that are required meanwhile. Ops in a branch or a loop do not always run."""
     conditions: list[Condition] = []
-    token = _noted.set(conditions)
+    token = _notes.set(_Notes(conditions, always_runs))
     try:
         yield conditions
     finally:
-        _noted.reset(token)
+        _notes.reset(token)

@@ -18,7 +18,7 @@ Array = npt.NDArray[Any]
 Shape = tuple[Index, ...]
 Pair = tuple[int, int]
 Pads = tuple[Index, Index, Index, Index]  # top, left, bottom, right
-DType = Literal["f32", "f16", "bf16", "i8", "u8", "i16", "i32", "i64", "bool"]
+DType = Literal["f32", "f16", "bf16", "i8", "u8", "i16", "i32", "i64", "bool", "f64"]
 Storage = Literal["i8", "u8", "i16"]
 
 DTYPES: dict[DType, np.dtype[Any]] = {
@@ -31,6 +31,7 @@ DTYPES: dict[DType, np.dtype[Any]] = {
     "i32": np.dtype(np.int32),
     "i64": np.dtype(np.int64),
     "bool": np.dtype(np.bool_),
+    "f64": np.dtype(np.float64),  # only for an input or an output, which is cast from or to float32
 }
 BYTES: tuple[DType, ...] = ("i8", "u8")
 QUANTIZED = (*BYTES, "i16")
@@ -49,7 +50,7 @@ def dtype_of(dtype: npt.DTypeLike) -> DType:
 
 def model_dtype(dtype: npt.DTypeLike) -> DType:
     """As `dtype_of`, among the types that a model may have."""
-    if (name := dtype_of(dtype)) in ("i16", "bf16"):
+    if (name := dtype_of(dtype)) in ("i16", "bf16", "f64"):
         raise UnsupportedError(f"tensors of {DTYPES[name].name} are not supported")
     return name
 

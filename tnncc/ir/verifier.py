@@ -5,6 +5,7 @@ import operator
 import networkx as nx
 
 from tnncc.errors import ShapeError, located
+from tnncc.ir.control import Append, Block, Carried, Else, If, Load, Loop, Merge, Next, Store, Variable
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.index import Index, Size, assuming, is_symbolic
 from tnncc.ir.op import Measure
@@ -24,26 +25,25 @@ def verify(graph: Graph, verified: Verified | None = None) -> None:
         names = ", ".join(f"%{edge[0].name}" for edge in nx.find_cycle(graph.edges))
         raise ShapeError(f"the graph has a cycle through {names}") from None
     for node in graph.inputs:
-        require(node.type.size, f"input '{node.name}' is the empty tensor {node.type}")
         require(
             all(not is_symbolic(x) or _is_chosen(x) for x in node.shape), f"input '{node.name}' cannot be {node.type}"
         )
     require(graph.outputs, "the graph has no outputs")
     for name, node in graph.outputs.items():
         require(node in graph, f"output '{name}' is not in the graph")
-        if node.known_type:
-            require(node.type.size, f"output '{name}' is the empty tensor {node.type}")
+        require(node.owner is None and not isinstance(node.op, Store), f"output '{name}' needs a merge")
     for node in nodes:
         state = (node.op, node.known_type, node.known_data, *(x.known_type for x in node.operands))
         with located(node.label):
             require(graph.edges.in_degree(node) == len(node.operands), "an operand is not in the graph")
             if node not in verified or not _are_identical(verified[node][0], state):
-                with assuming(graph.conditions):
+                with assuming(graph.facts(node.owner)):
                     _verify_node(node)
                 verified[node] = state, node.sizes
     for erased in verified.keys() - set(nodes):
         del verified[erased]
     _verify_sizes(graph, verified)
+    _verify_bodies(graph)
 
 
 def _are_identical(a: tuple[object, ...], b: tuple[object, ...]) -> bool:
@@ -55,17 +55,54 @@ def _is_chosen(extent: Index) -> bool:
 
 
 def _verify_sizes(graph: Graph, verified: Verified) -> None:
-    known = set(graph.input_sizes)
-    require(known.issuperset(sizes_in(*graph.conditions)), "a condition is on a size that no input has")
+    known: dict[Size, Value] = {size: x for x in graph.inputs for size in x.sizes}  # with the node that sets each
+    require(known.keys() >= set(sizes_in(*graph.conditions)), "a condition is on a size that no input has")
+
+    def require_known(sizes: list[Size], owner: Value | None) -> None:
+        for size in sizes:
+            is_known = size in known and known[size].is_visible_in(owner)
+            require(is_known, f"no input has the size {size}, and no node before it sets that")
+
     for node in graph.computed():
         with located(node.label):
+            require_known(verified[node][1], node.owner)
             if measure := node.produced_by(Measure):
                 require(measure.op.found not in known, f"{measure.op.found} is set twice")
                 require(not (node.users or node.is_output), "nothing may read its result")
-            for size in verified[node][1]:
-                require(size in known, f"no input has the size {size}, and no node before it sets that")
-            if measure:
-                known.add(measure.op.found)
+                known[measure.op.found] = node
+    for owner, conditions in graph.checks.items():
+        require_known(sizes_in(*conditions), owner)
+
+
+def _verify_bodies(graph: Graph) -> None:
+    """Each body directly follows its owner, and values leave it only through a merge."""
+    open_blocks: list[Value] = []
+    last_in: dict[Value | None, Value] = {}
+    for node in graph.computed():
+        with located(node.label):
+            while open_blocks and open_blocks[-1] is not node.owner:
+                open_blocks.pop()
+            require(open_blocks or node.owner is None, "it lies outside its body")
+            if isinstance(node.op, Else):
+                first = node.operands[0]
+                require(isinstance(first.op, If) and last_in.get(node.owner) is first, "it does not follow its if")
+            for index, x in enumerate(node.operands):
+                _verify_operand(node, index, x)
+            if isinstance(node.op, Carried | Next | Append):
+                require(node.owner and isinstance(node.owner.op, Loop), "it is not in a loop")
+            last_in[node.owner] = node
+            if isinstance(node.op, Block):
+                open_blocks.append(node)
+
+
+def _verify_operand(node: Value, index: int, x: Value) -> None:
+    if isinstance(node.op, Loop | Carried | Next) and index == 0:
+        require(isinstance(x.op, Variable), f"%{x.name} is no variable")
+    elif isinstance(node.op, Load):
+        require(isinstance(x.op, Store), f"%{x.name} stores nothing")
+    elif not isinstance(node.op, Else):
+        require(not isinstance(x.op, Store | Block), f"%{x.name} is no value that it could read")
+    require(isinstance(node.op, Merge) or x.is_visible_in(node.owner), f"%{x.name} belongs to another body")
 
 
 def _verify_node(node: Value) -> None:
@@ -78,4 +115,3 @@ def _verify_node(node: Value) -> None:
     if actual != node.type.bare:
         scales = " with other scales" if str(actual) == str(node.type) else ""
         raise ShapeError(f"its type is {node.type}, but its operands give {actual}{scales}")
-    require(node.is_constant or actual.size, f"its result is the empty tensor {actual}")

@@ -5,9 +5,10 @@ from typing import Any
 from tnncc.generated import Module
 from tnncc.ir.fitting import axes
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.index import Index, Size, ceiling, least, most
+from tnncc.ir.index import Index, Size, least, most
+from tnncc.ir.memory import output_bytes
 from tnncc.ir.printer import shape_fields
-from tnncc.ir.sizes import only_size, typical, with_sizes
+from tnncc.ir.sizes import depends_on_data, only_size, sizes_in, typical, with_sizes
 from tnncc.ir.types import DTYPES
 from tnncc.targets.isa import Core
 
@@ -22,10 +23,13 @@ def variant_entry(graph: Graph, core: Core, module: Module) -> dict[str, Any]:
             sizes = zip(map(only_size, x.shape), own)
             narrowed |= {size: Size(size.name, a.least, a.most, a.typical).index for size, a in sizes if size}
     outputs = [_tensor(name, y) for name, y in graph.outputs.items()]
-    for entry, y in zip(outputs, graph.outputs.values()):
+    for entry, y, size in zip(outputs, graph.outputs.values(), output_bytes(graph)):
         if y.type.is_symbolic:
-            entry["room"] = typical(ceiling(y.type.size))
             entry["bounds"] = [(max(least(extent), 0), most(extent)) for extent in with_sizes(y.shape, narrowed)]
+        if y.type.is_symbolic or size != y.type.nbytes:
+            entry["room"] = typical(size) // y.type.itemsize
+        if size != y.type.nbytes or depends_on_data(y.shape):
+            entry |= {"counted": True, "grows": not set(graph.input_sizes).issuperset(sizes_in(size))}
     return {
         "isa": core.isa.name,
         "cpu": core.name,
@@ -36,7 +40,12 @@ def variant_entry(graph: Graph, core: Core, module: Module) -> dict[str, Any]:
         "scratch_bytes": module.scratch_bytes,
         "steps": module.steps,
         "takes_frames": module.takes_frames,
-        "plan": {"words": module.table_words, "refusals": module.refusals, "counts": bool(graph.measures)},
+        "plan": {
+            "words": module.table_words,
+            "refusals": module.refusals,
+            "capacities": sum(size.grows for size in graph.sizes),
+            "decides": any(node.op.has_effect for node in graph),
+        },
     }
 
 

@@ -41,14 +41,20 @@ _INIT = '''\
 from pathlib import Path
 
 from ._runtime import model as _model
+from ._runtime import session as _session
 from ._runtime.package import Package as _Package
 
-__all__ = ["Model"]
+__all__ = ["InferenceSession", "Model"]
 
 
 class Model(_model.Model):
     __doc__ = _model.Model.__doc__
     _package = _Package(Path(__file__).resolve().parent, __name__)
+
+
+class InferenceSession(_session.InferenceSession):
+    __doc__ = _session.InferenceSession.__doc__
+    _model_class = Model
 
 
 # The tensors' names come from the model, so they stay in the manifest and out of this source.

@@ -22,7 +22,12 @@ def description_source(variants: Sequence[Entry], prefixes: Sequence[str], linka
             types["write_frames"] = "Work"
         lines += [f"{type} {prefix}_{name};" for name, type in types.items()]
         lines.append(_array("char *const", f"FEATURES_{index}", [*map(json.dumps, variant["features"]), "NULL"]))
-        fields = [json.dumps(variant["isa"]), f"FEATURES_{index}", variant["plan"]["words"]]
+        fields = [
+            json.dumps(variant["isa"]),
+            f"FEATURES_{index}",
+            variant["plan"]["words"],
+            variant["plan"]["capacities"],
+        ]
         rows.append(_braced([*fields, *(f"{prefix}_{name}" for name in types)]))
     tensors = len(variants[0]["inputs"]) + len(variants[0]["outputs"])
     description = _braced(["VARIANTS", len(variants), tensors, _most_table_words(variants)])
@@ -53,9 +58,12 @@ def library_tables(manifest: Entry, prefixes: Sequence[str]) -> str:
             _array("tnncc_tensor", f"TENSORS_{index}", map(_tensor, tensors)),
             _array("int64_t", f"BOUNDS_{index}", [*(bound for pair in bounds for bound in pair), 0]),
             _array("char *const", f"REFUSALS_{index}", ["NULL", *refusals]),
+            _array("bool", f"GROWS_{index}", (int(y.get("grows", False)) for y in variant["outputs"])),
         ]
         height_axis = 2 if channel_axis(tensors[0]["shape"]) == 1 else 1
-        signatures.append(_braced([f"TENSORS_{index}", f"BOUNDS_{index}", f"REFUSALS_{index}", height_axis]))
+        signatures.append(
+            _braced([f"TENSORS_{index}", f"BOUNDS_{index}", f"REFUSALS_{index}", f"GROWS_{index}", height_axis])
+        )
     return "\n".join([*lines, _array("Signature", "SIGNATURES", signatures), ""])
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tnncc.ir.index import Index, ceil_div, most, round_up
+from tnncc.ir.index import Index, ceil_div, least, most, round_up
 from tnncc.ir.ops.attention import KEYS, QUERIES
 from tnncc.ir.schedule import AttentionTiles, MatrixTiles, RecurrentTiles
 from tnncc.ir.sizes import generous, typical
@@ -44,16 +44,25 @@ def matmul(core: Core, left: TensorType, result: TensorType) -> MatrixTiles:
     return MatrixTiles(microkernel.name, rows, cols, copies_panel, microkernel.chunk)
 
 
+def few_queries(core: Core) -> int:
+    """So many would leave most lanes of attention's tiles idle."""
+    return max(core.isa.lanes // 4, 1)
+
+
 def attention(core: Core, keys: TensorType, result: TensorType) -> AttentionTiles:
     (depth, length), (queries, features) = keys.shape[-2:], result.shape[-2:]
     block_keys, block_queries = min(typical(length), KEYS), min(typical(queries), QUERIES)
+    few = few_queries(core)
+    singly = few if keys.dtype == "f32" and least(queries) <= few else 0
 
     def option(microkernel: Microkernel) -> tuple[float, AttentionTiles]:
         scores = best_tile(core, microkernel, block_keys, block_queries, _steps(microkernel, depth))
         steps = _steps(microkernel, block_keys)
         sums = best_tile(core, microkernel, features, scores.cols, steps, cols=scores.cols)
         reads_runs = not microkernel.takes_plain_matrices
-        tiles = AttentionTiles(microkernel.name, scores.cols, scores.rows, sums.rows, reads_runs, microkernel.chunk)
+        tiles = AttentionTiles(
+            microkernel.name, scores.cols, scores.rows, sums.rows, reads_runs, microkernel.chunk, singly
+        )
         return scores.cycles, tiles
 
     return min(map(option, core.isa.microkernels_for(keys.dtype)), key=lambda each: each[0])[1]

@@ -81,7 +81,8 @@ def _at_sizes(described: Mapping[str, Any], sizes: Mapping[str, int]) -> dict[st
     step = dict(described)
     words, work = step.pop("sizes", step["shape"]), step.pop("work", step["operations"])
     shape = [size_value(str(word), sizes) or extent for word, extent in zip(words, step["shape"])]
-    return step | {"shape": shape, "operations": size_value(str(work), sizes) or step["operations"]}
+    operations = size_value(str(work), sizes) or step["operations"]
+    return step | {"shape": shape, "operations": operations * step.get("runs", 1)}
 
 
 def _noise(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

@@ -129,8 +129,9 @@ class CompiledCheck:
     def _in_a_kernel(self, sample: Sample) -> dict[str, Any]:
         """Values are tapped only after lowering, so that the kernels stay those of the real build."""
         fused = self._apply([*pipeline.SIMPLIFY, *pipeline.LOWER], self.graph)
-        tapped = driver.tapped(fused, [node.name for node in fused.computed()])
+        expected = all_values(fused, sample)
+        tapped = driver.tapped(fused, expected)
         (actual,) = self._run(self._apply([assign_layouts, plan_memory], tapped), [sample])
-        first = first_difference(fused, actual, all_values(fused, sample), self.tolerance)
+        first = first_difference(fused, actual, expected, self.tolerance)
         cause = "a kernel" if first else "the memory layout, as every layer is right when its result is kept"
         return {"cause": cause, "first_difference": first}

@@ -107,7 +107,8 @@ def compare_int8(graph: Graph, int8: Graph, samples: Sequence[Sample]) -> tuple[
         found = dict(trace(int8, sample, judge.replay(int8, expected[-1])))
         actual.append({name: real(found[x], x.type) for name, x in judge.counterparts(int8).items()})
         for node, comparison in comparisons.items():
-            comparison.add(found[node], exact[counterparts[node]])
+            if node in found and found[node].shape == np.shape(exact.get(counterparts[node])):  # both ran it alike
+                comparison.add(found[node], exact[counterparts[node]])
     report = {
         "outputs": judge.sqnr(actual, expected),
         "judged_before": judge.moved_outputs(),
@@ -144,7 +145,11 @@ def check_input_ranges(int8: Graph, samples: Sequence[Sample]) -> list[dict[str,
     front: set[Value] = set(int8.inputs)
     for node in int8.computed():
         is_preparation = isinstance(node.op, Movement | ops.Elementwise | ops.BatchNorm)
-        front |= {node} if is_preparation and all(x in front or x.is_constant for x in node.operands) else set()
+        front |= (
+            {node}
+            if is_preparation and not node.owner and all(x in front or x.is_constant for x in node.operands)
+            else set()
+        )
     entries = [node for node in int8 if isinstance(node.op, ops.Quantize) and node.operands[0] in front]
     rows = []
     for entry in entries:

@@ -70,6 +70,7 @@ def _describe(node: Value) -> dict[str, Any]:
         "name": node.name,
         "layers": node.layer_names,
         "op": _op_name(node),
+        **({"inside": [owner.name for owner in reversed(node.owners)]} if node.owner else {}),
         "reads": [x.name for x in node.operands if not x.is_constant],
         "dtype": node.type.dtype,
         **shape_fields(node.shape),

@@ -23,7 +23,7 @@ def rankings(graph: Graph) -> dict[str, Ranking]:
     found: dict[str, Ranking] = {}
     for node in graph:
         if (ranking := node.produced_by(ops.ArgReduce)) and ranking.operands[0].type.dtype == "f32":
-            if any(size.bound is not None for size in (*node.sizes, *node.operands[0].sizes)):
+            if node.owner or any(size.bound is not None for size in (*node.sizes, *node.operands[0].sizes)):
                 continue
             reshapes = [user for user in node.users if user.produced_by(ops.Reshape)]
             found |= {each.name: ranking for each in (node, *reshapes)}

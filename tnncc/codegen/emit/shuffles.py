@@ -98,6 +98,13 @@ def scatter(v: Vectors, y: Pointer, values: Sequence[str], places: Offsets, offs
             v.code.line(f"memcpy({y + part[start]}, {staged + start}, {(stop - start) * y.itemsize})")
 
 
+def across_lanes(v: Vectors, primitive: str, accumulator: str) -> None:
+    """Combines the lanes of a variable in a butterfly, which leaves the result in every lane."""
+    for shift in range(1, v.lanes.bit_length()):
+        partners = (lane ^ (v.lanes >> shift) for lane in range(v.lanes))
+        v.update(accumulator, primitive, v("shuffle", accumulator, accumulator, *partners))
+
+
 def transpose_function(like: Vectors) -> Function:
     """Transposes an array of as many vectors as each has lanes."""
     code = Function(like.code.library, "transpose")

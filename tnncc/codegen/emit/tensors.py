@@ -18,6 +18,7 @@ C_TYPES: dict[DType, str] = {
     "i32": "int32_t",
     "i64": "int64_t",
     "bool": "uint8_t",
+    "f64": "double",
 }
 
 

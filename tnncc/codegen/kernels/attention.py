@@ -10,31 +10,26 @@ are ordinary tiles whose weights are small arrays in scratch memory. That is row
     weights             a row for each key of the block: first its scores, and then their exponentials
 """
 
-import math
+import contextlib
 from collections.abc import Iterator, Sequence
-
-import numpy as np
 
 from tnncc.codegen.emit import formulas
 from tnncc.codegen.emit.functions import Loop
 from tnncc.codegen.emit.shuffles import transpose_function
 from tnncc.codegen.emit.spellings import spell
 from tnncc.codegen.emit.tensors import MemRef, Pointer, Span
-from tnncc.codegen.emit.tracing import Traced, variables_of
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.codegen.kernels.kernel import Kernel, generates
+from tnncc.codegen.kernels.online_softmax import FULL_DEGREE, LOWEST, OnlineSoftmax
+from tnncc.codegen.kernels.single_query import single_queries, suits_single_queries
 from tnncc.ir import ops
-from tnncc.ir.expression import Apply, Expression, Number
-from tnncc.ir.index import Index, ceil_div, minimum, round_up
-from tnncc.ir.lanes import exp2_by_fraction, small_exp2
+from tnncc.ir.index import Index, ceil_div, minimum, possibly, round_up, surely
 from tnncc.ir.ops.attention import KEYS, QUERIES
 from tnncc.ir.schedule import AttentionTiles
 from tnncc.ir.types import DTYPES
 from tnncc.microkernels.base import Microkernel, Rows
 
-_LOWEST = float(np.finfo(np.float32).min)  # the first row maximum. From -inf, a masked score's distance would be NaN
-_FULL_DEGREE = 5
-_EXP_DEGREES = {4: _FULL_DEGREE, 2: 3}  # of the exponential's polynomial, by the bytes that a weight is rounded to
+_EXP_DEGREES = {4: FULL_DEGREE, 2: 3}  # of the exponential's polynomial, by the bytes that a weight is rounded to
 
 
 @generates(AttentionTiles)
@@ -48,43 +43,43 @@ def attention(
     *heads, length, _ = y.shape
     whole = [x.broadcast((*heads, *x.shape[-2:])) for x in (y, queries, keys, values)]
     whole += [x.broadcast((*heads, length, keys.shape[-1])) for x in masks]
+    scratch = code.scratch()[0].cast("f32")
     loops = [Loop(f"head{i}", extent) for i, extent in enumerate(heads)]
     for *head, index in code.shared([*loops, Loop("query_block", ceil_div(length, QUERIES))]):
         matrices = [x.pick([-2, -1]).moved_to(code.pointer(f"{x.pointer.base}_head", x.at(*head))) for x in whole]
-        _Block(code, op, microkernel, code.index("first", index.start * QUERIES), *matrices).emit()
-
-
-def _without_last_factor(score: Expression | None) -> tuple[Expression | None, float]:
-    """A score that ends by scaling, as most do that have no mask, leaves that to the exponential's own multiply."""
-    factor = 1.0
-    while isinstance(score, Apply) and isinstance(score.op, ops.Mul | ops.Div):
-        rest, number = score.operands
-        if not (isinstance(number, Number) and 2**-10 < number.value < 2**10):
-            break
-        factor *= number.value if isinstance(score.op, ops.Mul) else 1 / number.value
-        score = rest
-    return score, factor
+        is_few = length <= op.schedule.singly if op.schedule.singly and suits_single_queries(*matrices[2:4]) else False
+        if possibly(is_few):
+            with contextlib.nullcontext() if surely(is_few) else code.block(f"if {is_few}"):
+                single_queries(code, op, scratch, *matrices)
+        if not surely(is_few):
+            with code.block("else") if possibly(is_few) else contextlib.nullcontext():
+                _Block(code, op, microkernel, scratch, code.index("first", index.start * QUERIES), *matrices).emit()
 
 
 class _Block:
     """Up to `QUERIES` queries of one head, from `first`."""
 
     def __init__(
-        self, code: Kernel, op: ops.Attention, microkernel: Microkernel, first: Index, *matrices: MemRef
+        self,
+        code: Kernel,
+        op: ops.Attention,
+        microkernel: Microkernel,
+        scratch: Pointer,
+        first: Index,
+        *matrices: MemRef,
     ) -> None:
         assert op.schedule
         y, q, k, v, *masks = matrices
         self.code = code
-        self.op = op
         self.tiles = op.schedule
-        self.score, self.factor = _without_last_factor(op.score)
         self.microkernel = microkernel
         self.v = Vectors(code, "f32")
+        self.softmax = OnlineSoftmax(self.v, op, k.shape[1])
         self.y, self.queries, self.keys, self.values, self.masks = y, q, k, v, masks
         self.first = first
         self.count = code.count("count", y.shape[0], first, QUERIES)
         self.lanes = round_up(self.count, self.v.lanes)  # those past the last query repeat it
-        self.queries_transposed = code.pointer("queries_transposed", code.scratch()[0].cast("f32"))
+        self.queries_transposed = code.pointer("queries_transposed", scratch)
         self.sums = self.queries_transposed + round_up(q.shape[1], op.schedule.chunk) * QUERIES
         self.row_max = self.sums + y.shape[1] * QUERIES
         self.row_sum = self.row_max + QUERIES
@@ -145,7 +140,7 @@ class _Block:
                 self._store_as_weights(self.queries_transposed, units.start + rows.start, lane, cells)
         with code.loop("lane", self.lanes, step=v.lanes) as lane:
             self._pad_weights(self.queries_transposed, self.queries.shape[1], [lane])
-            self._store(self.row_max, lane, v.constant(_LOWEST))
+            self._store(self.row_max, lane, v.constant(LOWEST))
             self._store(self.row_sum, lane, v.constant(0))
             with code.loop("row", self.y.shape[1]) as row:
                 self._store(self.sums + row * QUERIES, lane, v.constant(0))
@@ -166,7 +161,7 @@ class _Block:
         for i, products in enumerate(self._products(keys, rows.size, self.queries_transposed, lanes, keys.shape[1])):
             for lane, product in zip(lanes, products):
                 masks = [v.load(x.at(self.first + lane, key + i), v.lanes, x.strides[0]) for x in self.masks]
-                score = formulas.apply(v, self.score, [product, *masks])
+                score = formulas.apply(v, self.softmax.score, [product, *masks])
                 self._store(self.weights + (rows.start + i) * QUERIES, lane, score)
 
     def _online_softmax(self, keys: Index, lanes: Sequence[Index]) -> list[str]:
@@ -183,27 +178,21 @@ class _Block:
         for (few,) in code.tiles([Loop("key", keys, self.microkernel.depth)]):
             rows = [self.weights + (few.start + i) * QUERIES for i in range(few.size)]
             for maximum, total, lane in zip(maxima, totals, lanes):
-                weights = [self._exp(self._load(row, lane), maximum, degree) for row in rows]
+                weights = [self.softmax.exp(self._load(row, lane), maximum, degree) for row in rows]
                 for weight in weights:
                     v.update(total, "add", weight)
-                self._store_as_weights(self.weights, few.start, lane, list(map(self._without_nan, weights)))
+                self._store_as_weights(self.weights, few.start, lane, list(map(self.softmax.without_nan, weights)))
         self._pad_weights(self.weights, keys, lanes)
         rescales = []
         for j, (maximum, total, lane) in enumerate(zip(maxima, totals, lanes)):
-            rescales.append(v.let(f"rescale{j}", self._without_nan(self._exp(self._load(self.row_max, lane), maximum))))
+            rescales.append(
+                v.let(
+                    f"rescale{j}", self.softmax.without_nan(self.softmax.exp(self._load(self.row_max, lane), maximum))
+                )
+            )
             self._store(self.row_sum, lane, v("fma", self._load(self.row_sum, lane), rescales[j], total))
             self._store(self.row_max, lane, maximum)
         return rescales
-
-    def _exp(self, score: str, maximum: str, degree: int = _FULL_DEGREE) -> str:
-        """exp((score - maximum) * factor)"""
-        exp2 = exp2_by_fraction if self.v.has("fraction") else small_exp2
-        power = (Traced(score) - Traced(maximum)) * (self.factor * math.log2(math.e))
-        return variables_of(self.v, [exp2(power, degree)])[0]
-
-    def _without_nan(self, weight: str) -> str:
-        """A query's total stays NaN, and that gives all its weights a share of 0 in the end."""
-        return self.v("number_at_least", weight, self.v.constant(0)) if self.op.zeroes_nan else weight
 
     def _accumulate(
         self, start: Index, keys: Index, rows: Span, lanes: Sequence[Index], rescales: Sequence[str]
@@ -219,11 +208,7 @@ class _Block:
         """Divide by the sum of the weights, and transpose back into the result."""
         code, v = self.code, self.v
         for lane, units, square in self._squares(self.y.shape[1]):
-            total = v.let("total", self._load(self.row_sum, lane))
-            share = v("div", v.constant(1), total)
-            share = v.let(
-                "share", v("if_less", v.constant(0), total, share, v.constant(0)) if self.op.zeroes_nan else share
-            )
+            share = self.softmax.share(v.let("total", self._load(self.row_sum, lane)))
             with code.loop("row", units.size) as row:
                 sums = self._load(self.sums + (units.start + row) * QUERIES, lane)
                 code.line(f"{square}[{row}] = {v('mul', sums, share)}")

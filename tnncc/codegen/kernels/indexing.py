@@ -32,8 +32,8 @@ _SPELLINGS: dict[type[Op], str] = {
 
 def _cast(value: str, source: DType, target: DType) -> str:
     value = f"from_half({value})" if source == "f16" else value
-    if target in ("f16", "f32", "bool"):
-        return {"f16": f"to_half({value})", "f32": value, "bool": f"{value} != 0"}[target]
+    if target in ("f16", "f32", "f64", "bool"):
+        return {"f16": f"to_half({value})", "f32": value, "f64": value, "bool": f"{value} != 0"}[target]
     return f"<{C_TYPES[target]}>{'truncated' if source in FLOATS else '<int64_t>'}({value})"
 
 
@@ -78,13 +78,26 @@ def scatter(code: Kernel, op: ops.Scatter, y: MemRef, x: MemRef, places: MemRef,
     """Threads share the columns, so that updates of one element keep their order."""
     rows, width = x.shape
     for (columns,) in code.shared([Loop("column", width, 256)]):
-        with code.loop("row", rows) as row:
-            code.line(f"memcpy({y.at(row, columns)}, {x.at(row, columns)}, {columns.size * y.itemsize})")
+        if columns.size == width:
+            code.line(f"memcpy({y.pointer}, {x.pointer}, {rows * width * y.itemsize})")
+        else:
+            with code.loop("row", rows) as row:
+                code.line(f"memcpy({y.at(row, columns)}, {x.at(row, columns)}, {columns.size * y.itemsize})")
         with code.loop("update", places.shape[0]) as update:
             row = code.index("place", f"clamp_index({places.at(update)[0]}, {rows})")
             with code.loop("k", columns.size) as k:
                 old, new = y.at(row, columns.start + k)[0], updates.at(update, columns.start + k)[0]
                 code.line(f"{old} = {_COMBINED[op.kind].format(old, new)}")
+
+
+@generates(ops.CumulativeSum)
+def cumulative_sum(code: Kernel, op: ops.CumulativeSum, y: MemRef, x: MemRef) -> None:
+    for spans in shared_tiles(code, loops_over([1 if i == op.axis else n for i, n in enumerate(y.shape)])):
+        total = code.let(C_TYPES[y.dtype], "total", 0)
+        with code.loop("k", y.shape[op.axis]) as k:
+            place = (*spans[: op.axis], k, *spans[op.axis + 1 :])
+            code.line(f"{total} += {x.at(*place)[0]}")
+            code.line(f"{y.at(*place)[0]} = {total}")
 
 
 @generates(ops.ArgReduce)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from tnncc.codegen.emit.functions import INDEX, Function, Library
 from tnncc.codegen.emit.tensors import MemRef, Pointer
 from tnncc.errors import UnsupportedError
-from tnncc.ir.index import Index, Size, renamed, variable
+from tnncc.ir.index import Condition, Index, Size, least, renamed, variable
 from tnncc.ir.op import Op
 from tnncc.ir.sizes import sizes_in, with_sizes
 from tnncc.ir.types import Array
@@ -29,6 +29,9 @@ class Kernel(Function):
         self.arguments: list[tuple[str, MemRef]] = []  # each parameter's name, and its value as the caller knows it
         self.size_arguments: list[Size] = []  # for each of `sizes`, the caller's
         self.from_thread = ["begin", "end"]  # the fields of `Thread` that follow them
+        self.may_be_zero: list[
+            Index
+        ] = []  # extents of its result, as the caller knows them. It is not called if one is
         self.turns: Index = 1
         self.takes_turn = False  # as a parameter, before those from the thread
         self._tables = tables
@@ -37,9 +40,17 @@ class Kernel(Function):
     def own_sizes(self, *values: object) -> dict[Size, Index]:
         """Take the symbolic sizes of these values as parameters. They are renamed, so that equal kernels match."""
         self.size_arguments = sizes_in(*values)
-        self.takes_sizes([renamed(size, f"n{index}") for index, size in enumerate(self.size_arguments)])
+        self.takes_sizes([self._tightened(size, f"n{index}") for index, size in enumerate(self.size_arguments)])
         self._own = {size: own.index for size, own in zip(self.size_arguments, self.sizes)}
         return self._own
+
+    def _tightened(self, size: Size, name: str) -> Size:
+        """Within the kernel, a size may be known not to be 0."""
+        if size.least or not size.most:
+            return renamed(size, name)
+        is_positive = any(with_sizes(extent, {size: 0}) == 0 for extent in self.may_be_zero)
+        is_positive = is_positive or Condition(1, size.index).is_proved
+        return replace(renamed(size, name), least=int(is_positive))
 
     def as_caller_knows(self, index: Index) -> Index:
         return with_sizes(index, {own: size.index for size, own in zip(self.size_arguments, self.sizes)})
@@ -70,9 +81,14 @@ class Kernel(Function):
 
         A thread gets its items in several calls. Only before the first is nothing known of its scratch.
         """
-        self.from_thread[:0] = ["scratch", "resumed"]
-        self._last_parameters[:0] = ["uint8_t* scratch", "bint resumed"]
-        return Pointer("scratch", "u8", writable=True), "resumed"
+        resumed = self.from_its_thread("bint", "resumed")
+        return Pointer(self.from_its_thread("uint8_t*", "scratch"), "u8", writable=True), resumed
+
+    def from_its_thread(self, ctype: str, field: str) -> str:
+        """Take a field of `Thread` as a parameter."""
+        self.from_thread.insert(0, field)
+        self._last_parameters.insert(0, f"{ctype} {field}")
+        return field
 
 
 def generates(*kinds: type) -> Callable[[Generator], Generator]:
@@ -91,6 +107,7 @@ def build_kernel(library: Library, core: Core, tables: Tables, op: Op, y: MemRef
     if not (generator := next((_GENERATORS[kind] for kind in kinds if kind in _GENERATORS), None)):
         raise UnsupportedError(f"there is no kernel for {op.mnemonic}")
     code = Kernel(library, core, generator.__name__ if schedule else op.mnemonic, tables)
+    code.may_be_zero = [extent for extent in dict.fromkeys(y.shape) if least(extent) < 1]
     op = with_sizes(op, code.own_sizes(*((x.shape, x.strides) for x in (*operands, y)), op))
     taken = list(map(code.takes, _operand_names(generator, len(operands)), operands))
     y = code.takes("y", y, writes=True)

@@ -1,5 +1,6 @@
 """Says where each value lies, and asks for the kernels that compute a node."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
 from tnncc.codegen.emit.functions import Library
@@ -14,6 +15,7 @@ from tnncc.codegen.kernels import (
     matmul,  # noqa: F401
     nms,  # noqa: F401
     pool,  # noqa: F401
+    random,  # noqa: F401
     recurrent,  # noqa: F401
     reduce,  # noqa: F401
     resample,  # noqa: F401
@@ -25,6 +27,7 @@ from tnncc.codegen.kernels import (
 from tnncc.codegen.kernels.halo import fill_halo
 from tnncc.codegen.kernels.kernel import Kernel, build_kernel
 from tnncc.codegen.program.size_table import SizeTable
+from tnncc.ir.control import Load, Store
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.memory import constant_order, external_buffers
 from tnncc.ir.needs import Need
@@ -34,40 +37,47 @@ from tnncc.ir.strides import dense_strides
 from tnncc.ir.types import Array, Layout, Shape, dtype_of
 from tnncc.targets.isa import Core
 
-Store = Callable[[Array], int]  # keeps a constant's elements, in C order, and says at which byte of the weights
+KeepWeights = Callable[[Array], int]  # keeps a constant's elements, in C order, and says at which byte of the weights
 
 
 class Dispatcher:
-    def __init__(self, graph: Graph, library: Library, core: Core, store: Store, table: SizeTable) -> None:
+    def __init__(self, graph: Graph, library: Library, core: Core, store: KeepWeights, table: SizeTable) -> None:
         self.graph = graph
         self.library = library
         self.core = core
         self.store = store
         self.table = table
         self.external = {name: i for i, name in enumerate(external_buffers(graph))}
-        self._filled: set[object] = set()
+        self._filled: dict[object, list[Value]] = defaultdict(list)  # each halo, with the readers that have filled it
 
     def kernels(self, node: Value) -> list[Kernel]:
         """What computes this node. A view needs nothing, and nor does a concat whose parts are in place."""
-        if isinstance(node.op, View):
+        if isinstance(node.op, View | Load) or 0 in node.shape:
             return []
         y, needs = self._placed(node, node.type.placed), node.needs.operands
         operands = [self._operand(x, need, y) for x, need in zip(node.operands, needs)]
-        if not isinstance(node.op, Assembly):
+        if isinstance(node.op, Store):
+            x, target = node.operands[-1], node.op.target(node.type.placed)
+            is_in_place = x.type.layout is not None and x.type.layout.buffer == target.buffer
+            copies = [] if is_in_place else [(x, operands[-1], target)]
+        elif isinstance(node.op, Assembly):
+            parts = node.op.parts(node.operand_types, node.type.placed)
+            copies = [each for each in zip(node.operands, operands, parts) if each[0].type.layout != each[2]]
+        else:
             return [build_kernel(self.library, self.core, self._table, node.op, y, operands)]
-        parts = node.op.parts(node.operand_types, node.type.placed)
         return [
-            build_kernel(self.library, self.core, self._table, Copy(), self._placed(x, part), [source])
-            for x, source, part in zip(node.operands, operands, parts)
-            if x.type.layout != part
+            build_kernel(self.library, self.core, self._table, Copy(), self._placed(x, target), [source])
+            for x, source, target in copies
+            if 0 not in x.shape
         ]
 
     def preparation(self, node: Value) -> list[Kernel]:
         """What must be done by the end of the step before this node's: filling the halos that it reads."""
         kernels = []
         for x, need in zip(node.operands, node.needs.operands):
-            if any(need.halo) and (key := (x.type.layout, x.shape, need.halo)) not in self._filled:
-                self._filled.add(key)
+            key = (x.type.layout, x.shape, need.halo)
+            if any(need.halo) and not any(reader.is_visible_in(node.owner) for reader in self._filled[key]):
+                self._filled[key].append(node)
                 kernels.append(Kernel(self.library, self.core, "fill_halo", self._table))
                 fill_halo(kernels[-1], self._placed(x, x.type.placed), need)
         return kernels

@@ -6,25 +6,22 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from tnncc.codegen.emit.functions import Definition, Function, Library
+from tnncc.codegen.emit.functions import Definition, Library
 from tnncc.codegen.kernels.frames import frame_functions
-from tnncc.codegen.program.dispatch import Dispatcher, Store
+from tnncc.codegen.program.dispatch import Dispatcher, KeepWeights
 from tnncc.codegen.program.size_table import SizeTable, find_shapes_function, fit_function
-from tnncc.codegen.program.stages import Step, stage
+from tnncc.codegen.program.stages import forward_function
+from tnncc.codegen.program.steps import Program
 from tnncc.codegen.program.units import split_into_units
-from tnncc.errors import located
 from tnncc.generated import Module
 from tnncc.ir.graph import Graph, Value
-from tnncc.ir.index import assuming, ceiling, is_symbolic, largest, round_up
+from tnncc.ir.index import ceiling, is_symbolic, largest, round_up
 from tnncc.ir.memory import arena_bytes
-from tnncc.ir.op import Measure
 from tnncc.ir.pixels import PictureInput
 from tnncc.ir.printer import print_attribute, shape_fields
 from tnncc.ir.sizes import typical
 from tnncc.ir.types import ALIGNMENT
 from tnncc.targets.isa import Core
-
-_STEPS_PER_STAGE = 64  # a C compiler's time grows faster than the length of a function
 
 _HEADER = """\
 # cython: language_level=3, cdivision=True, boundscheck=False, wraparound=False, binding=False, auto_pickle=False
@@ -34,50 +31,30 @@ _HEADER = """\
 """
 
 
-def generate(graph: Graph, core: Core, store: Store, picture: PictureInput | None = None) -> Module:
+def generate(graph: Graph, core: Core, store: KeepWeights, picture: PictureInput | None = None) -> Module:
     """`graph` must have been through the whole pipeline. Its constants go to `store`.
 
     With a `picture`, the module can also make that input from frames.
     """
     library, table = Library(core.isa.vectors), SizeTable(graph)
-    dispatcher = Dispatcher(graph, library, core, store, table)
-    steps: list[Step] = []
-    for node in graph.computed():
-        with located(node.label), assuming(graph.conditions):
-            with graph.noting(node.layer_names[0]):  # the conditions of ops that the passes made
-                node.op.result_type(node.operand_types)
-            if preparation := dispatcher.preparation(node):
-                if not steps or steps[-1].count:
-                    steps.append(Step(node, []))
-                steps[-1].kernels += preparation
-            if isinstance(node.op, Measure):
-                steps.append(Step(node, [], dispatcher.address(node.operands[0])))
-            elif kernels := dispatcher.kernels(node):
-                steps.append(Step(node, kernels))
-
-    forward = Function(library, "forward")
-    forward.parameter("Thread*", "thread")
-    for first in range(0, len(steps), _STEPS_PER_STAGE):
-        forward.line(forward.call(stage(library, table, steps[first : first + _STEPS_PER_STAGE], first), "thread"))
-    if core.isa.release:
-        forward.line(core.isa.release)
-
-    scratch = round_up(largest(ceiling(step.node.needs.scratch) for step in steps), ALIGNMENT)
-    fit, refusals = fit_function(library, table, scratch)
+    program = Program(graph, Dispatcher(graph, library, core, store, table))
+    scratch = round_up(largest([0, *(ceiling(work.node.needs.scratch) for work in program.works)]), ALIGNMENT)
+    fit = fit_function(library, table, scratch)
+    forward = forward_function(library, table, program.steps, core.isa.release)
     entries = ['include "thread.pxi"', fit.exported_text(), find_shapes_function(library, table).exported_text()]
     headers = ["runtime/thread"]
     if picture:
         entries.append(frame_functions(library, picture))
         headers.append("kernels/frames")
-    module = assemble(library, core, forward.finished("forward"), entries)
+    module = assemble(library, core, forward, entries)
     return replace(
         module,
         headers=module.headers | _read_headers(headers),
         arena_bytes=arena_bytes(graph),
         scratch_bytes=typical(scratch),
-        steps=[_describe(step.node) for step in steps],
+        steps=[_describe(work.node) for work in program.works],
         table_words=table.length,
-        refusals=refusals,
+        refusals=table.refusals,
         takes_frames=picture is not None,
     )
 

@@ -1,7 +1,7 @@
 """What a module does on entry: it checks the inputs' shapes, and works out where each buffer lies.
 
-The answers go in a table of words, after the addresses of the tensors. Each stage of the forward pass reads its share.
-With fixed shapes the answers are constants, so the table holds only the addresses.
+The answers go in the table of words that `kernels.h` describes. Each stage of the forward pass reads its share. With
+fixed shapes the answers are constants, and need no words.
 """
 
 import itertools
@@ -13,7 +13,7 @@ from tnncc.generated import Refusal
 from tnncc.ir.fitting import disagreement, limiting_layers
 from tnncc.ir.graph import Graph
 from tnncc.ir.index import Index, Size, ceiling, most, products, renamed, variable
-from tnncc.ir.memory import arena_bytes, external_buffers, slots
+from tnncc.ir.memory import arena_bytes, external_buffers, output_bytes, slots
 from tnncc.ir.sizes import is_limit, only_size, sizes_in, with_sizes
 
 _SAFE_PRODUCT = 1 << 48  # sums of these cannot overflow
@@ -27,11 +27,28 @@ class SizeTable:
         self.slots = slots(graph) if graph.sizes else []  # the groups of buffers that are placed on entry
         self.fixed_bytes = 0 if graph.sizes else arena_bytes(graph)  # for those that `plan-memory` placed for good
         words = itertools.count(len(external_buffers(graph)))
+        self.status = next(words)
+        self.capacities = {size.capacity: next(words) for size in graph.sizes if size.grows}
         self.sizes = {size: next(words) for size in graph.sizes}
+        self.found = {node.op.found: place for place, node in enumerate(graph.measures)}  # in each thread's own array
+        self.refusals: list[Refusal] = []
         self.buffers = {buffer: word for slot, word in zip(self.slots, words) for buffer in slot.buffers}
         self.length = next(words)
         # A size's own name comes from the model, so it must not reach the source.
-        self.names: dict[Size, Index] = {size: renamed(size, f"size{i}").index for i, size in enumerate(self.sizes)}
+        every_size = [*self.sizes, *self.capacities]
+        self.names: dict[Size, Index] = {size: renamed(size, f"size{i}").index for i, size in enumerate(every_size)}
+
+    def refusal(self, inputs: list[int], cause: str) -> int:
+        """The number by which the code reports a fault."""
+        self.refusals.append(Refusal(inputs, cause))
+        return len(self.refusals)
+
+    def inputs_with(self, *values: object) -> list[int]:
+        """For each of the inputs' sizes in `values`, the first input that has it."""
+        owners = {
+            size: index for index, x in reversed(list(enumerate(self.graph.inputs))) for size in sizes_in(x.shape)
+        }
+        return sorted({owners[size] for size in sizes_in(*values) if size in owners})
 
     def in_source(self, index: Index) -> Index:
         """`index`, with each size under the name of its variable."""
@@ -45,25 +62,25 @@ class SizeTable:
         return f"read_word(table + {word})"
 
 
-def fit_function(library: Library, table: SizeTable, scratch: Index) -> tuple[Definition, list[Refusal]]:
-    """`Fit`, as `kernels.h` describes it, and the reasons that it may give."""
+def fit_function(library: Library, table: SizeTable, scratch: Index) -> Definition:
+    """`Fit`, as `kernels.h` describes it."""
     graph, code = table.graph, Function(library, "fit", "int")
     code.parameter("const int64_t*", "shapes")
     code.parameter("Py_ssize_t*", "table")
     code.parameter("int64_t*", "sizes")
-    refusals = []
+    for size, word in table.capacities.items():
+        code.let("int64_t", str(table.names[size]), f"larger_size(table[{word}], {size.least})")
     for test, inputs, cause in _checks(code, table, ceiling(scratch)):
-        refusals.append(Refusal(inputs, cause))
         with code.block(f"if {test}"):
-            code.line(f"return {len(refusals)}")
-    for size in graph.input_sizes:
-        code.line(f"table[{table.sizes[size]}] = {table.names[size]}")
+            code.line(f"return {table.refusal(inputs, cause)}")
+    for size, word in (table.capacities | {size: table.sizes[size] for size in graph.input_sizes}).items():
+        code.line(f"table[{word}] = {table.names[size]}")
     arena = _place_buffers(code, table)
-    tensors = [x.type.nbytes for x in (*graph.inputs, *graph.outputs.values())]
-    for index, size_in_bytes in enumerate([arena, *(table.in_source(ceiling(x)) for x in (scratch, *tensors))]):
+    amounts = [ceiling(scratch), *(x.type.nbytes for x in graph.inputs), *output_bytes(graph)]
+    for index, size_in_bytes in enumerate([arena, *map(table.in_source, amounts)]):
         code.line(f"sizes[{index}] = {size_in_bytes}")
     code.line("return 0")
-    return code.finished("fit"), refusals
+    return code.finished("fit")
 
 
 def _place_buffers(code: Function, table: SizeTable) -> Index:
@@ -102,16 +119,13 @@ def _checks(code: Function, table: SizeTable, scratch: Index) -> Iterator[tuple[
                     reason = f", as layer '{layer}' needs" if layer else "; --input-shape gives other ranges"
                     yield test, [index], outside + reason
 
-    def blamed(*sizes: Size) -> list[int]:
-        return sorted({owners[size][0] for size in sizes})
-
     amounts = [scratch, *(slot.size for slot in table.slots), *(ceiling(y.type.size) for y in graph)]
     terms = (factors for amount in amounts for _, *factors in products(amount))
     for factors in dict.fromkeys(tuple(each) for each in terms if most(math.prod(each)) > _SAFE_PRODUCT):
         product = " * ".join(f"<double>({table.in_source(factor)})" for factor in factors)
-        yield f"{product} > {_SAFE_PRODUCT}.0", blamed(*sizes_in(*factors)), "no memory could hold what it needs then"
+        yield f"{product} > {_SAFE_PRODUCT}.0", table.inputs_with(*factors), "no memory could hold what it needs then"
     for condition in itertools.filterfalse(is_limit, graph.conditions):
-        yield f"not {with_sizes(condition, table.names)}", blamed(*sizes_in(condition)), disagreement(graph, condition)
+        yield f"not {with_sizes(condition, table.names)}", table.inputs_with(condition), disagreement(graph, condition)
 
 
 def find_shapes_function(library: Library, table: SizeTable) -> Definition:

@@ -22,8 +22,8 @@ def split_into_units(definitions: Sequence[Definition]) -> list[list[str]]:
     needs: dict[Definition, set[Definition]] = {}  # each function, and all that it calls
     for definition in definitions:
         needs[definition] = {definition}.union(*(needs[callee] for callee in definition.callees))
-    stages = definitions[-1].callees
-    kernels = {kernel for stage in stages for kernel in stage.callees}
+    stages = {each for each in definitions if each.name.startswith("stage_")} | set(definitions[-1].callees)
+    kernels = {kernel for stage in stages for kernel in stage.callees} - stages
     units = [{definitions[-1], *stages}, *(set[Definition]() for _ in range(count - 1))]
     homes = {}
     for kernel in sorted(kernels, key=lambda kernel: (-_size(needs[kernel]), kernel.name)):

@@ -3,10 +3,11 @@
 import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from tnncc import limits
 from tnncc.errors import LimitError, ShapeError, SymbolicSizeError, TnnccWarning, UnsupportedError
 from tnncc.formats.common.request import Request
 from tnncc.formats.common.shape_arithmetic import ShapeBuilder
@@ -14,7 +15,7 @@ from tnncc.formats.common.unsupported import flag
 from tnncc.ir.extents import Extent
 from tnncc.ir.fitting import settled, wanted_sizes
 from tnncc.ir.graph import Graph
-from tnncc.ir.index import least, most
+from tnncc.ir.index import Index, Size, least, most
 from tnncc.ir.sizes import depends_on_data, sizes_in, typical, with_sizes
 from tnncc.ir.solver import nearest_solution
 
@@ -31,12 +32,29 @@ def _outcome(attempt: Callable[[], T]) -> T | SymbolicSizeError:
         return error
 
 
-def or_with_a_batch_of_one(attempt: Callable[[bool], T], has_open_batch: Callable[[], bool]) -> T | SymbolicSizeError:
-    """Many models declare a dynamic batch and work only on one item. `attempt` is told whether to leave it dynamic."""
-    first = _outcome(lambda: attempt(True))
+def open_sizes(extents: Iterable[Index]) -> list[Size]:
+    """The symbolic sizes for which nobody gave a range."""
+    return [size for size in sizes_in(*extents) if size.least <= 1 and size.most == limits.DYNAMIC_SIZE]
+
+
+def most_general(
+    attempt: Callable[[bool, int], T], may_be_zero: Callable[[], bool], has_open_batch: Callable[[], bool]
+) -> T | SymbolicSizeError:
+    """`attempt` is told whether to leave the batch dynamic, and the least value of a dynamic size.
+
+    Many models declare a dynamic batch and work only on one item. Some can be followed only if no size is 0.
+    """
+
+    def outcome(dynamic_batch: bool) -> T | SymbolicSizeError:
+        result = _outcome(lambda: attempt(dynamic_batch, 0))
+        if isinstance(result, SymbolicSizeError) and may_be_zero():
+            return _outcome(lambda: attempt(dynamic_batch, 1))
+        return result
+
+    first = outcome(True)
     if not isinstance(first, SymbolicSizeError) or not has_open_batch():
         return first
-    second = _outcome(lambda: attempt(False))
+    second = outcome(False)
     if not isinstance(second, SymbolicSizeError):
         warnings.warn(f"the batch is fixed at 1, as it cannot be dynamic: {first}", TnnccWarning, stacklevel=3)
     return second
@@ -46,12 +64,13 @@ def read(reader: Reader, request: Request) -> Graph:
     """The model's graph. If a layer refuses its symbolic sizes, the error suggests shapes at which it was read."""
     reading = _Reading(reader)
 
+    def attempt(dynamic_batch: bool, least_size: int) -> Graph:
+        return reading.run(replace(request, dynamic_batch=dynamic_batch, least_size=least_size))
+
     def has_open_batch() -> bool:
         return any(sizes_in(x.shape[:1]) for x in reading.graph.inputs if x.name not in request.shapes)
 
-    result = or_with_a_batch_of_one(
-        lambda dynamic: reading.run(replace(request, dynamic_batch=dynamic)), has_open_batch
-    )
+    result = most_general(attempt, lambda: bool(reading.graph.input_sizes), has_open_batch)
     if isinstance(result, SymbolicSizeError):
         raise reading.with_advice(result)
     return result

@@ -26,6 +26,7 @@ class Request:
     fixed: Mapping[str, npt.ArrayLike] = field(default_factory=dict)  # inputs that become constants
     stop_at: tuple[str, ...] = ()  # the outputs, in place of the file's own
     dynamic_batch: bool = True  # otherwise a dynamic first axis is 1, unless a shape is given
+    least_size: int = 0  # of a dynamic axis for which no range is given
 
     def outputs(self, own: Sequence[str], tensors: Collection[str]) -> list[str]:
         """The names of the outputs, given the file's `own` and the names of all its `tensors`."""
@@ -57,7 +58,11 @@ class Request:
                 values[name] = _converted(self.fixed[name], np.dtype(dtypes[name]))
                 if name not in given and (shape := _settled_shape(kept[name], values[name])) is not None:
                     given[name] = shape
-        shapes = resolve_shapes(kept, given, lambda name, axis: name not in values and (axis > 0 or self.dynamic_batch))
+
+        def may_be_dynamic(name: str, axis: int) -> bool:
+            return name not in values and (axis > 0 or self.dynamic_batch)
+
+        shapes = resolve_shapes(kept, given, may_be_dynamic, self.least_size)
         for name, value in values.items():
             with located(f"cannot fix input '{name}'"):
                 values[name] = _filled(shapes.pop(name), value)
@@ -65,7 +70,10 @@ class Request:
 
 
 def resolve_shapes(
-    declared: Mapping[str, Declared], given: Mapping[str, Sequence[Extent]], may_be_dynamic: Callable[[str, int], bool]
+    declared: Mapping[str, Declared],
+    given: Mapping[str, Sequence[Extent]],
+    may_be_dynamic: Callable[[str, int], bool],
+    least_size: int,
 ) -> dict[str, Shape]:
     """A dynamic size that is not given stays so, if it may. If not, a batch is 1, and any other is an error."""
     shapes: dict[str, Shape] = {}
@@ -80,13 +88,11 @@ def resolve_shapes(
             pattern = flag("--input-shape", f"{name}:{_placeholders(dims)}")
             missing.append(f"input '{name}' {problem}: give it as {pattern}")
             continue
-        elif any(isinstance(dim, int) and dim < 1 for dim in dims):
-            shapes[name] = tuple(1 if isinstance(dim, str) else dim for dim in dims)  # for the reader to refuse
-            continue
         else:
             extents = [
                 dim if isinstance(dim, int) else None if may_be_dynamic(name, i) else 1 for i, dim in enumerate(dims)
             ]
+        extents = [(least_size, limits.DYNAMIC_SIZE) if extent is None else extent for extent in extents]
         with located(f"input '{name}'"):
             shapes[name] = input_shape(extents, sizes_in(*shapes.values()), dims or ())
     if missing:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping
@@ -12,16 +13,18 @@ import numpy as np
 
 from tnncc.errors import Error, ShapeError, SymbolicSizeError
 from tnncc.formats.common.advice import not_constant
+from tnncc.formats.common.elements import MOVES, Element, is_small
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
+from tnncc.ir.control import Assert
 from tnncc.ir.fitting import narrowings
 from tnncc.ir.graph import Graph, Node, Value
-from tnncc.ir.index import Index, Size, ceil_div, equal, is_symbolic, maximum, minimum
+from tnncc.ir.index import Condition, Index, Size, ceil_div, equal, is_symbolic, least, maximum, minimum
 from tnncc.ir.op import Op
-from tnncc.ir.sizes import sizes_in, with_sizes
+from tnncc.ir.sizes import only_size, require, sizes_in, with_sizes
 from tnncc.ir.types import DTYPES, Array
 
-_MOST_ELEMENTS = 64  # of a tensor that could be part of a shape
+_LONGEST_FORMULA = 6  # ops between a length that the model computes and one that follows from it
 _FINEST = 256  # a float32 holds any size in steps of one over this, so that arithmetic on those is exact
 
 
@@ -62,7 +65,9 @@ def _quotient(a: _Ratio, b: _Ratio) -> _Ratio:
 
 
 def _floored(top: Index, bottom: Index) -> _Ratio:
-    if not bottom > 0:
+    if is_symbolic(bottom) and least(bottom) == 0:
+        require(bottom > 0, "")  # the model would divide by 0
+    elif not bottom > 0:
         raise SymbolicSizeError("it divides by what is not positive")
     return _Ratio(top // bottom)
 
@@ -87,7 +92,6 @@ _RULES: dict[type[Op], Callable[..., _Ratio]] = {
     ops.Where: lambda condition, a, b: a if condition.top else b,
 }
 _REDUCTIONS = {"sum": ops.Add, "prod": ops.Mul, "max": ops.Maximum, "min": ops.Minimum}
-_MOVES = (ops.Reshape, ops.Transpose, ops.Slice, ops.Broadcast, ops.Concat)
 
 
 def _rule(op: Op, dtype: str) -> Callable[..., _Ratio] | None:
@@ -109,7 +113,7 @@ def _ratios(numbers: Any, shape: tuple[int, ...]) -> Array:
 
 
 def _could_be_sizes(x: Value) -> bool:
-    return x.is_constant and x.type.size <= _MOST_ELEMENTS and bool(np.isfinite(x.data).all())
+    return x.is_constant and is_small(x) and bool(np.isfinite(x.data).all())
 
 
 class ShapeBuilder(Builder):
@@ -119,14 +123,20 @@ class ShapeBuilder(Builder):
         super().__init__(Graph())
         self._known: dict[Value, Array] = {}  # of `_Ratio`s
         self._depth = 0  # of the layers that are being read, one inside the other
+        self._scalars: dict[Element, Value] = {}  # each run-time number that a length was measured from
+        self._asserts: dict[Element, Value] = {}  # that such a number is not negative
+        self._equal_to: dict[Size, Index] = {}  # for a measured length that turned out to be nothing new
+        self.random_streams = itertools.count()
+        self.trips: list[Value] = []  # of the loops that are being read, from the outermost
 
     @contextlib.contextmanager
     def layer(self, name: str) -> Iterator[None]:
         """Reads one layer. The conditions that it sets narrow the sizes for all that follows."""
         known_conditions = len(self.graph.conditions)
+        known_checks = set(self.graph.checks[self.owner])
         self._depth += 1
         try:
-            with self.graph.noting(name):
+            with self.graph.noting(name, self.owner):
                 yield
         except ShapeError as error:
             if isinstance(error, SymbolicSizeError) or not self.graph.input_sizes:
@@ -134,12 +144,30 @@ class ShapeBuilder(Builder):
             raise SymbolicSizeError(str(error)) from None  # the shapes may still agree at particular sizes
         finally:
             self._depth -= 1
+        for condition in [each for each in self.graph.checks[self.owner] if each not in known_checks]:
+            if condition.is_equality and condition in self.graph.checks[self.owner]:
+                self._join_lengths(condition)
         if not self._depth and len(self.graph.conditions) > known_conditions:  # an outer layer may hold the old sizes
             for sizes in narrowings(self.graph):
                 self._substitute(sizes)
 
+    def _join_lengths(self, equation: Condition) -> None:
+        """A length that must equal what was known before it is replaced by that, so that both cancel in a quotient."""
+        measures = {node.op.found: node for node in self.graph.measures}
+        for side, other in itertools.permutations((equation.left, equation.right)):
+            if (size := only_size(side)) is None or (measure := measures.get(size)) is None:
+                continue
+            is_last = all(measures[each].position < measure.position for each in sizes_in(other) if each in measures)
+            if is_last and measure.owner is self.owner and size not in self._equal_to:
+                op, layer = measure.op, self.graph.checks[self.owner][equation]
+                self._substitute({size: other})
+                self._equal_to[size], measure.op = other, op
+                self.graph.require(equation, layer, self.owner)
+                return
+
     def _substitute(self, sizes: Mapping[Size, Index]) -> None:
         self.graph.substitute(sizes)
+        self._equal_to = {size: with_sizes(value, sizes) for size, value in self._equal_to.items()}
         for node, known in self._known.items():
             ratios = (_Ratio(with_sizes(ratio.top, sizes), ratio.bottom) for ratio in known.flat)
             self._known[node] = np.fromiter(ratios, object).reshape(known.shape)
@@ -147,7 +175,7 @@ class ShapeBuilder(Builder):
     def __call__(self, op: Op, *operands: Any) -> Value:
         nodes = [operand if isinstance(operand, Node) else self.constant(operand) for operand in operands]
         result = super().__call__(op, *nodes)
-        if result.is_constant or result.type.is_symbolic or result.type.size > _MOST_ELEMENTS:
+        if result.is_constant or not is_small(result) or not op.is_pure:
             return result
         if isinstance(op, ops.Sizes):
             self._known[result] = _ratios(op.values, result.shape)
@@ -161,6 +189,56 @@ class ShapeBuilder(Builder):
         if x in self._known and all(ratio.bottom == 1 for ratio in self._known[x].flat):
             return [ratio.top for ratio in self._known[x].flat]
         raise self.not_fixed(x, what)
+
+    def lengths(self, x: Value, what: str) -> list[Index]:
+        """As `numbers`, but one that only the data decides becomes a new size. It is an error for that to be negative."""
+        if not is_small(x) or x.type.dtype not in ("i32", "i64"):
+            return self.numbers(x, what)
+        found = []
+        for element in (Element(x, place) for place in range(x.type.size)):
+            known = self.number(element)
+            found.append(self._checked_length(element.source) if known is None else known)
+        return found
+
+    def length(self, element: Element) -> Index:
+        """A run-time number as a size, or 0 if it is negative."""
+        element = element.source
+        if not self._is_visible(self._scalars.get(element)):
+            self._scalars[element] = ops.pick(self, ops.reshape(self, element.value, [-1]), element.place)
+        return with_sizes(ops.measured(self, self._scalars[element]), self._equal_to)
+
+    def number(self, element: Element) -> Any:
+        """What it is, if that follows from constants, sizes and the lengths so far. Otherwise None."""
+        ratio = self._ratio(element, _LONGEST_FORMULA)
+        if ratio is None or ratio.bottom == 1:
+            return ratio and ratio.top
+        return None if is_symbolic(ratio.top) else ratio.top / ratio.bottom
+
+    def _ratio(self, element: Element, reach: int) -> _Ratio | None:
+        x, place = element = element.source
+        if x in self._known:
+            return self._known[x].flat[place]
+        if x.is_constant:
+            number = x.data.flat[place].item()
+            return _Ratio(*Fraction(number).as_integer_ratio()) if math.isfinite(number) else None
+        if self._is_visible(self._scalars.get(element)):
+            return _Ratio(self._checked_length(element))
+        if reach and is_small(x) and (rule := _rule(x.op, x.type.dtype)):
+            ratios = [self._ratio(operand, reach - 1) for operand in element.operands]
+            with contextlib.suppress(SymbolicSizeError):
+                return None if None in ratios else rule(*ratios)
+        return None
+
+    def _checked_length(self, element: Element) -> Index:
+        length = self.length(element)
+        if not self._is_visible(self._asserts.get(element)):
+            scalar, cause = self._scalars[element], f"layer '{self.stem}' gets a length that is negative"
+            is_negative = self(ops.Less(), scalar, np.zeros((), DTYPES[scalar.type.dtype]))
+            self._asserts[element] = self(Assert(cause), self(ops.Not(), is_negative))
+        return length
+
+    def _is_visible(self, node: Value | None) -> bool:
+        return node is not None and node in self.graph and node.is_visible_in(self.owner)
 
     def knows(self, x: Value) -> bool:
         return x.is_constant or x in self._known
@@ -186,10 +264,12 @@ class ShapeBuilder(Builder):
 
     def _evaluate(self, node: Value) -> Array | None:
         op = node.op
-        arrays = [self._known[x] if x.is_computed else _ratios(x.data.ravel().tolist(), x.shape) for x in node.operands]
+        arrays = [
+            self._known[x] if x in self._known else _ratios(x.data.ravel().tolist(), x.shape) for x in node.operands
+        ]
         if sizes_in(op):
             return None
-        if isinstance(op, _MOVES):
+        if isinstance(op, MOVES):
             return op.reference(*arrays)
         if isinstance(op, ops.Gather) and node.operands[1].is_constant:
             places = op.reference(np.arange(arrays[0].size).reshape(arrays[0].shape), node.operands[1].data)

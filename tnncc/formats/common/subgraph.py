@@ -7,6 +7,7 @@ from tnncc.errors import Error
 from tnncc.formats.common.request import Request
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
+from tnncc.ir.control import Assert, Block, Store
 from tnncc.ir.extents import Extent, input_shape
 from tnncc.ir.fitting import limiting_layers, settled
 from tnncc.ir.graph import Graph, Value
@@ -25,9 +26,13 @@ def narrowed(graph: Graph, request: Request) -> Graph:
         return graph
     if dynamic := [x.name for x in graph.inputs if x.name in request.fixed and x.type.is_symbolic]:
         raise Error(f"cannot fix input '{dynamic[0]}', whose size is dynamic: give its shape too")
+    if request.stop_at:
+        graph = _without_later_checks(graph, request.stop_at)
     tensors = {node.name: node for node in graph} | graph.outputs
     outputs = {name: tensors[name] for name in request.outputs(list(graph.outputs), tensors)}
-    needed = graph.upstream([*outputs.values(), *graph.measures])
+    if inner := [name for name, node in outputs.items() if node.owner or isinstance(node.op, Block | Store)]:
+        raise Error(f"cannot stop at '{inner[0]}', which is part of a branch or a loop: name one of its results")
+    needed = graph.needed(outputs.values())
     dtypes = {x.name: DTYPES[x.type.dtype] for x in graph.inputs}
     remaining, values = replace(request, shapes={}).inputs(declared, dtypes, {node.name for node in needed})
 
@@ -38,12 +43,7 @@ def narrowed(graph: Graph, request: Request) -> Graph:
             counterparts[x] = b.input(x.name, x.type)
         elif x in needed:
             counterparts[x] = b.graph.add(Constant(), (), x.type, x.name, data=values[x.name])
-    for node in graph:
-        if node in needed and node not in counterparts:
-            operands = [counterparts[operand] for operand in node.operands]
-            counterparts[node] = b.graph.add(
-                node.op, operands, node.known_type, node.name, node.layers, data=node.known_data
-            )
+    counterparts = b.graph.include(graph, (x for x in graph if x in needed and x not in counterparts), counterparts)
     for name, node in outputs.items():
         is_inner_int8 = name not in graph.outputs and node.known_type and node.type.is_quantized
         b.stem, b.layers = name, node.layers
@@ -52,6 +52,20 @@ def narrowed(graph: Graph, request: Request) -> Graph:
     known = set(b.graph.input_sizes)
     b.graph.conditions = {each: layer for each, layer in graph.conditions.items() if known.issuperset(sizes_in(each))}
     return b.graph
+
+
+def _without_later_checks(graph: Graph, names: Sequence[str]) -> Graph:
+    """A check would keep alive all that it depends on."""
+    graph = graph.copy()
+    ends = [node for name in names if (node := graph.outputs.get(name) or graph.find(name))]
+    kept = graph.upstream(ends)
+    used = {*graph.input_sizes, *(size for node in kept for size in node.sizes)}
+    graph.checks[None] = {each: layer for each, layer in graph.checks[None].items() if used.issuperset(sizes_in(each))}
+    layers = {layer for node in kept for layer in node.layers}
+    for node in graph:
+        if isinstance(node.op, Assert) and node.owner is None and layers.isdisjoint(node.layers):
+            graph.erase(node)
+    return graph
 
 
 def _resized(graph: Graph, shapes: Mapping[str, Sequence[Extent]]) -> Graph:

@@ -7,7 +7,8 @@ import numpy as np
 from tnncc.errors import UnsupportedError
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
-from tnncc.ir.graph import Value
+from tnncc.ir.graph import Node, Value
+from tnncc.ir.index import Index, ceil_div
 from tnncc.ir.sizes import depends_on_data, require, require_same
 from tnncc.ir.strides import dense_strides
 from tnncc.ir.types import Shape, TensorType, along
@@ -27,7 +28,7 @@ def _from_start(b: Builder, indices: Value, extent: int) -> Value:
     return b(ops.Mod(), b(ops.Cast("i64"), indices), ops.size_tensor(b, extent))
 
 
-def _positions(b: Builder, shape: Shape, strides: Shape) -> Value:
+def flat_positions(b: Builder, shape: Shape, strides: Shape) -> Value:
     """dot(i, strides) for each index i of a tensor."""
     total = b.constant(np.int64(0))
     for axis, (extent, stride) in enumerate(zip(shape, strides)):
@@ -44,7 +45,7 @@ def _element_places(b: Builder, x: Value, indices: Value, axis: int) -> Value:
         require(other == axis or own <= extent, f"indices {indices.type} do not fit {x.type}")
     strides = dense_strides(x.shape)
     moved = b(ops.Mul(), _from_start(b, indices, x.shape[axis]), ops.size_tensor(b, strides[axis]))
-    return b(ops.Add(), moved, _positions(b, indices.shape, (*strides[:axis], 0, *strides[axis + 1 :])))
+    return b(ops.Add(), moved, flat_positions(b, indices.shape, (*strides[:axis], 0, *strides[axis + 1 :])))
 
 
 def _rows(b: Builder, x: Value, indices: Value, batch: int) -> tuple[Value, Value]:
@@ -58,7 +59,7 @@ def _rows(b: Builder, x: Value, indices: Value, batch: int) -> tuple[Value, Valu
         check_indices(indices, x.shape[0])
         return x, ops.squeeze(b, indices, [-1])
     strides, last = dense_strides(x.shape[:stop]), indices.type.rank - 1
-    places = _positions(b, indices.shape[:-1], strides[:batch])
+    places = flat_positions(b, indices.shape[:-1], strides[:batch])
     for axis in range(batch, stop):
         index = _from_start(b, b(ops.Gather(last), indices, np.int64(axis - batch)), x.shape[axis])
         places = b(ops.Add(), places, b(ops.Mul(), index, ops.size_tensor(b, strides[axis])))
@@ -79,7 +80,10 @@ def gather_nd(b: Builder, x: Value, indices: Value, batch_axes: int) -> Value:
 def _update_rows(b: Builder, rows: Value, places: Value, updates: Value, kind: str) -> Value:
     """`kind` is one of `scatter`'s, or "mean"."""
     rows = ops.flatten(b, rows, 1)
-    places, updates = ops.reshape(b, places, (-1, 1)), ops.reshape(b, updates, (places.type.size, rows.shape[1]))
+    places, updates = (
+        ops.reshape(b, places, (places.type.size, 1)),
+        ops.reshape(b, updates, (places.type.size, rows.shape[1])),
+    )
     if kind == "replace" and places.is_constant and not rows.type.is_symbolic:
         picks = np.arange(rows.shape[0])
         picks[places.data.ravel()] = len(picks) + np.arange(places.type.size)
@@ -93,12 +97,30 @@ def _update_rows(b: Builder, rows: Value, places: Value, updates: Value, kind: s
 
 
 def scatter_elements(b: Builder, x: Value, indices: Value, updates: Value, axis: int, kind: str = "replace") -> Value:
+    require_same(updates.shape, indices.shape, f"the updates {updates.type} do not fit the indices {indices.type}")
     places = _element_places(b, x, indices, axis)
     return ops.reshape(b, _update_rows(b, ops.reshape(b, x, [-1]), places, updates, kind), x.shape)
 
 
 def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value, kind: str = "replace") -> Value:
     return ops.reshape(b, _update_rows(b, *_rows(b, x, indices, 0), updates, kind), x.shape)
+
+
+def sliced_at_run_time(b: Builder, extent: Index, start: Index | Value, stop: Index | Value, step: int) -> ops.Steps:
+    """As `ops.sliced`, where a place may be a tensor. The slice is still a view, at a place that is measured."""
+    size, last = ops.size_tensor(b, extent), ops.size_tensor(b, extent if step > 0 else extent - 1)
+
+    def clamped(place: Index | Value, lowest: int) -> Value:
+        x = place if isinstance(place, Node) else ops.size_tensor(b, place)
+        x = b(ops.Where(), b(ops.Less(), x, np.int64(0)), b(ops.Add(), x, size), x)
+        return b(ops.Minimum(), b(ops.Maximum(), x, np.int64(lowest)), last)
+
+    first, end = clamped(start, 0), clamped(stop, 0 if step > 0 else -1)
+    count = b(ops.Sub(), end, first) if step > 0 else b(ops.Sub(), first, end)
+    if abs(step) > 1:
+        count = b(ops.Div(), b(ops.Add(), count, np.int64(abs(step) - 1)), np.int64(abs(step)))
+    offset = ops.measured(b, first, extent) if isinstance(start, Node) else ops.sliced(extent, start, 0, step).start
+    return ops.Steps(offset, ops.measured(b, count, ceil_div(extent, abs(step))), step)
 
 
 def top_k(b: Builder, x: Value, count: int, axis: int, largest: bool) -> list[Value]:

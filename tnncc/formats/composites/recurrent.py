@@ -1,14 +1,12 @@
 """Recurrent layers: one product for all the inputs of a sequence, and then a loop over its steps."""
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tnncc import limits
-from tnncc.formats.composites import dynamic
+from tnncc.formats.composites import control, dynamic
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
 from tnncc.ir.expression import Apply, Argument, Expression, Number
@@ -199,18 +197,20 @@ def gru(b: Builder, x: Value, layer: Recurrence, activations: Sequence[Op], line
 
 
 def _gru_that_resets_first(run: _Direction, gate: Op, news: Op) -> Value:
-    """Its step has two products, one after the other, so it is unrolled."""
-    limits.check("the length of the sequence", operator.index(run.steps), limits.WINDOW)
-    b, (hidden,), inputs, history = run.b, run.starts, run.projections(), []
+    """Its step has two products, one after the other, so it is a loop of the graph."""
+    b, inputs, yes = run.b, run.projections(), run.b.constant(True)
     weights, no_bias = ops.split(b, run.state_weights, 0, [run.size] * 3), b.constant(np.zeros(run.size))
 
-    def total(index: int, state: Value, step: int) -> Value:
-        return b(ops.Add(), b(ops.Dense(), state, weights[index], no_bias), ops.pick(b, inputs[index], step))
+    def step(trip: Value, hidden: Value) -> list[Value]:
+        def total(index: int, state: Value) -> Value:
+            return b(ops.Add(), b(ops.Dense(), state, weights[index], no_bias), b(ops.Gather(), inputs[index], trip))
 
-    for step in range(run.steps):
-        update, reset = b(gate, total(0, hidden, step)), b(gate, total(1, hidden, step))
-        new = b(news, total(2, b(ops.Mul(), hidden, reset), step))
+        update, reset = b(gate, total(0, hidden)), b(gate, total(1, hidden))
+        new = b(news, total(2, b(ops.Mul(), hidden, reset)))
         new = b(ops.Add(), new, b(ops.Mul(), update, b(ops.Sub(), hidden, new)))
-        hidden = b(ops.Where(), ops.pick(b, run.within, step), new, hidden) if run.within else new
-        history.append(hidden)
-    return ops.reshape(b, ops.concat(b, history, 0), (run.steps, 1, *hidden.shape))
+        if run.within:
+            new = b(ops.Where(), b(ops.Gather(), run.within, trip), new, hidden)
+        return [yes, new, new]
+
+    _, history = control.loop(b, run.steps, yes, run.starts, step)
+    return ops.unsqueeze(b, history, [1])

@@ -1,9 +1,10 @@
 """Reads an ONNX model: its inputs, its outputs, and the part of its graph that the user asks for."""
 
+import contextlib
 import itertools
 import warnings
 from collections import ChainMap, Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 import onnx
@@ -16,6 +17,7 @@ from tnncc.formats.common import fallback
 from tnncc.formats.common.request import Declared, Request
 from tnncc.formats.common.shape_arithmetic import ShapeBuilder
 from tnncc.formats.common.unsupported import LayerLinks, Refusal, last_good_tensors, refuse_layers
+from tnncc.formats.onnx.later_blockers import forms_behind
 from tnncc.formats.onnx.tensors import boundary_dtype, inner_dtype, own_dtype
 from tnncc.formats.onnx.translator import LOST, Scope, Translator
 from tnncc.formats.onnx.walk import check_size, computed_from, live_nodes, opset_of, qualified, reads, text
@@ -25,20 +27,25 @@ from tnncc.ir.types import TensorType
 _OLDEST_OPSET, _NEWEST_OPSET = 7, 29
 
 
-def read_onnx(path: Path, request: Request) -> Graph:
-    with located(path):
-        try:
-            model = onnx.load_model_from_string(read_bytes(path))
-        except (DecodeError, UnicodeDecodeError):
-            raise FormatError("this is not an ONNX model, or it is cut short") from None
+def read_onnx(source: Path | bytes | onnx.ModelProto, request: Request) -> Graph:
+    """A model that is in memory can have no external data."""
+    path = source if isinstance(source, Path) else None
+    with located(path) if path else contextlib.nullcontext():
+        model = _parsed(read_bytes(source) if isinstance(source, Path) else source)
         graph = fallback.read(lambda each, b: _Importer(b, model, each, path).run(), request)
     graph.metadata = {text(entry.key): text(entry.value) for entry in model.metadata_props}
     return graph
 
 
-def import_onnx(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> Graph:
-    """A model that is in memory, and so has no external data."""
-    return fallback.read(lambda each, b: _Importer(b, model, each, None).run(), Request(shapes))
+def _parsed(source: object) -> onnx.ModelProto:
+    if isinstance(source, onnx.ModelProto):
+        return source
+    if not isinstance(source, bytes | bytearray | memoryview):
+        raise TypeError(f"expected a path, an onnx.ModelProto or its bytes, not {type(source).__name__}")
+    try:
+        return onnx.load_model_from_string(bytes(source))
+    except (DecodeError, UnicodeDecodeError):
+        raise FormatError("this is not an ONNX model, or it is cut short") from None
 
 
 def _warn(message: str) -> None:
@@ -62,9 +69,10 @@ def _declared(value: onnx.ValueInfoProto) -> Declared:
     if not value.type.tensor_type.HasField("shape"):
         return None
     dims = value.type.tensor_type.shape.dim
-    if any(dim.HasField("dim_value") and dim.dim_value == 0 for dim in dims):
-        return [dim.dim_value for dim in dims]  # an empty tensor, which is refused unless a shape is given
-    return [dim.dim_value if dim.dim_value > 0 else text(dim.dim_param) or "?" for dim in dims]
+    return [
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else text(dim.dim_param) or "?"
+        for dim in dims
+    ]
 
 
 def _distinct(names: Sequence[str], taken: Container[str]) -> list[str]:
@@ -84,7 +92,9 @@ class _Importer:
         if not model.graph.output or not model.opset_import:
             raise FormatError("this is not an ONNX model, or it is cut short: it has no outputs or no opset")
         limits.check("the number of layers", len(model.graph.node), limits.LAYERS)
-        self.source, self.request = model.graph, request
+        self.model = model
+        self.source = model.graph
+        self.request = request
         functions = {(qualified(f.domain, f.name), f.overload): f for f in model.functions}
         self.translator = Translator(b, functions, path)
         self.b = b
@@ -144,7 +154,7 @@ class _Importer:
         for x in inputs:
             self.b.stem = x.name
             self.scope.values[x.name] = inner = self.translator.cast(x, inner_dtype(codes[x.name]))
-            self.translator.own_types.declare(inner, codes[x.name])
+            self.translator.own_types.declare_input(inner, codes[x.name], x.name)
 
     def _add_nodes(self) -> None:
         try:
@@ -183,6 +193,8 @@ class _Importer:
     def _refuse(self, heading: str) -> None:
         """Raises if anything is unsupported, be it among the nodes that were translated or those not reached."""
         refusals, steps = list(self.translator.refusals), []
+        if refusals:
+            refusals += forms_behind(self.model, self.nodes, self.translator, self.scope)
         for node in self.nodes:
             unknown, writes = self.translator.unknown_ops(node), list(map(text, node.output))
             refusals += unknown

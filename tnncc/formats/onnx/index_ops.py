@@ -102,10 +102,9 @@ def _hardmax(n: OnnxNode) -> Value:
 
 @translates("Trilu")
 def _trilu(n: OnnxNode) -> Value:
-    diagonal, upper = n.size("k", 1, 0), n.attribute("upper", 1)
+    edge, upper = ops.reshape(n.b, n.optional(1) or n.b.constant(np.int64(0)), ()), n.attribute("upper", 1)
     rows, columns = n.ranked(0, 2).shape[-2:]
     above = n.b(ops.Sub(), ops.positions(n.b, columns, 1, 2), ops.positions(n.b, rows, 0, 2))
-    edge = ops.size_tensor(n.b, diagonal)
     is_dropped = n.b(ops.Less(), *((above, edge) if upper else (edge, above)))
     return n.b(ops.Where(), is_dropped, np.zeros((), DTYPES[n[0].type.dtype]), n[0])
 

@@ -26,7 +26,7 @@ defined_by_function("Attention", "RotaryEmbedding", "GeGLU", "SwiGLU", "LinearAt
 defined_by_function("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
 
 
-def _as_2d(n: OnnxNode, x: Value) -> Value:
+def as_2d(n: OnnxNode, x: Value) -> Value:
     """A 1-D signal is an image of one row."""
     if x.type.rank > 4:
         raise UnsupportedError(f"windows have at most three axes, and this one is for {x.type}")
@@ -34,7 +34,7 @@ def _as_2d(n: OnnxNode, x: Value) -> Value:
     return ops.unsqueeze(n.b, x, [2]) if x.type.rank == 3 else x
 
 
-def _like_input(n: OnnxNode, y: Value) -> Value:
+def like_input(n: OnnxNode, y: Value) -> Value:
     return ops.squeeze(n.b, y, [2]) if n[0].type.rank == 3 else y
 
 
@@ -100,10 +100,10 @@ def convolve(n: OnnxNode, x: Value, weights: Value, bias: Value | None) -> Value
     bias = bias or n.b.constant(np.zeros(weights.shape[0]))
     if x.type.rank == 5:
         return volumes.conv(n.b, *_volume(n, x, weights, _conv_op), x, weights, bias)
-    x, weights = _as_2d(n, x), _as_2d(n, weights)
+    x, weights = as_2d(n, x), as_2d(n, weights)
     op = _conv_op(n, x.shape[2:], weights.shape[2:])
     x, pads = ops.crop_negative_pads(n.b, x, op.pads)
-    return _like_input(n, n.b(op.replace(pads=pads), x, weights, bias))
+    return like_input(n, n.b(op.replace(pads=pads), x, weights, bias))
 
 
 @translates("Conv")
@@ -136,8 +136,8 @@ def _conv_transpose(n: OnnxNode) -> Value:
     bias = n.optional(2) or n.b.constant(np.zeros(weights.shape[1] * groups))
     if x.type.rank == 5:
         return volumes.conv_transpose(n.b, *_volume(n, x, weights, _conv_transpose_op), x, weights, bias)
-    x, weights = _as_2d(n, x), _as_2d(n, weights)
-    return _like_input(n, n.b(_conv_transpose_op(n, x.shape[2:], weights.shape[2:]), x, weights, bias))
+    x, weights = as_2d(n, x), as_2d(n, weights)
+    return like_input(n, n.b(_conv_transpose_op(n, x.shape[2:], weights.shape[2:]), x, weights, bias))
 
 
 def _along_axes(n: OnnxNode, x: Value, axes: slice) -> OnnxNode:
@@ -160,7 +160,12 @@ def pool(n: OnnxNode, x: Value, kind: Any, **options: Any) -> Value:
         lines = n.b(ops.Transpose((0, 2, 1)), ops.reshape(n.b, planes, (batch * channels, depth, -1)))
         lines = n.b(ops.Transpose((0, 2, 1)), pool(_along_axes(n, lines, slice(1)), lines, kind, **options))
         return ops.reshape(n.b, lines, (batch, channels, -1, *planes.shape[2:]))
-    x, kernel = _as_2d(n, x), _pair(n, "kernel_shape", 1, n.attribute("kernel_shape"))
+    x = as_2d(n, x)
+    return like_input(n, n.b(pool_op(n, x, kind, **options), x))
+
+
+def pool_op(n: OnnxNode, x: Value, kind: Any, **options: Any) -> ops.Pool:
+    kernel = _pair(n, "kernel_shape", 1, n.attribute("kernel_shape"))
     stride, pads, dilation = _geometry(n, x.shape[2:], kernel)
     overhang = [0, 0]
     rounds_up = n.attribute("ceil_mode", 0) and _auto_pad(n) != "VALID"  # as ONNX's formula has it
@@ -173,13 +178,7 @@ def pool(n: OnnxNode, x: Value, kind: Any, **options: Any) -> Value:
         extra = -room % stride[i]
         # Ceil mode adds one more window, unless that would start beyond the image.
         overhang[i] = extra if room + extra < x.shape[2 + i] + pads[i] else 0
-    return _like_input(n, n.b(kind(kernel, stride, pads, dilation, overhang, **options), x))
-
-
-@translates("MaxPool", exceptions="the indices output", keeps_scales=True)
-def _max_pool(n: OnnxNode) -> Value:
-    n.ignore("storage_order")  # of the indices
-    return pool(n, n[0], ops.MaxPool)
+    return kind(kernel, stride, pads, dilation, overhang, **options)
 
 
 @translates("AveragePool", exceptions="counting the cells that `ceil_mode` adds; ONNX Runtime does not either")

@@ -2,19 +2,31 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 
 from tnncc.errors import FormatError, ShapeError, UnsupportedError
 from tnncc.formats.common.advice import UnsupportedFormError
 from tnncc.formats.common.shape_arithmetic import ShapeBuilder
+from tnncc.formats.common.unsupported import Refusal
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
 from tnncc.ir.sizes import require
 from tnncc.ir.types import DTYPES, Array
 
 _REQUIRED: Any = object()
+
+
+class Subgraph(NamedTuple):
+    """A branch, or a loop's body. Each call translates it anew, and returns its results."""
+
+    source: onnx.GraphProto
+    translate: Callable[..., list[Value]]
+    refusals: list[Refusal]  # the translator's own list
+
+    def __call__(self, *arguments: Value) -> list[Value]:
+        return self.translate(*arguments)
 
 
 @dataclass
@@ -105,10 +117,10 @@ class OnnxNode:
         return [] if self.optional(index) and default is _REQUIRED else self.attribute(name, default)
 
     def sizes(self, name: str, index: int, default: Any = _REQUIRED) -> Any:
-        """As `numbers`, for a list in which some may be symbolic."""
+        """As `numbers`, for a list in which some may be symbolic, or computed by the model."""
         value = self.optional(index)
         if value and not value.is_constant:
-            return self.b.numbers(value, f"input {index}")
+            return self.b.lengths(value, f"input {index}")
         return self.numbers(name, index, default)
 
     def size(self, name: str, index: int, default: Any = _REQUIRED) -> Any:

@@ -45,6 +45,11 @@ class OwnTypes:
         if has_stand_in(code) and value.type.dtype == inner_dtype(code):
             self.codes[value] = code
 
+    def declare_input(self, value: Value, code: int, name: str) -> None:
+        self.declare(value, code)
+        if code == onnx.TensorProto.DOUBLE:
+            self._inexact.setdefault("float64", name)
+
     def propagate(self, n: OnnxNode, results: Sequence[Value]) -> None:
         """A node's results have the type that its attributes name or, if they name none, that of its inputs."""
         if any(map(callable, n.attributes.values())):  # the nodes of its body have been through this

@@ -1,13 +1,15 @@
 """ONNX's ops that run along a sequence."""
 
+import numpy as np
+
 from tnncc.errors import UnsupportedError
 from tnncc.formats.composites.recurrent import Recurrence, gru, lstm, rnn
 from tnncc.formats.onnx.node import OnnxNode, translates
 from tnncc.ir import ops
 from tnncc.ir.graph import Value
-from tnncc.ir.index import minimum, most
+from tnncc.ir.index import is_symbolic, minimum
 from tnncc.ir.op import Op
-from tnncc.ir.sizes import require
+from tnncc.ir.sizes import require, require_same
 
 _ACTIVATIONS = {b"sigmoid": ops.Sigmoid(), b"tanh": ops.Tanh(), b"relu": ops.Relu()}
 _USUAL = {"RNN": [b"tanh"], "GRU": [b"sigmoid", b"tanh"], "LSTM": [b"sigmoid", b"tanh", b"tanh"]}
@@ -15,7 +17,6 @@ _USUAL = {"RNN": [b"tanh"], "GRU": [b"sigmoid", b"tanh"], "LSTM": [b"sigmoid", b
 
 @translates("CumSum")
 def _cumulative_sum(n: OnnxNode) -> Value:
-    """Each round adds the sums so far, moved twice as far as in the round before."""
     b, x, axis = n.b, n[0], ops.positive_axis(n.number("axis", 1), n[0].type.rank)
     length, none = x.shape[axis], (0,) * x.type.rank
 
@@ -27,9 +28,29 @@ def _cumulative_sum(n: OnnxNode) -> Value:
         return ops.take(b, b(ops.Pad(widths, none), y), {axis: ops.Steps(0, length)})
 
     x = moved(x, 1) if n.attribute("exclusive", 0) else x
-    for power in range((most(length) - 1).bit_length()):
+    if is_symbolic(length):
+        backward = {axis: ops.Steps(length - 1, length, -1)} if n.attribute("reverse", 0) else {}
+        return ops.take(b, b(ops.CumulativeSum(axis), ops.take(b, x, backward)), backward)
+    # Each round adds the sums so far, moved twice as far as in the round before. That is all in vectors, and in ops
+    # that TNN has.
+    n.ignore("reverse")
+    for power in range(max(length - 1, 0).bit_length()):
         x = b(ops.Add(), x, moved(x, 1 << power))
     return x
+
+
+@translates("ReverseSequence")
+def _reverse_sequence(n: OnnxNode) -> Value:
+    b, x, axes = n.b, n.ranked(0, 2), (n.attribute("time_axis", 0), n.attribute("batch_axis", 1))
+    require(sorted(axes) == [0, 1], f"its axes must be 0 and 1, not {list(axes)}")
+    time, batch = axes
+    require_same(n[1].shape, [x.shape[batch]], f"the lengths {n[1].type} do not fit {x.type}")
+    lengths = ops.unsqueeze(b, b(ops.Minimum(), n[1], ops.size_tensor(b, x.shape[time])), [time])
+    places = [ops.positions(b, x.shape[axis], axis, 2) for axis in range(2)]
+    mirrored = b(ops.Sub(), b(ops.Sub(), lengths, np.int64(1)), places[time])
+    places[time] = b(ops.Where(), b(ops.Less(), places[time], lengths), mirrored, places[time])
+    rows = b(ops.Add(), b(ops.Mul(), places[0], ops.size_tensor(b, x.shape[1])), places[1])
+    return b(ops.Gather(), ops.reshape(b, x, (x.shape[0] * x.shape[1], *x.shape[2:])), rows)
 
 
 def _activations(n: OnnxNode, kind: str, directions: int) -> list[Op]:

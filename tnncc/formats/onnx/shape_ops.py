@@ -1,23 +1,24 @@
-"""ONNX's ops that make, move or resize data."""
+"""ONNX's ops that make or move data."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tnncc import limits
-from tnncc.errors import SymbolicSizeError, UnsupportedError
-from tnncc.formats.common.advice import UnsupportedFormError
+from tnncc.errors import TnnccWarning, UnsupportedError
+from tnncc.formats.common.elements import Element, is_small
+from tnncc.formats.composites import indexing
 from tnncc.formats.onnx.node import OnnxNode, defined_by_function, translates
 from tnncc.formats.onnx.tensors import as_inner, inner_dtype
 from tnncc.ir import ops
-from tnncc.ir.graph import Value
-from tnncc.ir.index import ceil_div, equal, is_symbolic, maximum, minimum, possibly
+from tnncc.ir.graph import Node, Value
+from tnncc.ir.index import Index, ceil_div, equal, is_settled, is_symbolic, maximum, minimum, possibly
 from tnncc.ir.ops.elementwise import broadcast_shape
-from tnncc.ir.ops.resize import scaled_size
 from tnncc.ir.sizes import depends_on_data, require
-from tnncc.ir.types import TensorType
+from tnncc.ir.types import DTYPES, TensorType
 
 defined_by_function("AffineGrid", "CenterCropPad")
 
@@ -63,27 +64,63 @@ def _eye_like(n: OnnxNode) -> Value:
 @translates("Range")
 def _range(n: OnnxNode) -> Value:
     n.ignore("stash_type")  # it is computed in double
-    start, stop, step = (n.size("", index) for index in range(3))
+    require(all(x.type.size == 1 for x in n.leading(3)), "its start, limit and step must each be one number")
+    start, stop, step = (x.data.item() if x.is_constant else n.b.number(Element(x, 0)) for x in n.leading(3))
+    if None in (start, stop, step) or is_symbolic(step):
+        is_count = (start, step) == (0, 1) and n[1].type.dtype != "f32"
+        return _numbers(n, n.b.length(Element(n[1] if is_count else _count(n), 0)))
     require(step != 0, "its step is 0")
     if is_symbolic(start, stop):
         if not all(is_symbolic(x) or x == int(x) for x in (start, stop, step)):
-            raise SymbolicSizeError("a range with a dynamic end must go in whole numbers")
-        count = ops.between(*(x if is_symbolic(x) else int(x) for x in (start, stop, step))).size
-        steps = n.b(ops.Cast(n[0].type.dtype), ops.positions(n.b, count))
-        return n.b(ops.Add(), n.b(ops.Mul(), steps, ops.reshape(n.b, n[2], ())), ops.reshape(n.b, n[0], ()))
+            return _numbers(n, n.b.length(Element(_count(n), 0)))
+        return _numbers(n, ops.between(*(x if is_symbolic(x) else int(x) for x in (start, stop, step))).size)
+    start, stop, step = (n.exact[x].item() if x in n.exact else own for x, own in zip(n.inputs, (start, stop, step)))
     count = max(math.ceil((stop - start) / step), 0)
     limits.check("the range's size in bytes", 8 * count, limits.TENSOR_BYTES)
-    return n.b.constant((start + np.arange(count) * step).astype(n[0].data.dtype))
+    return n.b.constant((start + np.arange(count) * step).astype(DTYPES[n[0].type.dtype]))
+
+
+def _count(n: OnnxNode) -> Value:
+    """Of the numbers in a range, at run time. It is negative if the step goes the wrong way."""
+    b, (start, stop, step) = n.b, n.leading(3)
+    span = b(ops.Sub(), stop, start)
+    if span.type.dtype == "f32":
+        return b(ops.Cast("i64"), b(ops.Minimum(), b(ops.Ceil(), b(ops.Div(), span, step)), 2.0**62))
+    return b(ops.Div(), b(ops.Add(), span, b(ops.Sub(), step, b(ops.Sign(), step))), step)
+
+
+def _numbers(n: OnnxNode, count: Index) -> Value:
+    steps = n.b(ops.Cast(n[0].type.dtype), ops.positions(n.b, count))
+    return n.b(ops.Add(), n.b(ops.Mul(), steps, ops.reshape(n.b, n[2], ())), ops.reshape(n.b, n[0], ()))
 
 
 @translates("Reshape", keeps_scales=True)
 def _reshape(n: OnnxNode) -> Value:
     copies = not n.attribute("allowzero", 0)
+    if (given := n.optional(1)) and _is_opaque(n, given):
+        return ops.reshape(n.b, n[0], n.b.lengths(_resolved_shape(n, given, copies), "input 1"))
     shape = n.sizes("shape", 1)
     if copies:
         require(0 not in shape[n[0].type.rank :], f"a 0 in the shape {shape} stands for an axis that {n[0].type} lacks")
         shape = [n[0].shape[i] if extent == 0 else extent for i, extent in enumerate(shape)]
     return ops.reshape(n.b, n[0], shape)
+
+
+def _is_opaque(n: OnnxNode, shape: Value) -> bool:
+    """Whether it comes whole from the data, so that any of its numbers might be -1 or 0."""
+    if n.b.knows(shape) or not is_small(shape) or shape.type.rank != 1:
+        return False
+    sources = [Element(shape, place).source for place in range(shape.type.size)]
+    return len({each.value for each in sources}) == 1 and all(n.b.number(each) is None for each in sources)
+
+
+def _resolved_shape(n: OnnxNode, shape: Value, copies: bool) -> Value:
+    b, zero = n.b, np.int64(0)
+    if copies:
+        own = ops.size_tensor(b, [*n[0].shape, *[0] * shape.type.size][: shape.type.size])
+        shape = b(ops.Where(), b(ops.Equal(), shape, zero), own, shape)
+    rest = b(ops.Div(), ops.size_tensor(b, n[0].type.size), b(ops.Abs(), ops.reduction(b, shape, "prod", [0])))
+    return b(ops.Where(), b(ops.Equal(), shape, np.int64(-1)), rest, shape)
 
 
 @translates("Flatten", keeps_scales=True)
@@ -97,8 +134,8 @@ def _squeeze(n: OnnxNode) -> Value:
     if (axes := n.numbers("axes", 1, None)) is None:
         for axis, extent in enumerate(n[0].shape):
             if depends_on_data(extent) and possibly(equal(extent, 1)):
-                problem = f"with no axes, its rank depends on whether the data makes axis {axis} of {n[0].type} 1"
-                raise UnsupportedFormError(problem, "export it with the axes to squeeze, as in x.squeeze(1)")
+                note = f"layer '{n.b.stem}' keeps axis {axis} of {n[0].type}, even where the data makes it 1"
+                warnings.warn(f"{note}, as a rank cannot change at run time", TnnccWarning, stacklevel=2)
             if is_symbolic(extent) and not depends_on_data(extent):
                 require(extent > 1, f"with no axes, its rank depends on whether axis {axis} of {n[0].type} is 1")
     return ops.squeeze(n.b, n[0], ones if axes is None else axes)
@@ -132,14 +169,31 @@ def _split(n: OnnxNode) -> list[Value]:
 
 @translates("Slice", keeps_scales=True)
 def _slice(n: OnnxNode) -> Value:
-    starts, ends = n.sizes("starts", 1), n.sizes("ends", 2)
+    starts, ends = _places(n, "starts", 1), _places(n, "ends", 2)
     axes, steps = n.numbers("axes", 3, range(len(starts))), n.numbers("steps", 4, [1] * len(starts))
     require(len(starts) == len(ends) == len(axes) == len(steps) and all(steps), "starts, ends, axes and steps disagree")
     ranges = {}
     for start, end, axis, step in zip(starts, ends, axes, steps):
         axis = ops.positive_axis(axis, n[0].type.rank)
-        ranges[axis] = ops.sliced(n[0].shape[axis], start, end, step)
+        if isinstance(start, Node) or isinstance(end, Node):
+            ranges[axis] = indexing.sliced_at_run_time(n.b, n[0].shape[axis], start, end, step)
+        else:
+            ranges[axis] = ops.sliced(n[0].shape[axis], start, end, step)
     return ops.take(n.b, n[0], ranges)
+
+
+def _places(n: OnnxNode, name: str, index: int) -> list[Index | Value]:
+    """Each is a number or a size if that is known, with its sign. Otherwise it is a tensor."""
+    x = n.optional(index)
+    if x is None or x.is_constant or not is_small(x):
+        return n.sizes(name, index)
+
+    def place(i: int) -> Index | Value:
+        known = n.b.number(Element(x, i))
+        has_sign = known is not None and is_settled(known >= 0)
+        return known if has_sign else n.b(ops.Cast("i64"), ops.pick(n.b, ops.reshape(n.b, x, [-1]), i))
+
+    return list(map(place, range(x.type.size)))
 
 
 @translates("Crop")
@@ -168,7 +222,7 @@ def _depth_and_space(n: OnnxNode) -> Value:
     return move(n.b, n[0], n.attribute("blocksize"), n.choice("mode", "DCR", "CRD") == "CRD")
 
 
-def _per_axis(values: Sequence[Any], axes: Sequence[int], others: Sequence[Any]) -> list[Any]:
+def per_axis(values: Sequence[Any], axes: Sequence[int], others: Sequence[Any]) -> list[Any]:
     """`values` for the named axes, and `others` for the rest."""
     require(len(values) == len(axes), f"{list(values)} do not fit the axes {list(axes)}")
     named = {ops.positive_axis(axis, len(others)): value for axis, value in zip(axes, values)}
@@ -179,7 +233,7 @@ def _per_axis(values: Sequence[Any], axes: Sequence[int], others: Sequence[Any])
 def _pad(n: OnnxNode) -> Value:
     x, pads, mode = n[0], n.sizes("pads", 1), n.attribute("mode", "constant")
     axes, zeros = n.numbers("axes", 3, range(x.type.rank)), [0] * x.type.rank
-    before, after = (_per_axis(half, axes, zeros) for half in (pads[: len(axes)], pads[len(axes) :]))
+    before, after = (per_axis(half, axes, zeros) for half in (pads[: len(axes)], pads[len(axes) :]))
     kept = {
         i: ops.between(minimum(maximum(-before[i], 0), extent), extent + minimum(after[i], 0))
         for i, extent in enumerate(x.shape)
@@ -196,63 +250,3 @@ def _pad(n: OnnxNode) -> Value:
     if value.is_constant and np.float32(value.data.item()).item() == value.data.item():
         return n.b(op.replace(value=value.data.item()), x)
     return ops.pad_with(n.b, x, op.before, op.after, ops.reshape(n.b, value, ()))
-
-
-def _resize_before_opset_11(n: OnnxNode, mode: Any) -> Value:
-    """The nearest cell is found by rounding up along the axes that shrink, and down along those that grow."""
-    x, scales = n[0], n.numbers("scales", 1)
-    steps: list[tuple[Any, list[float]]] = [("floor", scales)]
-    if mode == "nearest" and min(scales) < 1:
-        steps = [("ceil", [min(scale, 1.0) for scale in scales])]
-        if max(scales) > 1:
-            steps.append(("floor", [max(scale, 1.0) for scale in scales]))
-    for rounding, factors in steps:
-        x = n.b(ops.Resize(_scaled(x.shape, factors), mode, "asymmetric", rounding, tuple(factors)), x)
-    return x
-
-
-@translates("Upsample", "Resize", exceptions="linear and cubic modes on integers")
-def _resize(n: OnnxNode) -> Value:
-    x, mode = n[0], n.attribute("mode", "nearest").replace("bilinear", "linear")
-    if n.kind == "Upsample" or n.opset < 11:
-        return _resize_before_opset_11(n, mode)
-
-    rank = x.type.rank
-    axes = [ops.positive_axis(axis, rank) for axis in n.attribute("axes", range(rank))]
-    coordinates = n.attribute("coordinate_transformation_mode", "half_pixel")
-    roi: list[float] = []
-    if coordinates == "tf_crop_and_resize":
-        region = n.numbers("roi", 1)
-        roi = _per_axis(region[: len(axes)], axes, [0] * rank) + _per_axis(region[len(axes) :], axes, [1] * rank)
-    else:
-        n.ignore(1)  # only that rule has a region
-    policy = n.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
-    scales, sizes = n.numbers("scales", 2, []), n.sizes("sizes", 3, [])
-    require(bool(scales) != bool(sizes), "it needs either scales or sizes")
-    if scales:
-        scales = _per_axis(scales, axes, [1.0] * rank)
-        shape = _scaled(x.shape, scales)
-    elif policy == "stretch":
-        shape, scales = tuple(_per_axis(sizes, axes, x.shape)), []
-    else:
-        ratio = (min if policy == "not_larger" else max)(size / x.shape[axis] for size, axis in zip(sizes, axes))
-        scales = _per_axis([ratio] * len(axes), axes, [1.0] * rank)
-        shape = tuple(int(extent * scale + 0.5) for extent, scale in zip(x.shape, scales))
-    op = ops.Resize(
-        shape,
-        mode,
-        coordinates,
-        n.attribute("nearest_mode", "round_prefer_floor"),
-        tuple(scales),
-        tuple(roi),
-        n.attribute("cubic_coeff_a", -0.75),
-        n.attribute("exclude_outside", 0),
-        n.attribute("antialias", 0),
-        n.attribute("extrapolation_value", 0.0),
-    )
-    return n.b(op, x)
-
-
-def _scaled(shape: Sequence[int], scales: Sequence[float]) -> tuple[int, ...]:
-    require(len(scales) == len(shape), f"scales {list(scales)} do not fit the shape {list(shape)}")
-    return tuple(scaled_size(extent, scale) for extent, scale in zip(shape, scales))

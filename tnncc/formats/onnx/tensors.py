@@ -14,6 +14,7 @@ from tnncc.ir.types import DTYPES, Array, DType, TensorType
 _DTYPES: dict[int, DType] = {
     TensorProto.FLOAT: "f32",
     TensorProto.FLOAT16: "f16",
+    TensorProto.DOUBLE: "f64",
     TensorProto.INT8: "i8",
     TensorProto.UINT8: "u8",
     TensorProto.INT32: "i32",

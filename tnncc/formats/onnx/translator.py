@@ -22,11 +22,15 @@ from tnncc.formats.onnx import (  # noqa: F401  (they fill the table)
     math_ops,
     nn_ops,
     quantized_ops,
+    random_ops,
+    resize_ops,
     sequence_ops,
     shape_ops,
+    signal_ops,
+    unpool_ops,
 )
 from tnncc.formats.onnx.attributes import check_attribute
-from tnncc.formats.onnx.node import OPS, OnnxNode
+from tnncc.formats.onnx.node import OPS, OnnxNode, Subgraph
 from tnncc.formats.onnx.own_types import OwnTypes
 from tnncc.formats.onnx.refusals import LostValueError, refused_form, unknown_op
 from tnncc.formats.onnx.tensors import read_tensor
@@ -90,7 +94,11 @@ class Translator:
             scope.values.update(dict.fromkeys(map(text, filter(None, node.output)), LOST))
 
     def unknown_ops(self, node: onnx.NodeProto) -> list[Refusal]:
-        """Those in `node` and the functions that it calls. Branches are left out, as they may not be taken."""
+        """Those in `node`, its loop's body and the functions that it calls. A branch may never be taken."""
+        if kind_of(node) in ("Loop", "Scan"):
+            bodies = [attribute.g for attribute in node.attribute]
+            nodes = (inner for body in bodies for inner in live_nodes(body.node, (y.name for y in body.output)))
+            return [refusal for inner in nodes for refusal in self.unknown_ops(inner)]
         if function := self.functions.get((kind_of(node), node.overload)):
             body = live_nodes(function.node, function.output)
             return [refusal for inner in body for refusal in self.unknown_ops(inner)]
@@ -173,7 +181,7 @@ class Translator:
         if attribute.type == attribute.TENSOR:
             return read_tensor(attribute.t, self.path)
         if attribute.type == attribute.GRAPH:
-            return functools.partial(self._branch, attribute.g, scope)
+            return Subgraph(attribute.g, functools.partial(self._branch, attribute.g, scope), self.refusals)
         value = onnx.helper.get_attribute_value(attribute)
         return text(value) if isinstance(value, bytes) else value
 

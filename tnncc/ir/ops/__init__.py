@@ -72,8 +72,9 @@ from tnncc.ir.ops.nms import Suppress
 from tnncc.ir.ops.norm import BatchNorm, LocalResponseNorm, Softmax, Standardize, group_norm
 from tnncc.ir.ops.pool import AveragePool, MaxPool, Pool
 from tnncc.ir.ops.quantized import Dequantize, QConv, QRelu, Quantize, Retag, Saturate
+from tnncc.ir.ops.random import Uniform
 from tnncc.ir.ops.recurrent import PackedRecurrent, RecurInPanels, Recurrent
-from tnncc.ir.ops.reduce import ArgReduce, Reduce, Statistic, reduction
+from tnncc.ir.ops.reduce import ArgReduce, CumulativeSum, Reduce, Statistic, reduction
 from tnncc.ir.ops.resize import Resample, Resize, resample
 from tnncc.ir.ops.roi_align import RoiAlign
 from tnncc.ir.ops.scatter import Scatter

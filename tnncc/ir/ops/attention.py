@@ -8,7 +8,7 @@ import numpy as np
 from tnncc.ir.builder import Builder
 from tnncc.ir.expression import Expression
 from tnncc.ir.graph import Value
-from tnncc.ir.index import is_symbolic, round_up
+from tnncc.ir.index import is_symbolic, most, round_up
 from tnncc.ir.needs import Need, Needs
 from tnncc.ir.op import Op
 from tnncc.ir.ops.conv import MatMul
@@ -71,5 +71,7 @@ class Attention(Op, name="attention"):
         rows = round_up(queries.shape[-1], self.schedule.chunk if self.schedule else 1) + result.shape[-1] + KEYS + 2
         reads_runs = self.schedule and self.schedule.reads_runs
         read = [Need(x.rank - 2, overread=x.itemsize) if reads_runs else Need() for x in (keys, values)]
+        if self.schedule and most(queries.shape[-2]) <= self.schedule.singly:
+            read, masks = [Need(keys.rank - 2), Need(values.rank - 1)], [Need()] * len(extras)
         own = [Need(queries.rank - 1), *read]
         return Needs([*own, *masks], Need(result.rank - 1, order=order), rows * QUERIES * result.itemsize)

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tnncc import limits
 from tnncc.ir.builder import Builder
 from tnncc.ir.graph import Value
-from tnncc.ir.index import Index, is_symbolic
+from tnncc.ir.index import Index, is_symbolic, minimum
 from tnncc.ir.needs import ROW_MAJOR, Need, Needs
 from tnncc.ir.op import Input, Measure, Op
 from tnncc.ir.ops.elementwise import Cast
@@ -61,14 +62,18 @@ def positions(b: Builder, count: Index, axis: int = 0, rank: int = 1) -> Value:
     return reshape(b, b(Arange(count), np.int64(0)), [count if each == axis else 1 for each in range(rank)])
 
 
-def measured(b: Builder, x: Value, bound: Index) -> Index:
-    """The number in `x` as a size, which is clamped to 0..bound."""
-    for measure in b.graph.measures:
-        if (measure.operands[0], measure.op.found.bound) == (x, bound):
+def measured(b: Builder, x: Value, bound: Index | None = None) -> Index:
+    """The number in `x` as a size, which is clamped to 0..bound. With no bound, its memory grows on demand."""
+    limit = limits.COMPUTED_SIZE if bound is None else bound
+    if x.is_constant:
+        return minimum(max(int(x.data.item()), 0), limit)
+    measures = b.graph.measures
+    for measure in measures:
+        if (measure.operands[0], measure.op.found.bound) == (x, limit) and measure.is_visible_in(b.owner):
             return measure.op.size
-    names = {size.name for size in b.graph.sizes}
+    names = {size.name for size in (*b.graph.input_sizes, *(node.op.found for node in measures))}
     name = next(name for index in range(1, len(names) + 2) if (name := f"count{index}") not in names)
-    size = found_size(name, bound).index
+    size = found_size(name, limit, grows=bound is None).index
     b.add(Measure(size), [x if x.type.dtype == "i64" else b(Cast("i64"), x)], TensorType(x.shape, "i64"))
     return size
 
@@ -76,10 +81,12 @@ def measured(b: Builder, x: Value, bound: Index) -> Index:
 def counted(b: Builder, op: Op, *operands: Value) -> Value:
     """The rows that `op` finds. Exporters repeat such a node, and then both must have the same size."""
     rows = b.add(op, operands, op.result_type([x.type for x in operands]))
-    rows = next(node for node in b.graph if node.op == op and _are_equal(node, rows))
+    rows = next(node for node in b.graph if node.op == op and node.is_visible_in(b.owner) and _are_equal(node, rows))
     rank = rows.type.rank
     first = Slice((0,) * rank, (1,) * rank, (1,) * rank)
-    count = next((user for user in rows.users if user.op == first), None) or b(first, rows)
+    count = next((user for user in rows.users if user.op == first and user.is_visible_in(b.owner)), None) or b(
+        first, rows
+    )
     return take(b, rows, {0: Steps(1, measured(b, count, rows.shape[0] - 1))})
 
 
@@ -91,7 +98,9 @@ def _are_equal(a: Value, b: Value) -> bool:
         if x is y or pair in seen:
             continue
         seen.add(pair)
-        if (x.op, x.type, len(x.operands)) != (y.op, y.type, len(y.operands)) or isinstance(x.op, Input):
+        if (x.op, x.type, len(x.operands)) != (y.op, y.type, len(y.operands)):
+            return False
+        if isinstance(x.op, Input) or not x.op.is_pure:
             return False
         if x.is_constant and not np.array_equal(x.data, y.data):
             return False

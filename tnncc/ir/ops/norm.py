@@ -68,7 +68,6 @@ class Softmax(Op, name="softmax"):
     def infer(self, x: TensorType) -> TensorType:
         require_float(x)
         require_axes([self.axis], x)
-        require(x.size, f"softmax cannot take the empty tensor {x}")
         return x.bare
 
     def reference(self, x: Array) -> Array:

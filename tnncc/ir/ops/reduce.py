@@ -21,7 +21,6 @@ from tnncc.ir.types import Array, Shape, TensorType
 
 def _reduced(x: TensorType, axes: Sequence[int]) -> Shape:
     require_axes(axes, x)
-    require(x.size, f"cannot reduce the empty tensor {x}")
     return tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
 
 
@@ -128,3 +127,17 @@ class ArgReduce(Op, name="arg_reduce"):
 
     def needs(self, operands: Sequence[TensorType], result: TensorType) -> Needs:
         return Needs([Need()], scratch=0 if self.count == 1 else 16 * self.count)  # a heap of keys and indices
+
+
+class CumulativeSum(Op, name="cumulative_sum"):
+    """Each element plus all those before it along an axis, added in that order."""
+
+    axis: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        require_axes([self.axis], x)
+        require(x.dtype in ("f32", "i32", "i64"), f"cannot add up {x}")
+        return x.bare
+
+    def reference(self, x: Array) -> Array:
+        return np.cumsum(x, self.axis, x.dtype)

@@ -9,12 +9,13 @@ import numpy as np
 from tnncc import limits
 from tnncc.errors import SymbolicSizeError
 from tnncc.ir.builder import Builder
-from tnncc.ir.graph import Value
+from tnncc.ir.graph import Node, Value
 from tnncc.ir.index import Index, is_symbolic
 from tnncc.ir.needs import ROW_MAJOR, Need, Needs
 from tnncc.ir.op import Op, require_axes, require_float
-from tnncc.ir.ops.elementwise import Abs, Cast, Floor, Less, Where
+from tnncc.ir.ops.elementwise import Abs, Cast, Floor, Less, Or, Where
 from tnncc.ir.ops.reals import Real
+from tnncc.ir.ops.shape import reshape
 from tnncc.ir.sizes import require
 from tnncc.ir.types import FLOATS, Array, Shape, TensorType, along
 
@@ -79,13 +80,18 @@ def adaptive_average_taps(size: int, result: int) -> Taps:
     return np.minimum(indices, size - 1), (indices < stop) / (stop - start)
 
 
+def is_exact_scale(scale: float) -> bool:
+    """Whether float32 holds its product with any size."""
+    return float(np.float32(scale)).as_integer_ratio()[1] <= 256
+
+
 def scaled_size(size: Index, scale: float, plus: float = 0) -> Index:
     """floor(size * scale + plus), with the product in float32. For a symbolic size, that must be exact."""
     if not is_symbolic(size):
         return math.floor(float(np.float32(size) * np.float32(scale)) + plus)
-    above, below = float(np.float32(scale)).as_integer_ratio()
-    if below > 256:
+    if not is_exact_scale(scale):
         raise SymbolicSizeError(f"float32 rounds the product of {size} and {scale:g}")
+    above, below = float(np.float32(scale)).as_integer_ratio()
     return (2 * size * above + round(2 * plus) * below) // (2 * below)
 
 
@@ -116,8 +122,12 @@ class Resize(Op, name="resize"):
     outside_value: float = 0.0
 
     def infer(self, x: TensorType) -> TensorType:
-        for extent in (*self.shape, *x.shape):
-            require(len(self.shape) == x.rank and extent > 0, f"cannot resize {x} to {list(self.shape)}")
+        problem = f"cannot resize {x} to {list(self.shape)}"
+        require(len(self.shape) == x.rank, problem)
+        for size, length in zip(x.shape, self.shape):
+            if size != length:
+                require(size > 0, problem)
+                require(length > 0, problem)
         fits = len(self.scales) in (0, x.rank) and all(1e-6 < scale < 1e6 for scale in self.scales)
         require(fits, f"scales {list(self.scales)} do not fit {x}")
         crops = self.coordinates == "tf_crop_and_resize"
@@ -127,11 +137,15 @@ class Resize(Op, name="resize"):
             is_symbolic(*pair) and not self._stays(axis, x.shape[axis])
             for axis, pair in enumerate(zip(x.shape, self.shape))
         )
-        if moves_symbolic_axis and (crops or self.antialias or self.exclude_outside):
-            raise SymbolicSizeError(f"it can crop, antialias or exclude cells only along fixed sizes, not those of {x}")
+        if moves_symbolic_axis:
+            self._require_plain_filter(x)
         if self.mode != "nearest" or crops:
             require_float(x)
         return x.moved(self.shape, {axis: axis for axis in range(x.rank) if x.shape[axis] == self.shape[axis]})
+
+    def _require_plain_filter(self, x: TensorType) -> None:
+        if self.antialias or self.exclude_outside:
+            raise SymbolicSizeError(f"it can antialias or exclude cells only along fixed sizes, not those of {x}")
 
     def _scale(self, axis: int, size: int) -> np.float32:
         return np.float32(self.scales[axis]) if self.scales else np.float32(self.shape[axis]) / np.float32(size)
@@ -229,17 +243,58 @@ class Resize(Op, name="resize"):
 
     def expand(self, b: Builder, x: Value) -> Value:
         y, inside = resample(b, x, self.tables(x.shape)), self._inside(x.shape)
+        y = y if inside.all() else b(Where(), inside, y, self.outside_value)
         moved = [i for i, size in enumerate(x.shape) if is_symbolic(size, self.shape[i]) and not self._stays(i, size)]
-        for axes in [moved] if self.mode != "cubic" and 0 < len(moved) < 3 else [[axis] for axis in moved]:
-            indices, weights = zip(*(self._symbolic_taps(b, axis, x.shape[axis]) for axis in axes))
-            y = b(Resample(tuple(axes)), y, *indices, *filter(None, weights))
-        return y if inside.all() else b(Where(), inside, y, self.outside_value)
+        return self._resampled(b, y, moved, self.scales, self.roi)
 
-    def _symbolic_taps(self, b: Builder, axis: int, size: Index) -> tuple[Value, Value | None]:
-        """As `_taps`, but computed at run time. The kernel clamps the indices."""
+    def at_run_time(self, b: Builder, x: Value, scales: Sequence[Any], region: Sequence[Any]) -> Value:
+        """With these in place of its own `scales` and `roi`. Each of their numbers may be a tensor."""
+        self._require_plain_filter(x.type)
+        if self.mode != "nearest" or region:
+            require_float(x.type)
+
+        def stays(axis: int) -> bool:
+            is_whole = tuple(region[axis :: x.type.rank]) in ((), (0, 1))
+            return x.shape[axis] == self.shape[axis] and is_whole and (not scales or scales[axis] == 1)
+
+        moved = [axis for axis in range(x.type.rank) if not stays(axis)]
+        for axis in moved:
+            require(x.shape[axis] > 0, f"cannot resize {x.type}")
+        return self._resampled(b, x, moved, scales, region)
+
+    def _resampled(self, b: Builder, x: Value, moved: list[int], scales: Sequence[Any], region: Sequence[Any]) -> Value:
+        """Along the `moved` axes, with taps that are computed at run time."""
+        y, rank = x, x.type.rank
+        sources = {axis: self._run_time_source(b, axis, x.shape[axis], scales, region[axis::rank]) for axis in moved}
+        for axes in [moved] if self.mode != "cubic" and 0 < len(moved) < 3 else [[axis] for axis in moved]:
+            indices, weights = zip(*(self._run_time_taps(b, sources[axis]) for axis in axes))
+            y = b(Resample(tuple(axes)), y, *indices, *filter(None, weights))
+        if not region:
+            return y
+        for axis in moved:
+            last = Real.of_size(b, x.shape[axis] - 1)
+            is_outside = b(Or(), sources[axis].apply(Less(), 0.0).node, last.apply(Less(), sources[axis]).node)
+            is_outside = reshape(b, is_outside, [self.shape[axis] if i == axis else 1 for i in range(rank)])
+            y = b(Where(), is_outside, self.outside_value, y)
+        return y
+
+    def _run_time_source(self, b: Builder, axis: int, size: Index, scales: Sequence[Any], ends: Sequence[Any]) -> Real:
+        """As `_source`, in a column."""
+
+        def real(number: float | Value) -> Real:
+            return Real(b, number if isinstance(number, Node) else b.constant(np.float32(number)))
+
+        i = Real.column(b, self.shape[axis])
         extent, length = Real.of_size(b, size), Real.of_size(b, self.shape[axis])
-        scale = np.float32(self.scales[axis]) if self.scales else length / extent
-        source = self._mapped(Real.column(b, self.shape[axis]), extent, length, scale)
+        if not ends:
+            return self._mapped(i, extent, length, real(scales[axis]) if scales else length / extent)
+        start, end = map(real, ends)
+        spread = start * (extent - 1) + i * (end - start) * (extent - 1) / (length - 1).clip(1, np.inf)
+        middle = (start + end) * (extent - 1) / 2
+        return length.apply(Less(), 2.0).apply(Where(), middle, spread)
+
+    def _run_time_taps(self, b: Builder, source: Real) -> tuple[Value, Value | None]:
+        """As `_taps`. The kernel clamps the indices."""
         floor = source.apply(Floor())
         part = source - floor
         if self.mode == "nearest":

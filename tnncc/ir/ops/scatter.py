@@ -30,7 +30,6 @@ class Scatter(Op, name="scatter"):
         )
         is_plain = not x.is_quantized and (self.kind == "replace" or x.dtype not in ("bool", "f16", "bf16"))
         require(is_plain, f"scatter cannot {self.kind} {x}")
-        require(x.shape[0] > 0, f"there are no rows in {x}")
         return TensorType(x.shape, x.dtype)
 
     def reference(self, x: Array, places: Array, updates: Array) -> Array:

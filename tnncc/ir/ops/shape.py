@@ -244,7 +244,7 @@ class Gather(Movement, name="gather"):
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
         require_axes([self.axis], x)
-        require(indices.dtype in ("i32", "i64") and x.shape[self.axis], f"cannot index {x} with {indices}")
+        require(indices.dtype in ("i32", "i64"), f"cannot index {x} with {indices}")
         shape = x.shape[: self.axis] + indices.shape + x.shape[self.axis + 1 :]
         return x.moved(shape, {axis: axis for axis in range(self.axis)})
 
@@ -265,7 +265,8 @@ class Pad(Movement, name="pad"):
         require(len(self.before) == len(self.after) == x.rank and not x.is_quantized, problem)
         for width in self.before + self.after:
             require(width >= 0, problem)
-        require(self.mode == "constant" or x.size > 0, problem)
+        for extent, before, after in zip(x.shape, self.before, self.after):
+            require(self.mode == "constant" or (before, after) == (0, 0) or extent > 0, problem)
         return TensorType(tuple(map(sum, zip(self.before, x.shape, self.after))), x.dtype)
 
     def reference(self, x: Array) -> Array:
@@ -385,8 +386,7 @@ def take(b: Builder, x: Value, ranges: Mapping[int, range | Steps]) -> Value:
     whole = [Steps.of(ranges.get(axis, Steps(0, extent))) for axis, extent in enumerate(x.shape)]
     if whole == [Steps(0, extent) for extent in x.shape]:
         return x
-    op = Slice(*zip(*whole))
-    return b(op, x) if all(op.size) or is_symbolic(*op.size) else b.constant(np.empty(op.size, DTYPES[x.type.dtype]))
+    return b(Slice(*zip(*whole)), x)
 
 
 def pick(b: Builder, x: Value, index: int, axis: int = 0) -> Value:

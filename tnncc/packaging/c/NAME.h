@@ -17,7 +17,7 @@ extern "C" {
 
 typedef enum tnncc_status {
     TNNCC_OK,
-    TNNCC_BAD_ARGUMENT, /* a null pointer, or a tensor of the wrong type or size */
+    TNNCC_BAD_ARGUMENT, /* a null pointer, a tensor of the wrong type or size, or data that the model refuses */
     TNNCC_BAD_WEIGHTS,  /* missing, cut, damaged, or from another build */
     TNNCC_WRONG_CPU,
     TNNCC_OUT_OF_MEMORY
@@ -30,7 +30,8 @@ typedef enum tnncc_type {
     TNNCC_UINT8,
     TNNCC_INT32,
     TNNCC_INT64,
-    TNNCC_BOOL /* a byte that is 0 or 1 */
+    TNNCC_BOOL, /* a byte that is 0 or 1 */
+    TNNCC_FLOAT64
 } tnncc_type;
 
 #define TNNCC_MAX_RANK 12
@@ -100,6 +101,9 @@ void NAME_destroy(NAME_model *model);
 const char *NAME_isa(const NAME_model *model);
 int NAME_threads(const NAME_model *model);
 
+/* Restarts the model's random numbers from this seed. No call on it may be in progress. Without it, each model differs. */
+tnncc_status NAME_seed(NAME_model *model, uint64_t seed);
+
 int NAME_input_count(void);
 int NAME_output_count(void);
 
@@ -112,12 +116,14 @@ tnncc_status NAME_describe_output(int index, tnncc_tensor *tensor);
 tnncc_status NAME_input_bounds(int index, int axis, int64_t *least, int64_t *most);
 
 /* Describes the outputs for inputs of these shapes, whose data is not read. If the data decides a size, `bytes` is
- * enough for the most that it can be, and only `NAME_run` gives the shape. */
+ * enough for the most that it can be, and only `NAME_run` gives the shape. If nothing bounds that size, `bytes` is
+ * enough for the longest that this model has computed so far. */
 tnncc_status NAME_size_outputs(
     const NAME_model *model, const tnncc_tensor *inputs, int input_count, tnncc_tensor *outputs, int output_count);
 
 /* Of each output it reads `type`, `bytes` and `data`, and sets `rank` and `shape`. No output may overlap another
- * tensor. A call that finds the workers busy runs on its own thread, and gives the same results. */
+ * tensor. A call that finds the workers busy runs on its own thread, and gives the same results. If a length that
+ * the model computes makes an output too large, it sets the shapes and fails. Size the outputs again, and repeat it. */
 tnncc_status NAME_run(
     NAME_model *model, const tnncc_tensor *inputs, int input_count, tnncc_tensor *outputs, int output_count);
 

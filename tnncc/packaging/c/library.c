@@ -9,6 +9,7 @@ typedef struct { /* what the manifest says of a variant, beyond what the core ne
     const tnncc_tensor *tensors; /* the inputs, then the outputs */
     const int64_t *bounds;       /* the least and the most, for each axis of each input */
     const char *const *refusals; /* by the number that `fit` gives */
+    const bool *grows;           /* for each output, whether nothing bounds its size */
     int height_axis;             /* of a picture input */
 } Signature;
 

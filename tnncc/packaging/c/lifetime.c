@@ -18,6 +18,9 @@ struct NAME_model {
     void *own_weights; /* if it must unmap them */
     ArenaPool arenas;
     Team *team;
+    ptrdiff_t capacities[TABLE_WORDS]; /* for the lengths that the model computes, from the longest so far */
+    uint64_t seed;
+    size_t calls;
     pid_t process;    /* a forked child has none of the helpers, and so steals all of their work */
     Helper helpers[]; /* the first place stands for the caller */
 };
@@ -63,6 +66,7 @@ static tnncc_status create(const char *weights, void *own_weights, int threads, 
     model->weights = weights;
     model->own_weights = own_weights;
     model->process = getpid();
+    model->seed = (uint64_t)nanoseconds() ^ (uint64_t)model->process << 40;
     start_helpers(model, threads);
     *result = model;
     return TNNCC_OK;
@@ -111,6 +115,13 @@ tnncc_status NAME_create_from_memory(const void *weights, size_t bytes, int thre
     const tnncc_status status = create(memcpy(copy, weights, bytes), copy, threads, model);
     if (status) unmap(copy, bytes);
     return status;
+}
+
+tnncc_status NAME_seed(NAME_model *model, uint64_t seed) {
+    if (!model) return IS_NULL("model");
+    model->seed = seed;
+    model->calls = 0;
+    return TNNCC_OK;
 }
 
 void NAME_destroy(NAME_model *model) {

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tnncc.ir import ops
 from tnncc.ir.builder import Builder
+from tnncc.ir.control import Store
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.interpreter import Sample, trace
 from tnncc.ir.types import FLOATS, Array
@@ -28,7 +29,7 @@ class Judge:
         self.graph = graph
         layers = [node for node in graph if isinstance(node.op, ops.Conv)]
         rounded, before_a_layer = graph.downstream(layers), graph.upstream(layers)
-        choices = [node for node in graph if node in rounded and _is_choice(node)]
+        choices = [node for node in graph if node in rounded and node.owner is None and _is_choice(node)]
         # A comparison between two layers is part of an activation, and reorders nothing.
         self.replayed = [node for node in choices if node in before_a_layer and isinstance(node.op, _SELECTIONS)]
         self.chosen = chosen = graph.downstream(node for node in choices if node not in before_a_layer)
@@ -39,7 +40,7 @@ class Judge:
             sources = graph.upstream([y])
             readers = [node for node in graph if node in sources and (node in chosen or node in self.replayed)]
             entering = [x for node in readers for x in node.operands if x in rounded and x not in chosen]
-            found = [x for x in dict.fromkeys(entering) if x.type.dtype in FLOATS]
+            found = [x for x in dict.fromkeys(entering) if x.type.dtype in FLOATS and _is_outer_value(x)]
             found = [x for x in found if foreign is None or _counterpart(x, foreign)]
             self.witnesses[name] = found if found and y in chosen else [*found, y]
 
@@ -112,6 +113,11 @@ def before_choices(graph: Graph) -> Graph:
 def _counterpart(node: Value, other: Graph) -> Value | None:
     counterpart = other.find(node.name)
     return counterpart if counterpart is not None and counterpart.shape == node.shape else None
+
+
+def _is_outer_value(node: Value) -> bool:
+    """Whether it is computed once in every pass."""
+    return node.owner is None and not isinstance(node.op, Store)
 
 
 def _is_choice(node: Value) -> bool:

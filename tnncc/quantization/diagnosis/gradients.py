@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from tnncc.ir import ops
+from tnncc.ir.control import Shared
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.op import Movement, Op
 from tnncc.ir.ops.conv import as_image
@@ -29,11 +30,11 @@ def gradients(
     found = {y: probe(y) for y in outputs if _varies(y)}
     needed = graph.upstream(outputs)
     for node in reversed(list(graph)):
-        if not (_varies(node) and node in needed):
+        if not (_varies(node) and node in needed and node in values):  # a branch may not have been taken
             continue
         gradient = found.pop(node) if node in found else probe(node)
         yield node, gradient
-        if not gradient.size:
+        if not gradient.size or isinstance(node.op, Shared):  # each body's results are probed as outputs are
             continue
         operands = [values[x] for x in node.operands]
         for index, x in enumerate(node.operands):

@@ -47,7 +47,7 @@ class BackwardPass:
         graph = judge.graph
         self.values = dict(trace(graph, sample))
         self.sizes = bind_sizes(graph, [self.values[x].shape for x in graph.inputs])
-        self.sizes |= {node.op.found: self.values[node].item() for node in graph.measures}
+        self.sizes |= {node.op.found: self.values[node].item() for node in graph.measures if node in self.values}
 
     def op_of(self, node: Value) -> Op:
         return with_sizes(node.op, self.sizes)

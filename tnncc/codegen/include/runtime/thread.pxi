@@ -6,6 +6,7 @@ cdef extern from "kernels.h" nogil:
     #define barrier(thread) (thread)->scheduler->barrier(thread)
     #define finish_step(thread, step) (thread)->scheduler->finish_step(thread, step)
     #define is_late(thread) (thread)->scheduler->is_late(thread)
+    #define agree(thread, value) (thread)->scheduler->agree(thread, value)
 
     /* A late thread may read the table while the next call writes it, so each access is atomic. */
     #define read_address(word) __atomic_load_n(word, __ATOMIC_RELAXED)
@@ -18,13 +19,32 @@ cdef extern from "kernels.h" nogil:
         char** table
         uint8_t* scratch
         Py_ssize_t begin, end
-        bint resumed
+        bint resumed, leads
+        uint64_t seed, call
+    enum:
+        OUTGROWN
 
     bint claim(Thread* thread, Py_ssize_t items)
     void barrier(Thread* thread)
     void finish_step(Thread* thread, int step)
     bint is_late(Thread* thread)
+    Py_ssize_t agree(Thread* thread, Py_ssize_t value)
 
     char* read_address(char** word)
     Py_ssize_t read_word(char** word)
     void write_word(char** word, Py_ssize_t value)
+
+
+cdef inline bint fail(Thread* thread, char** status, int refusal) noexcept nogil:
+    if thread.leads:
+        write_word(status, refusal)
+    return True
+
+
+cdef inline Py_ssize_t within_capacity(int64_t count, int64_t limit, char** capacity, char** status, int refusal) noexcept nogil:
+    # The value of a size that grows, or -1 if the pass must end.
+    if count <= read_word(capacity) and count <= limit:
+        return max(count, 0)
+    write_word(status, OUTGROWN if count <= limit else refusal)
+    write_word(capacity, min(2 * min(count, limit), limit))
+    return -1
