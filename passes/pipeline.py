@@ -26,6 +26,7 @@ from tnncc.passes.mixed_precision import promote_noisiest
 from tnncc.passes.pack_weights import pack_weights
 from tnncc.passes.plan_memory import plan_memory
 from tnncc.passes.select_kernels import select_kernels
+from tnncc.passes.share_indices import share_indices
 from tnncc.passes.simplify_loops import simplify_loops
 from tnncc.passes.sink_views import sink_views
 from tnncc.passes.specialize import specialize
@@ -53,6 +54,7 @@ LOWER = [
     specialize,
     sink_views,
     simplify_loops,
+    share_indices,
     lower_precision,
     fuse_activations,
     fuse_elementwise,

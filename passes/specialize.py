@@ -102,6 +102,20 @@ def _as_small_images(node: Node[ops.Conv], rw: Rewriter) -> None:
 
 
 @pattern(ops.Gather)
+def gather_from_concat(node: Node[ops.Gather], rw: Rewriter) -> None:
+    """Exporters stack the indices for each axis, and then `GatherND` or `ScatterND` takes them apart again."""
+    x, index = node.operands
+    if isinstance(x.op, ops.Transpose) and isinstance(x.operands[0].op, ops.Concat) and x.type.rank == 2:
+        x, axis = x.operands[0], x.op.order[node.op.axis]
+    else:
+        axis = node.op.axis
+    is_stack = x.op == ops.Concat(axis) and all(part.shape[axis] == 1 for part in x.operands)
+    takes_one = index.is_constant and not index.shape and 0 <= index.data.item() < len(x.operands)
+    if is_stack and takes_one and x.type.dtype == "i64":
+        rw.replace(node, ops.reshape(rw, x.operands[index.data.item()], node.shape))
+
+
+@pattern(ops.Gather)
 def constant_gather(node: Node[ops.Gather], rw: Rewriter) -> None:
     """Evenly spaced indices are a slice, which is free. Others become a table."""
     (x, indices), axis = node.operands, node.op.axis
@@ -208,6 +222,7 @@ def specialize(graph: Graph, context: Context) -> None:
         channel_multiplier,
         skip_padded_taps,
         _undilating(context.core),
+        gather_from_concat,
         constant_gather,
         resample_rows_last,
         join_gathers,

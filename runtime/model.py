@@ -16,13 +16,11 @@ import numpy.typing as npt
 from .calls import OUTGROWN, Call
 from .frames import Frame, batch_of, frames_of, mismatch
 from .image import input_shape, misfit, picture_shape
-from .outputs import checked_buffers, deliver, written_directly, written_part
+from .outputs import Recycler, checked_buffers, deliver, written_directly, written_part
 from .package import Package
 from .placement import Outputs, Placement
-from .tensors import Array, Shape, TensorInfo, address_of, converted
+from .tensors import CACHE_LINE, Array, Shape, TensorInfo, address_of, converted
 from .workers import Workers
-
-_CACHE_LINE = 64
 
 
 class Profile(NamedTuple):
@@ -48,6 +46,7 @@ class Model:
         self._workers: Workers | None = None
         self._arenas = self._package.core.Arenas()
         self._capacities: tuple[int, ...] = ()  # for the lengths that the model computes, from the longest so far
+        self._recyclers = [Recycler() for _ in self.outputs]
         self._requested_seed = seed
         self._seed = int.from_bytes(os.urandom(8), "little") if seed is None else operator.index(seed) % (1 << 64)
         self._calls = itertools.count()
@@ -189,7 +188,9 @@ class Model:
         team = workers.team if workers else None
         clock = 0 if times is None else address_of(times)
         while True:
-            outputs = [buffers[i] if i in buffers else np.empty(*form) for i, form in enumerate(call.outputs)]
+            outputs = [
+                buffers[i] if i in buffers else self._recyclers[i].empty(*form) for i, form in enumerate(call.outputs)
+            ]
             addresses = list(map(address_of, inputs + outputs))
             arguments = (
                 *call.core_arguments,
@@ -241,5 +242,5 @@ def _in_order(inputs: Mapping[str, npt.ArrayLike], tensors: Sequence[TensorInfo]
 
 def _aligned_empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
     size = math.prod(shape) * dtype.itemsize
-    memory = np.ndarray(size + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, offset=-address_of(memory) % _CACHE_LINE)
+    memory = np.ndarray(size + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, offset=-address_of(memory) % CACHE_LINE)

@@ -2,13 +2,44 @@
 
 from __future__ import annotations
 
+import collections
 import math
+import weakref
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from .calls import Call
-from .tensors import Array, Shape, TensorInfo
+from .tensors import CACHE_LINE, Array, Shape, TensorInfo, address_of
+
+_RECYCLED_BYTES = 1 << 18  # the C library reuses the memory of smaller arrays itself
+_IDLE_BLOCKS = 2  # for each output. A decoder's last result is still in use while the next is computed
+
+
+class Recycler:
+    """Gives one output its arrays. A large one gets the memory of an earlier one that the caller has dropped.
+
+    Fresh memory costs a page fault for every 4 KB, which would take longer than a decoder's whole step.
+    """
+
+    def __init__(self) -> None:
+        self._idle: collections.deque[Array] = collections.deque(maxlen=_IDLE_BLOCKS)
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        size = math.prod(shape) * dtype.itemsize
+        if size < _RECYCLED_BYTES:
+            return np.empty(shape, dtype)
+        try:
+            block = self._idle.pop()
+        except IndexError:
+            block = np.empty(size + CACHE_LINE, np.uint8)
+        if not size <= block.size - CACHE_LINE <= 2 * size:  # one that has grown is likely to grow again
+            block = np.empty(size + size // 4 + CACHE_LINE, np.uint8)
+        # Every view of the result keeps `lease` alive, so its end is the end of them all.
+        lease = np.frombuffer(block.data, np.uint8, size, -address_of(block) % CACHE_LINE)
+        weakref.finalize(lease, self._idle.append, block).atexit = False
+        return lease.view(dtype).reshape(shape)
 
 
 def written_part(vector: Array, shape: Shape) -> Array:

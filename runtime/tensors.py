@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+CACHE_LINE = 64
+
 Array = npt.NDArray[Any]
 Shape = tuple[int, ...]
 

@@ -5,6 +5,7 @@ It needs only numpy, so that it also runs in an emulated Python. Inputs and outp
 
 import ctypes
 import importlib
+import itertools
 import json
 import mmap
 import sys
@@ -29,14 +30,11 @@ def fenced(shape, dtype, at_end, fill):
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
-class FencingNumpy:
-    """Stands in for numpy in the runtime, which makes its outputs with `empty`."""
+class Fencer:
+    """Stands in for what makes an output's arrays."""
 
     def __init__(self, at_end, fill):
         self.empty = lambda shape, dtype: fenced(shape, dtype, at_end, fill)
-
-    def __getattr__(self, name):
-        return getattr(np, name)
 
 
 def tell_sanitizer(action, regions):
@@ -46,7 +44,7 @@ def tell_sanitizer(action, regions):
 
 
 def run(package, samples, threads, poison):
-    model = package.Model()
+    model = package.Model(seed=0)
     model._threads = threads  # the public argument is capped at the number of CPUs
     if threads == 3:  # its workers never come, so the caller takes their shares, from the end
         sys.modules[f"{package.__name__}._runtime.workers"]._serve = lambda *_: None
@@ -64,6 +62,10 @@ def guard_space(package, call):
 
 
 def call_once(package, model, inputs, poison):
+    words = model._package.variants[0].capacity_words
+    if words.start < words.stop:  # so that the call below keeps the arena that it starts with
+        model(*inputs)
+    model._calls = itertools.count()  # the references give the random numbers of a first call
     (call, _), at_end = model._prepare(inputs), model._threads % 2 == 1
     arena_bytes, scratch_bytes = call.sizes[:2].tolist()
     address, room = model._arenas.reserve(arena_bytes + model._threads * scratch_bytes)
@@ -74,7 +76,7 @@ def call_once(package, model, inputs, poison):
     arguments = [fenced(x.shape, x.dtype, at_end, poison) for x in inputs]
     for argument, x in zip(arguments, inputs):
         argument[...] = x
-    sys.modules[f"{package.__name__}._runtime.model"].np = FencingNumpy(at_end, poison)
+    model._recyclers = [Fencer(at_end, poison)] * len(model.outputs)
     outputs = model.run({tensor.name: x for tensor, x in zip(model.inputs, arguments)})
     tell_sanitizer("unpoison", guards)
     assert all((guard == poison).all() for guard in guards), "a masked store, which the sanitizer misses, overran"

@@ -2,6 +2,7 @@
 
 import builtins
 import itertools
+import operator
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -137,6 +138,7 @@ class Node(Generic[OpT]):
 
 
 Value = Node[Any]
+_position = operator.attrgetter("position")
 Conditions = dict[Condition, str]  # each with the layer that set it
 
 
@@ -164,7 +166,10 @@ class Graph:
     def __iter__(self) -> Iterator[Value]:
         """The nodes, operands first. The graph may be edited meanwhile; new nodes are not visited."""
         if self._order is None:
-            self._order = list(nx.lexicographical_topological_sort(self.edges, key=lambda node: node.position))
+            order = sorted(self.edges, key=_position)
+            if not all(x.position < node.position for node in order for x in node.operands):
+                order = list(nx.lexicographical_topological_sort(self.edges, key=_position))
+            self._order = order
         return (node for node in self._order if node in self.edges)
 
     def __contains__(self, node: Value) -> bool:
@@ -209,6 +214,10 @@ class Graph:
     def computed(self) -> list[Value]:
         return [node for node in self if node.is_computed]
 
+    def with_op(self, kind: type[Wanted]) -> list[Node[Wanted]]:
+        """In the order of their positions. That needs no topological sort, so it is cheap while a graph is built."""
+        return sorted((node for node in self.edges if isinstance(node.op, kind)), key=_position)
+
     def bodies(self) -> dict[Value | None, list[Value]]:
         """The computed nodes that each branch or loop owns. Those outside any are under None."""
         bodies = defaultdict(list)
@@ -218,7 +227,7 @@ class Graph:
 
     @property
     def blocks(self) -> list[Node[Block]]:
-        return [node for node in self if isinstance(node.op, Block)]
+        return self.with_op(Block)
 
     @property
     def input_sizes(self) -> list[Size]:
@@ -227,7 +236,7 @@ class Graph:
 
     @property
     def measures(self) -> list[Node[Measure]]:
-        return [node for node in self if isinstance(node.op, Measure)]
+        return self.with_op(Measure)
 
     @property
     def sizes(self) -> list[Size]:
@@ -373,7 +382,7 @@ class Graph:
     def needed(self, results: Iterable[Value]) -> set[Value]:
         """All that must run to give these `results`, and to make the checks on the way."""
         measures = {node.op.found: node for node in self.measures}
-        asserts = [node for node in self if isinstance(node.op, Assert)]
+        asserts = self.with_op(Assert)
 
         def checks(owner: Value | None) -> list[Value]:
             measured = [measures[size] for size in sizes_in(*self.checks.get(owner, ())) if size in measures]

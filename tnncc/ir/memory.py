@@ -100,14 +100,17 @@ def slots(graph: Graph) -> list[Slot]:
         else:
             groups.append([buffer])
     spans = [(lives[group[0]].first, lives[group[-1]].last) for group in groups]
-    return [
-        Slot(
-            group,
-            largest(sizes[buffer] for buffer in group),
-            [other for other, (start, end) in enumerate(spans[:index]) if start <= last and first <= end],
-        )
-        for index, (group, (first, last)) in enumerate(zip(groups, spans))
-    ]
+    found: list[Slot] = []
+    beneath: list[int] = []  # for each slot, a bit for each that it lies above, directly or not
+    for group, (first, last) in zip(groups, spans):
+        above, covered = [], 0
+        for other in reversed(range(len(found))):
+            if spans[other][0] <= last and first <= spans[other][1] and not covered >> other & 1:
+                above.append(other)
+                covered |= beneath[other] | 1 << other
+        found.append(Slot(group, largest(sizes[buffer] for buffer in group), above))
+        beneath.append(covered)
+    return found
 
 
 def constant_order(rank: int, need: Need, result: Shape) -> Shape:

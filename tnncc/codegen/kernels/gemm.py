@@ -9,12 +9,15 @@ from tnncc.codegen.emit.vectors import Vectors
 from tnncc.codegen.kernels.im2col import Im2col
 from tnncc.codegen.kernels.kernel import Kernel, generates
 from tnncc.codegen.kernels.prefetch import Lookahead
-from tnncc.ir.index import Index, variable
+from tnncc.ir.index import Index, possibly, variable
 from tnncc.ir.ops.conv import PackedConv
 from tnncc.ir.schedule import Gemm
 from tnncc.ir.sizes import typical
 from tnncc.microkernels.base import Interleaved
 from tnncc.schedules.problem import leaves_cache
+
+_FEW_ROWS = 2
+_STREAM_DISTANCE = 2048  # bytes
 
 
 @generates(Gemm)
@@ -67,17 +70,21 @@ class _GemmConv:
         weights = self.microkernel.packed(
             w, self.weights.shape[3], columns, self.schedule.part, self.weights.strides[1]
         )
-        fetch = self._fetching_ahead(w)
+        fetch = self._fetching_ahead(w, rows)
         for offset in layer.runs(tile):
             tile.multiply(layer.rows_from(code.pointer("run", x + offset)), weights, fetch)
         v, sums = tile.results()
         epilogue.finish(v, [layer.less_weight_zeros(v, row, channel, panel.size) for row in sums], panel.size)
 
-    def _fetching_ahead(self, w: Pointer) -> Interleaved | None:
+    def _fetching_ahead(self, w: Pointer, rows: int) -> Interleaved | None:
         """While one panel meets every pixel, each tile fetches its share of the next."""
         if not (lookahead := self.lookahead):
             return None
         panel_bytes, steps = self.parts * self.weights.strides[1] * w.itemsize, self.weights.shape[2]
-        own = variable("item") % self.tiles * lookahead.share * steps
-        ahead = self.code.pointer("ahead", w.cast("u8") + panel_bytes + own)
+        distance = panel_bytes + variable("item") % self.tiles * lookahead.share * steps
+        if rows <= _FEW_ROWS and self.parts == 1 and possibly(self.tiles <= 1):
+            # A lone tile, as in a decoder's step, waits for memory. It does best to fetch all of its own stream.
+            distance = self.code.index("distance", f"{_STREAM_DISTANCE} if {self.tiles} <= 1 else {distance}")
+            lookahead = lookahead._replace(most=self.weights.strides[2] * w.itemsize)
+        ahead = self.code.pointer("ahead", w.cast("u8") + distance)
         return lambda steps: lookahead.fetch(self.code, ahead, steps)

@@ -8,7 +8,7 @@ import numpy as np
 from tnncc.codegen.emit.formulas import apply
 from tnncc.codegen.emit.functions import Loop
 from tnncc.codegen.emit.loops import loops_over, shared_tiles, tile_offsets
-from tnncc.codegen.emit.shuffles import gather, scatter
+from tnncc.codegen.emit.shuffles import across_lanes, gather, scatter
 from tnncc.codegen.emit.tensors import C_TYPES, MemRef, Span, merge_axes
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.codegen.kernels.kernel import Kernel, generates
@@ -123,8 +123,7 @@ class _Reduction:
                     self._add(acc, term)
             for other in rest:
                 self._add(first, other)
-            for shift in range(1, v.lanes.bit_length()):  # a butterfly, which leaves the total in every lane
-                self._add(first, v("shuffle", first, first, *(lane ^ (v.lanes >> shift) for lane in range(v.lanes))))
+            across_lanes(v, self.primitive, first)
             code.line(f"{y.at(*spans)[0]} = {v('lane', apply(v, self.op.finish, [first]), 0)}")
 
     def _integers(self) -> None:

@@ -72,9 +72,11 @@ class _Query:
         """Returns the highest score so far. The lanes past the last key repeat it."""
         code, v = self.code, self.v
         square, maximum = code.array(v.ctype, "square", v.lanes), v.let("maximum", row_max)
-        gathered = [Pointer(code.array("float", f"mask_lanes{i}", v.lanes), "f32") for i in range(len(masks))]
+        gathered = [
+            Pointer(code.array("float", f"mask_lanes{i}", v.lanes), "f32", writable=True) for i in range(len(masks))
+        ]
         with code.loop("key", count, step=v.lanes) as first:
-            with code.loop("lane", v.lanes) as lane:
+            with code.loop("row", v.lanes) as lane:
                 key = code.index("own_key", start + minimum(first + lane, count - 1))
                 product = v.let("product", v.constant(0))
                 for (units,) in code.tiles([Loop("unit", query.shape[0], _SUM_VECTORS * v.lanes)]):
@@ -84,7 +86,7 @@ class _Query:
                         v.let(product, v("fma", *factors, product))
                 code.line(f"{square}[{lane}] = {product}")
                 for lanes, mask in zip(gathered, masks):
-                    code.line(f"{lanes[lane]} = {v('lane', v.load(mask.at(key), 1), 0)}")
+                    v.store(lanes + lane, [v.load(mask.at(key), 1)], 1)
             code.line(code.call(transpose_function(v), square))  # so that adding rows adds up each key's lanes
             terms = [f"{square}[{row}]" for row in range(v.lanes)]
             while len(terms) > 1:

@@ -9,7 +9,7 @@ from typing import Any
 from tnncc.codegen.emit.functions import Definition, Library
 from tnncc.codegen.kernels.frames import frame_functions
 from tnncc.codegen.program.dispatch import Dispatcher, KeepWeights
-from tnncc.codegen.program.size_table import SizeTable, find_shapes_function, fit_function
+from tnncc.codegen.program.size_table import SizeTable, find_shapes_function, fit_function, slots_constant
 from tnncc.codegen.program.stages import forward_function
 from tnncc.codegen.program.steps import Program
 from tnncc.codegen.program.units import split_into_units
@@ -42,6 +42,8 @@ def generate(graph: Graph, core: Core, store: KeepWeights, picture: PictureInput
     fit = fit_function(library, table, scratch)
     forward = forward_function(library, table, program.steps, core.isa.release)
     entries = ['include "thread.pxi"', fit.exported_text(), find_shapes_function(library, table).exported_text()]
+    if table.slots:
+        entries.insert(1, slots_constant(table))
     headers = ["runtime/thread"]
     if picture:
         entries.append(frame_functions(library, picture))

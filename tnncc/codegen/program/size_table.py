@@ -26,6 +26,7 @@ class SizeTable:
         self.graph = graph
         self.slots = slots(graph) if graph.sizes else []  # the groups of buffers that are placed on entry
         self.fixed_bytes = 0 if graph.sizes else arena_bytes(graph)  # for those that `plan-memory` placed for good
+        self.slot_sizes = {size: i for i, size in enumerate(dict.fromkeys(slot.size for slot in self.slots))}
         words = itertools.count(len(external_buffers(graph)))
         self.status = next(words)
         self.capacities = {size.capacity: next(words) for size in graph.sizes if size.grows}
@@ -84,17 +85,24 @@ def fit_function(library: Library, table: SizeTable, scratch: Index) -> Definiti
 
 
 def _place_buffers(code: Function, table: SizeTable) -> Index:
-    """Each slot starts where the highest of those below it ends. Returns the size of the arena."""
-    arena = code.let("int64_t", "arena", table.fixed_bytes)
-    for index, slot in enumerate(table.slots):
-        ends = code.array("int64_t", "ends", len(table.slots))
-        start = code.let("int64_t", "start", 0)
-        for other in slot.above:
-            code.line(f"{start} = larger_size({start}, {ends}[{other}])")
-        code.line(f"table[{table.buffers[slot.buffers[0]]}] = {start}")
-        code.line(f"{ends}[{index}] = {variable(start) + table.in_source(slot.size)}")
-        code.line(f"{arena} = larger_size({arena}, {ends}[{index}])")
-    return variable(arena)
+    """Returns the size of the arena. A large graph has thousands of slots, so their order is data, and not code."""
+    if not table.slots:
+        return table.fixed_bytes
+    amounts = code.array("int64_t", "amounts", len(table.slot_sizes))
+    for size, index in table.slot_sizes.items():
+        code.line(f"{amounts}[{index}] = {table.in_source(size)}")
+    ends, starts = code.array("int64_t", "ends", len(table.slots)), f"table + {min(table.buffers.values())}"
+    return variable(
+        code.let("int64_t", "arena", f"place_slots(SLOTS, {len(table.slots)}, {amounts}, {ends}, {starts})")
+    )
+
+
+def slots_constant(table: SizeTable) -> str:
+    """Defines `SLOTS`, in the form that `place_slots` reads."""
+    rows = [[table.slot_sizes[slot.size], len(slot.above), *slot.above] for slot in table.slots]
+    lines = [f"        {', '.join(map(str, row))}," for row in rows]
+    definition = ["    static const int32_t SLOTS[] = {", *lines, "    };"]
+    return "\n".join(["cdef extern from * nogil:", '    """', *definition, '    """', "    const int32_t* SLOTS"])
 
 
 def _checks(code: Function, table: SizeTable, scratch: Index) -> Iterator[tuple[str, list[int], str]]:
@@ -119,7 +127,7 @@ def _checks(code: Function, table: SizeTable, scratch: Index) -> Iterator[tuple[
                     reason = f", as layer '{layer}' needs" if layer else "; --input-shape gives other ranges"
                     yield test, [index], outside + reason
 
-    amounts = [scratch, *(slot.size for slot in table.slots), *(ceiling(y.type.size) for y in graph)]
+    amounts = [scratch, *table.slot_sizes, *map(ceiling, dict.fromkeys(y.type.size for y in graph))]
     terms = (factors for amount in amounts for _, *factors in products(amount))
     for factors in dict.fromkeys(tuple(each) for each in terms if most(math.prod(each)) > _SAFE_PRODUCT):
         product = " * ".join(f"<double>({table.in_source(factor)})" for factor in factors)

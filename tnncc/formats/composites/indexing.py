@@ -61,6 +61,8 @@ def _rows(b: Builder, x: Value, indices: Value, batch: int) -> tuple[Value, Valu
     strides, last = dense_strides(x.shape[:stop]), indices.type.rank - 1
     places = flat_positions(b, indices.shape[:-1], strides[:batch])
     for axis in range(batch, stop):
+        if x.shape[axis] == 1 and axis < stop - 1:  # its index can only be 0
+            continue
         index = _from_start(b, b(ops.Gather(last), indices, np.int64(axis - batch)), x.shape[axis])
         places = b(ops.Add(), places, b(ops.Mul(), index, ops.size_tensor(b, strides[axis])))
     return ops.reshape(b, x, (-1, *x.shape[stop:])), places
@@ -146,6 +148,9 @@ def non_zero(b: Builder, x: Value) -> Value:
     truths = x if x.type.dtype == "bool" else b(ops.Cast("bool"), x)
     places, rows = ops.counted(b, ops.TruePlaces(), ops.reshape(b, truths, [x.type.size])), []
     for extent in reversed(x.shape[1:]):
+        if extent == 1:
+            rows.append(b(ops.Broadcast(places.shape), np.int64(0)))
+            continue
         rows.append(b(ops.Mod(), places, ops.size_tensor(b, extent)))
         places = b(ops.Div(), places, ops.size_tensor(b, extent))
     return ops.stack(b, [places, *reversed(rows)])

@@ -81,7 +81,11 @@ def measured(b: Builder, x: Value, bound: Index | None = None) -> Index:
 def counted(b: Builder, op: Op, *operands: Value) -> Value:
     """The rows that `op` finds. Exporters repeat such a node, and then both must have the same size."""
     rows = b.add(op, operands, op.result_type([x.type for x in operands]))
-    rows = next(node for node in b.graph if node.op == op and node.is_visible_in(b.owner) and _are_equal(node, rows))
+    rows = next(
+        node
+        for node in b.graph.with_op(type(op))
+        if node.op == op and node.is_visible_in(b.owner) and _are_equal(node, rows)
+    )
     rank = rows.type.rank
     first = Slice((0,) * rank, (1,) * rank, (1,) * rank)
     count = next((user for user in rows.users if user.op == first and user.is_visible_in(b.owner)), None) or b(

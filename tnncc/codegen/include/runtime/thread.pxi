@@ -48,3 +48,19 @@ cdef inline Py_ssize_t within_capacity(int64_t count, int64_t limit, char** capa
     write_word(status, OUTGROWN if count <= limit else refusal)
     write_word(capacity, min(2 * min(count, limit), limit))
     return -1
+
+
+cdef inline int64_t place_slots(const int32_t* slots, int count, const int64_t* sizes, int64_t* ends, Py_ssize_t* starts) noexcept nogil:
+    # Each slot starts where the highest of those below it ends. For each, `slots` has the index of its size, how many
+    # lie directly below it, and which. Returns the size of the arena.
+    cdef int64_t start, arena = 0
+    cdef int slot, below
+    for slot in range(count):
+        start = 0
+        for below in range(slots[1]):
+            start = larger_size(start, ends[slots[2 + below]])
+        starts[slot] = start
+        ends[slot] = start + sizes[slots[0]]
+        arena = larger_size(arena, ends[slot])
+        slots += 2 + slots[1]
+    return arena

@@ -115,9 +115,9 @@ class _Unroller:
         if isinstance(op, ops.And) and operands[1].is_constant and operands[1].type.size == 1 and not node.shape:
             self.within_count.add(operands[0])
             return operands[0] if operands[1].data.all() else operands[1]
-        if isinstance(op, ops.Gather) and operands[1].is_constant and not operands[1].shape:
-            if surely(operands[1].data.item() < operands[0].shape[op.axis]) and operands[1].data.item() >= 0:
-                return ops.pick(self.b, operands[0], operands[1].data.item(), op.axis)
+        takes_one = isinstance(op, ops.Gather) and operands[1].is_constant and not operands[1].shape
+        if takes_one and (index := operands[1].data.item()) >= 0 and surely(index < operands[0].shape[op.axis]):
+            return ops.pick(self.b, operands[0], index, op.axis)
         result = self.b(op, *operands)
         if result.is_computed:
             self.b.graph.rename(result, node.name)
