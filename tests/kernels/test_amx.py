@@ -80,11 +80,11 @@ def test_what_is_no_number_reaches_only_the_results_that_read_it(core):
     image[0, 0, 2, 5] = rows[2, 0] = keys[1, 0, 0] = np.nan
     values[0, 0, 1] = np.inf
     outputs = [net.conv(net.given(image), 5, kernel) for kernel in (1, 3)]
-    outputs += [net.conv(net.given(rows), 6), attend(net, net.tensor(2, 4, 5), net.given(keys), net.given(values))]
+    outputs += [net.conv(net.given(rows), 6), attend(net, net.tensor(2, 5, 5), net.given(keys), net.given(values))]
     graph, inputs = net.finish(outputs)
     assert set(microkernels(lowered(graph, core))) == {"tdpbf16ps"}
     results = check_bfloat(graph, inputs, core, 2**-8).values()
-    assert [(np.isnan(y).sum(), np.isinf(y).sum()) for y in results] == [(5, 0), (5 * 2 * 3, 0), (6, 0), (4 * 3, 4)]
+    assert [(np.isnan(y).sum(), np.isinf(y).sum()) for y in results] == [(5, 0), (5 * 2 * 3, 0), (6, 0), (5 * 3, 5)]
 
 
 def test_strips(core):

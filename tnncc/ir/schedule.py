@@ -340,7 +340,7 @@ class AttentionTiles(Schedule, name="attention_tiles"):
     features: int = 1
     reads_runs: bool = False  # a step loads neighbouring elements of keys and values at once, and may pass their end
     chunk: int = 1  # the queries' features, and a block's keys, are padded to a multiple of this
-    singly: int = 0  # up to so many queries are taken one at a time, with a key in each lane
+    singly: int | None = None  # up to so many queries are taken one at a time, with a key in each lane
 
 
 class RecurrentTiles(Schedule, name="recurrent_tiles"):

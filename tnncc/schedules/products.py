@@ -53,7 +53,7 @@ def attention(core: Core, keys: TensorType, result: TensorType) -> AttentionTile
     (depth, length), (queries, features) = keys.shape[-2:], result.shape[-2:]
     block_keys, block_queries = min(typical(length), KEYS), min(typical(queries), QUERIES)
     few = few_queries(core)
-    singly = few if keys.dtype == "f32" and least(queries) <= few else 0
+    singly = few if keys.dtype == "f32" and least(queries) <= few else None
 
     def option(microkernel: Microkernel) -> tuple[float, AttentionTiles]:
         scores = best_tile(core, microkernel, block_keys, block_queries, _steps(microkernel, depth))

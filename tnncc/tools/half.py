@@ -35,8 +35,8 @@ def compare_half(graph: Graph, context: Context, samples: Sequence[Sample]) -> d
         found = {node.name: value for node, value in trace(halves, sample, judge.replay(halves, expected[-1]))}
         actual.append({name: found[x.name] for name, x in judge.counterparts(halves).items()})
         for index, node in enumerate(layers):
-            if node not in exact or np.shape(found.get(node.name)) != exact[node].shape:  # they took other branches
-                continue
+            if node not in exact or node.name not in found or found[node.name].shape != exact[node].shape:
+                continue  # they took other branches
             energies[index] += [np.square(part).sum() for part in noise_and_signal(found[node.name], exact[node])]
             values = (exact[x] for x in (node, *node.operands) if x.type.dtype == "f32")
             sizes[index] = max(sizes[index], *(np.abs(x[np.isfinite(x)]).max(initial=0) for x in values))

@@ -107,8 +107,9 @@ def compare_int8(graph: Graph, int8: Graph, samples: Sequence[Sample]) -> tuple[
         found = dict(trace(int8, sample, judge.replay(int8, expected[-1])))
         actual.append({name: real(found[x], x.type) for name, x in judge.counterparts(int8).items()})
         for node, comparison in comparisons.items():
-            if node in found and found[node].shape == np.shape(exact.get(counterparts[node])):  # both ran it alike
-                comparison.add(found[node], exact[counterparts[node]])
+            wanted = exact.get(counterparts[node])
+            if node in found and wanted is not None and found[node].shape == wanted.shape:  # both ran it alike
+                comparison.add(found[node], wanted)
     report = {
         "outputs": judge.sqnr(actual, expected),
         "judged_before": judge.moved_outputs(),

@@ -1,7 +1,7 @@
 """The stages of the forward pass: functions that run some steps in order, and share their items among threads.
 
-A stage returns whether its thread must leave the pass. Each thread has the sizes that the data decides in its own array,
-`found`, since in a loop one thread may be trips behind another.
+A stage returns whether its thread must leave the pass. Each thread has the sizes that the data decides in its own
+array, `found`, since in a loop one thread may be trips behind another.
 """
 
 import contextlib

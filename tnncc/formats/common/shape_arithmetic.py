@@ -191,7 +191,7 @@ class ShapeBuilder(Builder):
         raise self.not_fixed(x, what)
 
     def lengths(self, x: Value, what: str) -> list[Index]:
-        """As `numbers`, but one that only the data decides becomes a new size. It is an error for that to be negative."""
+        """As `numbers`, but one that only the data decides becomes a new size, which must not be negative."""
         if not is_small(x) or x.type.dtype not in ("i32", "i64"):
             return self.numbers(x, what)
         found = []

@@ -1,4 +1,4 @@
-"""Builds branches and loops. A size that differs from branch to branch, or from trip to trip, is measured at run time."""
+"""Builds branches and loops. A size that differs between branches, or between trips, is measured at run time."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence

@@ -53,15 +53,13 @@ def _resized(n: OnnxNode, op: ops.Resize, x: Value, scales: Sequence[Any], regio
 
 def _resize_before_opset_11(n: OnnxNode, mode: Any) -> Value:
     """The nearest cell is found by rounding up along the axes that shrink, and down along those that grow."""
-    # Upsample only grows, so it alone may have scales that come at run time.
-    x, scales = (
-        n[0],
-        _reals(n, "scales", 1, []) if n.kind == "Upsample" or mode != "nearest" else n.numbers("scales", 1),
-    )
-    steps: list[tuple[Any, list[Any]]] = [("floor", scales)]
-    if mode == "nearest" and not any(isinstance(each, Node) for each in scales) and min(scales, default=1) < 1:
-        steps = [("ceil", [min(scale, 1.0) for scale in scales])]
-        if max(scales) > 1:
+    x = n[0]
+    if n.kind == "Upsample" or mode != "nearest":  # one rule serves every axis, so the scales may come at run time
+        steps: list[tuple[Any, Sequence[float | Value]]] = [("floor", _reals(n, "scales", 1, []))]
+    else:
+        scales = n.numbers("scales", 1)
+        steps = [("ceil", [min(scale, 1.0) for scale in scales])] if min(scales, default=1) < 1 else []
+        if not steps or max(scales) > 1:
             steps.append(("floor", [max(scale, 1.0) for scale in scales]))
     for rounding, factors in steps:
         x = _resized(n, ops.Resize(_scaled(n, x.shape, factors), mode, "asymmetric", rounding), x, factors)
@@ -97,8 +95,9 @@ def _resize(n: OnnxNode) -> Value:
         shape, scales = tuple(per_axis(sizes, axes, x.shape)), []
     else:
         ratio = (min if policy == "not_larger" else max)(size / x.shape[axis] for size, axis in zip(sizes, axes))
-        scales = per_axis([ratio] * len(axes), axes, [1.0] * rank)
-        shape = tuple(int(extent * scale + 0.5) for extent, scale in zip(x.shape, scales))
+        ratios = per_axis([ratio] * len(axes), axes, [1.0] * rank)
+        scales = [*ratios]
+        shape = tuple(int(extent * scale + 0.5) for extent, scale in zip(x.shape, ratios))
     op = ops.Resize(
         shape,
         mode,

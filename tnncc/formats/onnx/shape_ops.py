@@ -74,7 +74,8 @@ def _range(n: OnnxNode) -> Value:
         if not all(is_symbolic(x) or x == int(x) for x in (start, stop, step)):
             return _numbers(n, n.b.length(Element(_count(n), 0)))
         return _numbers(n, ops.between(*(x if is_symbolic(x) else int(x) for x in (start, stop, step))).size)
-    start, stop, step = (n.exact[x].item() if x in n.exact else own for x, own in zip(n.inputs, (start, stop, step)))
+    rounded = zip(n.leading(3), (start, stop, step))
+    start, stop, step = (n.exact[x].item() if x in n.exact else own for x, own in rounded)
     count = max(math.ceil((stop - start) / step), 0)
     limits.check("the range's size in bytes", 8 * count, limits.TENSOR_BYTES)
     return n.b.constant((start + np.arange(count) * step).astype(DTYPES[n[0].type.dtype]))

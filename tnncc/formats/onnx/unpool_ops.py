@@ -57,5 +57,5 @@ def _max_unpool(n: OnnxNode) -> Value:
     sides = [(x.shape[2 + i] - 1) * strides[i] + kernel[i] - pads[i] - pads[axes + i] for i in range(axes)]
     shape = tuple(n.sizes("", 2, [*x.shape[:2], *sides]))
     zeros = b(ops.Broadcast((math.prod(shape),)), np.zeros((), DTYPES[x.type.dtype]))
-    flat = [ops.reshape(b, each, [each.type.size]) for each in (n[1], x)]
-    return ops.reshape(b, indexing.scatter_elements(b, zeros, *flat, 0), shape)
+    places, values = (ops.reshape(b, each, [each.type.size]) for each in (n[1], x))
+    return ops.reshape(b, indexing.scatter_elements(b, zeros, places, values, 0), shape)

@@ -84,7 +84,8 @@ class _Unroller:
         if isinstance(op, Measure):
             if not x.is_constant:
                 raise UnsupportedError("TNN's format cannot express a size that depends on the data")
-            self.sizes[op.found] = minimum(max(x.data.item(), 0), with_sizes(op.found.bound, self.sizes))
+            size, bound = max(x.data.item(), 0), op.found.bound
+            self.sizes[op.found] = size if bound is None else minimum(size, with_sizes(bound, self.sizes))
         elif isinstance(op, Append):
             self.rows[storage].append(x)
         elif isinstance(op, Store):
