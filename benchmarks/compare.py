@@ -62,7 +62,11 @@ class Result:
 
 
 def race(runners: dict[str, engines.Runner], x: np.ndarray, rounds: int, seconds: float) -> dict[str, float]:
-    """For each engine, the median over its turns of the median time in a turn."""
+    """For each engine, the median time in its quickest turn.
+
+    A neighbour on the same core slows everything in spells, and AMX by more than half. A median over the turns would
+    then tell which engine met more spells.
+    """
     turns: dict[str, list[float]] = {name: [] for name in runners}
     for _ in range(rounds):
         for name, run in runners.items():
@@ -74,7 +78,7 @@ def race(runners: dict[str, engines.Runner], x: np.ndarray, rounds: int, seconds
                 run(x)
                 times.append(time.perf_counter() - start)
             turns[name].append(statistics.median(times))
-    return {name: 1000 * statistics.median(times) for name, times in turns.items()}
+    return {name: 1000 * min(times) for name, times in turns.items()}
 
 
 def candidates(workload: Workload, precision: str, isa: str | None) -> list[Peer]:

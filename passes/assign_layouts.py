@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from tnncc.ir.bodies import storages
 from tnncc.ir.control import Append, Loop, Next, Variable, Yield
 from tnncc.ir.graph import Graph, Value
+from tnncc.ir.index import round_up
 from tnncc.ir.memory import external_buffers, input_buffer, output_buffer
 from tnncc.ir.needs import Need
 from tnncc.ir.op import Assembly, View
@@ -24,6 +25,7 @@ from tnncc.ir.types import ALIGNMENT, NO_PADS, Layout, Pads, Shape
 from tnncc.passes.manager import Context, graph_pass
 
 _COLLIDING_PITCH = 1024
+_NO_NEED = Need()
 
 
 def _meets(need: Need, shape: Shape, layout: Layout) -> bool:
@@ -183,9 +185,9 @@ class _LayoutAssigner:
                 if x.owner is node.owner and self._can_live_at(x, part) and self._suits_readers(x, part):
                     self.homes[x] = part
 
-    def _own_buffer(self, node: Value) -> Layout:
+    def _own_buffer(self, node: Value, room: Shape | None = None) -> Layout:
         self.buffers += 1
-        shape = node.shape
+        shape = room or node.shape
         # Pixels a large power of two apart would all fall in the same few sets of the cache.
         collides = len(shape) == 4 and shape[1] * node.type.itemsize % _COLLIDING_PITCH == 0 and shape[3] != 1
         if collides and all(self.needs(x).result.contiguous == 1 for x in (node, *node.users)):
@@ -213,12 +215,16 @@ class _LayoutAssigner:
         variables = (home.buffer for node, home in self.homes.items() if isinstance(node.op, Variable))
         return x.type.layout is not None and x.type.layout.buffer in variables
 
-    def _settled_copy(self, x: Value, order: Shape, reader: Value, halo: Pads = NO_PADS) -> Value:
+    def _settled_copy(self, x: Value, order: Shape, reader: Value, need: Need = _NO_NEED) -> Value:
         """A copy for a branch is made in it, so that it costs nothing unless the branch is taken."""
         branches = [owner for owner in reader.owners if owner not in x.owners and not isinstance(owner.op, Loop)]
         copy = self._copy(x, order, reader if branches else x)
-        self.orders[copy], self.halos[copy] = order, halo
-        copy.known_type = copy.type.replace(layout=self._own_buffer(copy))
+        self.orders[copy] = order
+        self.halos[copy] = _larger(need.halo, self.halos[x]) if any(need.halo) else NO_PADS
+        room = list(x.shape)
+        if need.aligned:
+            room[order[-1]] = round_up(room[order[-1]], ALIGNMENT // x.type.itemsize)
+        copy.known_type = copy.type.replace(layout=self._own_buffer(copy, tuple(room)))
         self.copies[x].append(copy)
         return copy
 
@@ -232,7 +238,7 @@ class _LayoutAssigner:
             if _meets(need, x.shape, layout) and self._claim_halo(candidate, need):
                 return candidate
         order = tuple(range(x.type.rank)) if need.contiguous is None else innermost(need.contiguous, x.type.rank)
-        copy = self._settled_copy(x, order, reader, _larger(need.halo, self.halos[x]) if any(need.halo) else NO_PADS)
+        copy = self._settled_copy(x, order, reader, need)
         self._claim_halo(copy, need)
         return copy
 

@@ -15,6 +15,7 @@ class Need(NamedTuple):
     halo: Pads = NO_PADS  # how far beyond an image's edges it reads,
     fill: tuple[int, ...] = (0,)  # and what must be there: one number, or one for each channel
     overread: int = 0  # bytes after the last element that it may read, to no effect
+    aligned: bool = False  # a wish, for an operand: each run along the contiguous axis starts on a cache line
     order: Shape | None = None  # a wish, for a result: its axes from outermost to innermost
     like_result: bool = False  # a wish, for an operand: the same order of axes as the result
     in_place: bool = False  # it is read only where the result is about to be written, so that may overwrite it

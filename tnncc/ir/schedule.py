@@ -16,6 +16,7 @@ from tnncc.ir.record import Record
 from tnncc.ir.sizes import require
 from tnncc.ir.types import ALIGNMENT, QUANTIZED, Array, DType, Pair, Shape
 
+MOST_SIZE = 4096
 MOST_VECTORS = 6  # across a register tile
 LARGEST_PAIR = 128  # of two weights' sum: 255 times this fits in 16 bits
 EXACT_IN_FLOAT32 = 1 << 24  # every integer up to this is
@@ -50,7 +51,7 @@ class Schedule(Record):
     def __post_init__(self) -> None:
         super().__post_init__()
         sizes = [value for value in vars(self).values() if type(value) is int]
-        require(all(0 < size <= 4096 for size in sizes), "a schedule's sizes must be between 1 and 4096")
+        require(all(0 < size <= MOST_SIZE for size in sizes), f"a schedule's sizes must be between 1 and {MOST_SIZE}")
 
 
 class ConvSchedule(Schedule):
@@ -178,6 +179,7 @@ class AmxGemm(Gemm, name="amx"):
     """`gemm` in AMX's registers, which take `chunk` inputs at a time. A tile is two blocks of up to 16 pixels."""
 
     chunk: int = 64
+    band: int | None = None  # with `weights_outer`, every panel meets so many tiles before any meets the next ones
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -187,7 +189,7 @@ class AmxGemm(Gemm, name="amx"):
         """That of vector kernels, unless its chunks need more padding than their steps do."""
         length = self.runs(weights)[1]
         is_padded_alike = round_up(length, self.chunk) == round_up(length, self.depth)
-        return super().packing(weights) if is_padded_alike else self
+        return super().packing(weights) if is_padded_alike else self.replace(band=None)
 
 
 class Depthwise(ConvSchedule, name="depthwise"):
@@ -341,6 +343,11 @@ class AttentionTiles(Schedule, name="attention_tiles"):
     reads_runs: bool = False  # a step loads neighbouring elements of keys and values at once, and may pass their end
     chunk: int = 1  # the queries' features, and a block's keys, are padded to a multiple of this
     singly: int | None = None  # up to so many queries are taken one at a time, with a key in each lane
+    block_keys: int = 96  # the keys whose scores are held at a time
+
+    def panel_rows(self, depth: int, features: int) -> int:
+        """Those in scratch memory for each `queries` queries: their own features, their sums, maximum and total."""
+        return round_up(depth, self.chunk) + features + 2
 
 
 class RecurrentTiles(Schedule, name="recurrent_tiles"):

@@ -167,6 +167,15 @@ class AmxTile(Tile):
                 place = f"&{self.stored.vector(block, 0, j)}"
                 self.code.line(f"tile_store({registers[j]}, {place}, {self.stored.pitch * self.stored.vector_bytes})")
 
+    def store_rows(self, first: Pointer, pitch: Index) -> None:
+        if any(rows != self.microkernel.block_rows for rows in self.blocks):  # a register stores all its rows
+            super().store_rows(first, pitch)
+            return
+        for j in range(self.vectors):
+            for block, registers in enumerate(self._sums):
+                place = first + block * BLOCK_ROWS * pitch + j * self.microkernel.lanes
+                self.code.line(f"tile_store({registers[j]}, {place}, {pitch * first.itemsize})")
+
     def results(self) -> tuple[Vectors, list[list[str]]]:
         self.store()
         rows = [(block, row) for block, count in enumerate(self.blocks) for row in range(count)]

@@ -148,3 +148,9 @@ class Tile(ABC):
     @abstractmethod
     def results(self) -> tuple[Vectors, list[list[str]]]:
         """The registers' type, and each row's sums."""
+
+    def store_rows(self, first: Pointer, pitch: Index) -> None:
+        """Store the sums as they are, in rows that lie `pitch` elements apart."""
+        v, rows = self.results()
+        for i, sums in enumerate(rows):
+            v.store(first + i * pitch, sums, len(sums) * v.lanes)

@@ -15,6 +15,7 @@ from tnncc.targets.isa import Core
 _DEEPEST_PANEL = 4096  # a deeper one would stay in no cache, so a copy of it would not pay
 _SHORTEST_PACKED_SIDE = 32
 _MOST_UNIT_VECTORS = 8
+_LEAST_CHUNKS = 6  # in a block of attention's keys. With fewer, the second product mostly starts and ends tiles
 
 
 def _steps(microkernel: Microkernel, length: Index) -> Index:
@@ -51,19 +52,21 @@ def few_queries(core: Core) -> int:
 
 def attention(core: Core, keys: TensorType, result: TensorType) -> AttentionTiles:
     (depth, length), (queries, features) = keys.shape[-2:], result.shape[-2:]
-    block_keys, block_queries = min(typical(length), KEYS), min(typical(queries), QUERIES)
+    block_queries = min(typical(queries), QUERIES)
     few = few_queries(core)
     singly = few if keys.dtype == "f32" and least(queries) <= few else None
 
     def option(microkernel: Microkernel) -> tuple[float, AttentionTiles]:
+        held = max(KEYS, _LEAST_CHUNKS * microkernel.chunk)
+        block_keys = min(typical(length), held)
         scores = best_tile(core, microkernel, block_keys, block_queries, _steps(microkernel, depth))
         steps = _steps(microkernel, block_keys)
         sums = best_tile(core, microkernel, features, scores.cols, steps, cols=scores.cols)
         reads_runs = not microkernel.takes_plain_matrices
         tiles = AttentionTiles(
-            microkernel.name, scores.cols, scores.rows, sums.rows, reads_runs, microkernel.chunk, singly
+            microkernel.name, scores.cols, scores.rows, sums.rows, reads_runs, microkernel.chunk, singly, held
         )
-        return scores.cycles, tiles
+        return scores.cycles / max(block_keys, 1), tiles
 
     return min(map(option, core.isa.microkernels_for(keys.dtype)), key=lambda each: each[0])[1]
 

@@ -5,7 +5,7 @@ the same size. So a line's last block moves back over the one before, and the ro
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tnncc.codegen.emit.tensors import MemRef, Pointer
@@ -16,8 +16,13 @@ from tnncc.codegen.kernels.prefetch import Lookahead
 from tnncc.ir.index import Index, ceil_div, is_symbolic, maximum, minimum
 from tnncc.ir.ops.conv import PackedConv
 from tnncc.ir.schedule import AmxGemm
-from tnncc.microkernels.amx import BLOCK_ROWS, Amx, AmxTile, Operand, StoredSums
+from tnncc.ir.types import ALIGNMENT
+from tnncc.microkernels.amx import BLOCK_ROWS, ROW_BYTES, Amx, AmxTile, Operand, StoredSums
+from tnncc.microkernels.base import Rows
 
+_NEAR_BYTES = 32 << 10  # that a panel may have, and stay in the first-level cache
+_MOST_PADDED_RUNS = 8  # each takes 2 KiB of the stack
+_TILES_AHEAD = 2
 _WORTH_JOINING = 0.9  # rows are joined if that leaves less than this share of the blocks
 
 
@@ -26,13 +31,13 @@ def amx(code: Kernel, op: PackedConv, y: MemRef, x: MemRef, weights: MemRef, bia
     """Each item of work is one tile."""
     layer = Im2col(code, op, y, x, extras)
     blocks = _Blocks(layer)
-    begin, end = code.takes_share(blocks.tiles * op.conv.groups * weights.shape[1])
+    begin, end = code.takes_share(blocks.bands * blocks.band * op.conv.groups * weights.shape[1])
     with code.block(f"if {begin} >= {end}"):
         code.line("return")
     conv = _AmxConv(code, layer, blocks, weights, bias)
     pending = conv.locate_results(begin, done=conv.rows)  # no tile comes before the first
     with code.loop("item", end, begin) as item:
-        conv.multiply(item, pending)
+        conv.multiply(item, begin, pending)
         conv.locate_results(item, done=0)
     conv.finish_rows(pending, conv.rows)
 
@@ -70,6 +75,9 @@ class _Blocks:
             self.tiles = tiles_per_line * math.prod(self.lines)
         else:
             self.tiles = ceil_div(self.per_line * math.prod(self.lines), self.per_tile)
+        assert isinstance(layer.schedule, AmxGemm)
+        self.bands = ceil_div(self.tiles, layer.schedule.band) if layer.schedule.band else 1
+        self.band = ceil_div(self.tiles, maximum(self.bands, 1))  # so the last may have tiles with nothing to store
 
     @staticmethod
     def _pitch_if_joined(origins: MemRef) -> int | None:
@@ -110,17 +118,21 @@ class _AmxConv:
         self.stored = StoredSums(code, microkernel, vectors=2)
         self.columns = layer.columns(self.stored.v, min(layer.filters, self.schedule.cols))
         self.steps_per_turn = self.schedule.chunk // self.schedule.depth
+        self.turns = weights.shape[2] // self.steps_per_turn
         self.lookahead = None
         if self.schedule.weights_outer:
             turn_bytes = self.steps_per_turn * weights.strides[2] * weights.itemsize
-            self.lookahead = Lookahead.in_whole_lines(turn_bytes, blocks.tiles)
+            self.lookahead = Lookahead.in_streams(turn_bytes, self.turns, blocks.band)
         code.summary += f", in blocks of {self.rows}x{self.schedule.chunk}"
 
     def _decode(self, item: Index) -> tuple[Index, Index, Index]:
         """An item's tile of pixels, its group, and its panel within that group."""
         groups, panels = self.weights.shape[:2]
         if self.schedule.weights_outer:
-            tile, panel = item % self.blocks.tiles, item // self.blocks.tiles
+            band = self.blocks.band
+            tile, panel = item % band, item // band
+            if self.blocks.bands != 1:
+                tile, panel = tile + panel // (groups * panels) * band, panel % (groups * panels)
         else:
             tile, panel = item // (groups * panels), item % (groups * panels)
         panel = self.code.index("panel", panel)
@@ -129,7 +141,7 @@ class _AmxConv:
     def _blocks_of(self, tile: Index) -> Iterator[_Block]:
         return (self.blocks.locate(self.code, tile, half, self.rows) for half in range(self.blocks.per_tile))
 
-    def multiply(self, item: Index, pending: _Pending) -> None:
+    def multiply(self, item: Index, first_item: Index, pending: _Pending) -> None:
         """Compute a tile's sums. After each turn of the loop, finish a few rows of the pending tile."""
         code, layer = self.code, self.layer
         pixels, group, panel = self._decode(item)
@@ -138,25 +150,61 @@ class _AmxConv:
             for half, block in enumerate(self._blocks_of(pixels))
         ]
         w = code.pointer("w", self.weights.at(group, panel))
-        turns = self.weights.shape[2] // self.steps_per_turn
         if self.lookahead:  # while one panel meets every pixel, each tile fetches its share of the next
             next_panel = (w + self.weights.strides[1]).cast("u8")
-            ahead = code.pointer("ahead", next_panel + pixels * self.lookahead.share * turns)
+            ahead = code.pointer("ahead", next_panel + item % self.blocks.band * self.lookahead.share * self.turns)
 
         def interleaved(steps: int) -> None:
             if self.lookahead:
                 self.lookahead.fetch(code, ahead, 1)
-            until = code.index("until", minimum(pending.done + ceil_div(self.rows, turns), self.rows))
+            until = code.index("until", minimum(pending.done + ceil_div(self.rows, self.turns), self.rows))
             self.finish_rows(pending, until)
             code.line(f"{pending.done} = {until}")
 
-        streamed: Operand = "inputs" if self.schedule.weights_outer else "weights"
-        tile = AmxTile(code, self.microkernel, [self.microkernel.block_rows] * len(inputs), len(self.columns), streamed)
+        if self._pads_windows:
+            with code.block(f"if {panel} == 0 or {item} == {first_item}"):
+                self._pad_windows(inputs)
+        rows = [self.microkernel.block_rows] * len(inputs)
+        tile = AmxTile(code, self.microkernel, rows, len(self.columns), self._streamed)
         weights = self.microkernel.packed(w, self.weights.shape[3], self.columns)
-        for offset in layer.runs(tile):
-            firsts = [x + offset for x in inputs]
-            tile.multiply_blocks(firsts, layer.rows_from(firsts[0]), weights, interleaved)
+        if self._pads_windows:
+            pitch = ROW_BYTES // self.microkernel.itemsize
+            with code.loop("turn", self.turns) as turn:
+                first = self._windows + turn * 2 * BLOCK_ROWS * pitch
+                tile.multiply(Rows(first, pitch, self.schedule.chunk), weights, interleaved)
+        else:
+            for offset in layer.runs(tile):
+                firsts = [x + offset for x in inputs]
+                tile.multiply_blocks(firsts, layer.rows_from(firsts[0]), weights, interleaved)
         tile.store()
+
+    @property
+    def _streamed(self) -> Operand:
+        """The operand that is kept out of the first-level cache, so that the other stays in it."""
+        panel_bytes = self.weights.strides[1] * self.weights.itemsize
+        return "inputs" if self.schedule.weights_outer and panel_bytes <= _NEAR_BYTES else "weights"
+
+    @property
+    def _pads_windows(self) -> bool:
+        """Whether a tile's runs are copied all at once, for all panels, where each turn would have to copy its own."""
+        is_short = self.layer.run_length < self.schedule.chunk and not self.microkernel.zero_cancels
+        is_reused = not self.schedule.weights_outer and self.weights.shape[0] == 1
+        return is_short and is_reused and self.turns <= _MOST_PADDED_RUNS
+
+    @property
+    def _windows(self) -> Pointer:
+        name = self.code.array(self.stored.v.ctype, "windows", self.turns * 2 * BLOCK_ROWS)
+        return Pointer(name, self.stored.v.dtype).cast(self.microkernel.inputs)
+
+    def _pad_windows(self, inputs: Sequence[Pointer]) -> None:
+        code, layer, itemsize = self.code, self.layer, self.microkernel.itemsize
+        block = BLOCK_ROWS * ROW_BYTES // itemsize
+        padded = code.pointer("padded", self._windows)
+        for offset in layer.runs():
+            for half, x in enumerate(inputs):
+                sizes = f"{layer.origins.strides[-1] * itemsize}, {self.rows}, {layer.run_length * itemsize}"
+                code.line(f"pad_rows({padded + half * block}, {x + offset}, {sizes})")
+            code.advance(padded, 2 * block)
 
     def _widths_of(self, panel: Index) -> Iterator[int]:
         """A branch for each width that a panel may have."""
@@ -207,7 +255,17 @@ class _AmxConv:
             first + sum(i * stride for i, stride in zip(pixel, result.strides[-len(pixel) :]))
             for first, result in zip(lines, layer.results)
         ]
+        self._prefetch_results(places, width)
         stored = [self.stored.vector(half, row, j) for j in range(len(self.columns))]
         sums = layer.less_weight_zeros(v, stored, pending.channel, width)
         biased = [v("add", each, f"bias{start}") for each, (start, _) in zip(sums, v.chunks(width))]
         layer.epilogue.finish_pixel(v, biased, width, places, pending.uniform)
+
+    def _prefetch_results(self, places: Sequence[Pointer], width: int) -> None:
+        """Ask for the lines of the result, and of a residual, that a tile will soon need for the same row."""
+        if not self.layer.epilogue.tensors[0].strides[0]:  # a strip, which is in the cache
+            return
+        for place, pitch in zip(places, self.layer.result_pitches):
+            distance = _TILES_AHEAD * (self.schedule.cols if self.schedule.weights_outer else 2 * BLOCK_ROWS * pitch)
+            for start in range(0, width, ALIGNMENT // place.itemsize) if pitch else ():
+                self.code.line(f"prefetch({place + distance + start})")

@@ -44,7 +44,7 @@ class Im2col:
         # A row of the window is one run if its pixels lie with no gap between them.
         gapless = self.x.strides[3] * op.conv.dilation[1] == channels * self.x.strides[1]
         is_one_run = self.schedule.whole_rows or (gapless and channels % self.schedule.chunk == 0)
-        self._length = channels * width if is_one_run else channels
+        self.run_length = channels * width if is_one_run else channels
         self._runs_across = 1 if is_one_run else width
 
     def first_input(self, place: Place, group: Index) -> Pointer:
@@ -55,18 +55,20 @@ class Im2col:
         images = self.epilogue.tensors
         return [line.at(*place) + channel * image.strides[1] for line, image in zip(self.results, images)]
 
-    def runs(self, tile: Tile) -> Iterator[Index]:
-        """The loops over the window, which yield the offset of each run."""
+    def runs(self, tile: Tile | None = None) -> Iterator[Index]:
+        """The loops over the window, which yield the offset of each run. They tell a tile where its runs end."""
         _, _, row_stride, column_stride = self.x.strides
         down, across = self.op.conv.dilation
         with self.code.loop("ky", self._height) as ky:
             with self.code.loop("kx", self._runs_across) as kx:
                 yield ky * row_stride * down + kx * column_stride * across
-                tile.end_run(self._length * self._runs_across)
-            tile.end_runs()
+                if tile:
+                    tile.end_run(self.run_length * self._runs_across)
+            if tile:
+                tile.end_runs()
 
     def rows_from(self, run: Pointer) -> Rows:
-        return Rows(run, self.origins.strides[-1], self._length, self.x.strides[1] or 1, self.schedule.may_overread)
+        return Rows(run, self.origins.strides[-1], self.run_length, self.x.strides[1] or 1, self.schedule.may_overread)
 
     def columns(self, v: Vectors, filters: int) -> list[int]:
         """Where each of a tile's vectors starts in its panel. With weight zero points, a last one sums the inputs."""

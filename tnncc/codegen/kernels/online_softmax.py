@@ -7,7 +7,7 @@ import numpy as np
 from tnncc.codegen.emit.tracing import Traced, variables_of
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.ir import ops
-from tnncc.ir.expression import Apply, Expression, Number
+from tnncc.ir.expression import Apply, Argument, Expression, Number
 from tnncc.ir.index import Index, possibly
 from tnncc.ir.lanes import exp2_by_fraction, small_exp2
 
@@ -21,6 +21,11 @@ class OnlineSoftmax:
         self.zeroes_nan = op.zeroes_nan
         self.keys = keys
         self.score, self._factor = _without_last_factor(op.score)
+
+    @property
+    def leaves_products(self) -> bool:
+        """Whether the scores are the products themselves."""
+        return self.score in (None, Argument(0))
 
     def exp(self, score: str, maximum: str, degree: int = FULL_DEGREE) -> str:
         """exp((score - maximum) * factor)"""

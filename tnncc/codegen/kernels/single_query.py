@@ -15,8 +15,8 @@ from tnncc.codegen.kernels.kernel import Kernel
 from tnncc.codegen.kernels.online_softmax import LOWEST, OnlineSoftmax
 from tnncc.ir import ops
 from tnncc.ir.index import Index, minimum, round_up
+from tnncc.ir.ops.attention import SINGLE_QUERY_KEYS
 
-_KEYS = 512  # in a block
 _SUM_VECTORS = 8  # of the result, that are held in registers at a time
 
 
@@ -49,14 +49,14 @@ class _Query:
         self.values = values
         self.softmax = OnlineSoftmax(self.v, op, keys.shape[1])
         self.scores = scratch
-        self.sums = scratch + _KEYS
+        self.sums = scratch + SINGLE_QUERY_KEYS
 
     def emit(self, y: MemRef, query: MemRef, masks: Sequence[MemRef]) -> None:
         code, v, length = self.code, self.v, self.keys.shape[1]
         row_max, row_sum = v.let("row_max", v.constant(LOWEST)), v.let("row_sum", v.constant(0))
         code.line(f"memset({self.sums}, 0, {round_up(y.shape[0], v.lanes) * y.itemsize})")
-        with code.loop("key_block", length, step=_KEYS) as start:
-            count = code.count("key_count", length, start, _KEYS)
+        with code.loop("key_block", length, step=SINGLE_QUERY_KEYS) as start:
+            count = code.count("key_count", length, start, SINGLE_QUERY_KEYS)
             maximum = self._score(query, masks, start, count, row_max)
             rescale = v.let("rescale", self.softmax.without_nan(self.softmax.exp(row_max, maximum)))
             v.let(row_max, maximum)

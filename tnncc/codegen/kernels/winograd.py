@@ -130,13 +130,13 @@ class _Stages:
         ahead = code.pointer("ahead", (weights + round_up(channels, self.microkernel.depth) * pitch).cast("u8"))
         tiles = variable(code.parameter(INDEX, "tiles"))
         usual = tiles if is_symbolic(*self.result) else self.schedule.block // rows
-        lookahead = Lookahead.of(code, weights.itemsize * self.microkernel.depth * pitch, usual)
+        lookahead = Lookahead.of(code, weights.itemsize * self.microkernel.depth * pitch, usual, streams)
         with code.loop("tile", tiles):
             tile = self.microkernel.start(code, rows, len(columns), channels)
             w = code.pointer("w", weights)
             patches = Rows(inputs, self.layout.pitch, channels, may_overread=True)
             packed = self.microkernel.packed(w, pitch, columns, part, panel_stride)
-            tile.multiply(patches, packed, lambda steps: lookahead.fetch(code, ahead, steps, streams))
+            tile.multiply(patches, packed, lambda steps: lookahead.fetch(code, ahead, steps))
             tile.end_runs()
             held, results = tile.results()
             for i, sums in enumerate(results):

@@ -18,7 +18,8 @@ from tnncc.ir.schedule import AttentionTiles
 from tnncc.ir.sizes import require, require_same
 from tnncc.ir.types import ALIGNMENT, Array, TensorType
 
-QUERIES = KEYS = 96  # the most of each that the kernel holds at a time
+QUERIES = KEYS = 96  # the kernel holds so many of each at a time, unless its schedule has more keys
+SINGLE_QUERY_KEYS = 512  # the same, when it takes one query at a time
 
 
 class Attention(Op, name="attention"):
@@ -68,10 +69,15 @@ class Attention(Op, name="attention"):
         queries, keys, values, *extras = operands
         masks = [Need(x.rank - 2, overread=ALIGNMENT) if x.shape[-2:-1] not in ((), (1,)) else Need() for x in extras]
         order = (0, 2, 1, 3) if result.rank == 4 else None  # what follows joins each query's heads
-        rows = round_up(queries.shape[-1], self.schedule.chunk if self.schedule else 1) + result.shape[-1] + KEYS + 2
-        reads_runs = self.schedule and self.schedule.reads_runs
-        read = [Need(x.rank - 2, overread=x.itemsize) if reads_runs else Need() for x in (keys, values)]
-        if self.schedule and most(queries.shape[-2]) <= self.schedule.singly:
+        tiles = self.schedule or AttentionTiles()
+        held = tiles.panel_rows(queries.shape[-1], result.shape[-1]) * round_up(QUERIES, tiles.queries)
+        scratch = max(
+            held + tiles.block_keys * tiles.queries, SINGLE_QUERY_KEYS + round_up(result.shape[-1], ALIGNMENT)
+        )
+        read = [
+            Need(x.rank - 2, overread=x.itemsize, aligned=True) if tiles.reads_runs else Need() for x in (keys, values)
+        ]
+        if tiles.singly and most(queries.shape[-2]) <= tiles.singly:
             read, masks = [Need(keys.rank - 2), Need(values.rank - 1)], [Need()] * len(extras)
         own = [Need(queries.rank - 1), *read]
-        return Needs([*own, *masks], Need(result.rank - 1, order=order), rows * QUERIES * result.itemsize)
+        return Needs([*own, *masks], Need(result.rank - 1, order=order), scratch * result.itemsize)
