@@ -109,6 +109,7 @@ class Gemm(ConvSchedule, name="gemm"):
     whole_rows: bool = False
     planar: bool = False  # the input's channels may lie apart, as each is loaded by itself anyway
     weights_outer: bool = False  # one panel meets every pixel before the next does; otherwise the reverse
+    band: int | None = None  # with `weights_outer`, every panel meets so many pixels before any meets the next ones
     sum_lanes: int | None = None  # this many filters of ones end each panel, to repay the weights' zero points
     by_rows: bool = False  # no tile spans two rows, as a stage of `strips` needs
     part: int | None = None  # a tile reads several panels of this many filters, which narrower variants share
@@ -116,6 +117,10 @@ class Gemm(ConvSchedule, name="gemm"):
     @property
     def works_by_rows(self) -> bool:
         return not self.weights_outer
+
+    @property
+    def band_tiles(self) -> int | None:
+        return self.band and ceil_div(self.band, self.rows)
 
     @property
     def may_overread(self) -> bool:
@@ -179,7 +184,6 @@ class AmxGemm(Gemm, name="amx"):
     """`gemm` in AMX's registers, which take `chunk` inputs at a time. A tile is two blocks of up to 16 pixels."""
 
     chunk: int = 64
-    band: int | None = None  # with `weights_outer`, every panel meets so many tiles before any meets the next ones
 
     def __post_init__(self) -> None:
         super().__post_init__()

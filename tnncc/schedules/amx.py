@@ -4,14 +4,13 @@ import math
 from collections.abc import Iterator
 
 from tnncc.ir.index import Index, ceil_div
-from tnncc.ir.schedule import MOST_SIZE, AmxGemm
+from tnncc.ir.schedule import AmxGemm
 from tnncc.ir.types import Array
 from tnncc.microkernels.amx import BLOCK_ROWS, Amx
-from tnncc.schedules.problem import Estimate, Problem, with_weight_traffic
+from tnncc.schedules.problem import Estimate, Problem, band, with_weight_traffic
 from tnncc.targets.isa import Core
 
 _VECTORS = 2  # across a tile
-_LEAST_BAND = 8  # tiles. Each band reads all the weights, which with fewer would not arrive in time
 _TILE_OVERHEAD = 100  # cycles: the latency of the last multiply, and storing the sums
 
 
@@ -27,18 +26,9 @@ def candidates(core: Core, problem: Problem, weights: Array | None) -> Iterator[
             rows=2 * BLOCK_ROWS,
             cols=_VECTORS * microkernel.lanes - (sum_lanes or 0),
             weights_outer=weights_outer,
-            band=_band(core, problem, microkernel) if weights_outer else None,
+            band=band(core, problem, microkernel.itemsize) if weights_outer else None,
             sum_lanes=sum_lanes,
         )
-
-
-def _band(core: Core, problem: Problem, microkernel: Amx) -> int | None:
-    """The tiles whose inputs and results fit in the cache together, or None if all do."""
-    filters, channels = problem.weights[0], problem.weights[1] * problem.groups
-    pixel_bytes = (channels * math.prod(problem.stride) + filters) * microkernel.itemsize
-    tiles = max(core.cache_bytes // (2 * BLOCK_ROWS * pixel_bytes), _LEAST_BAND)
-    fits = math.prod(problem.result) <= 1.5 * tiles * 2 * BLOCK_ROWS * filters
-    return None if fits and not problem.is_symbolic else min(tiles, MOST_SIZE)
 
 
 def estimate(core: Core, problem: Problem, schedule: AmxGemm, line: Index, cols: int | None) -> Estimate:

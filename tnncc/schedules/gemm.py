@@ -8,7 +8,7 @@ from tnncc.ir.schedule import Gemm
 from tnncc.ir.sizes import typical
 from tnncc.ir.types import DTYPES, Array
 from tnncc.microkernels.base import Microkernel
-from tnncc.schedules.problem import Estimate, Problem, with_weight_traffic
+from tnncc.schedules.problem import Estimate, Problem, band, with_weight_traffic
 from tnncc.schedules.tiles import best_tile
 from tnncc.targets.isa import Core
 
@@ -19,8 +19,10 @@ def candidates(core: Core, problem: Problem, weights: Array | None) -> Iterator[
         if weights is None or microkernel.is_exact(weights, problem.groups, problem.dilation):
             # Whichever of the weights and the input is too large for the cache is read only once.
             cached = min(core.cache_bytes // 2, max(problem.input_bytes, core.cache_bytes // 8))
+            weights_outer = _weight_bytes(problem, microkernel) > cached
             yield microkernel.weight_layout(problem.weights, problem.groups, problem.dilation).replace(
-                weights_outer=_weight_bytes(problem, microkernel) > cached,
+                weights_outer=weights_outer,
+                band=band(core, problem, DTYPES[microkernel.inputs].itemsize) if weights_outer else None,
                 sum_lanes=microkernel.lanes if problem.weight_zeros else None,
             )
 

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tnncc.ir.index import Index, is_symbolic
+from tnncc.ir.index import Index, is_symbolic, most
 from tnncc.ir.ops.conv import Conv, as_image
-from tnncc.ir.schedule import ConvSchedule
+from tnncc.ir.schedule import MOST_SIZE, ConvSchedule
 from tnncc.ir.sizes import typical
 from tnncc.ir.types import DType, Pair, Shape, TensorType
 from tnncc.targets.isa import Core
+
+_LEAST_BAND = 256  # pixels. Each band reads all the weights, which with fewer would not arrive in time
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Problem:
     weight_zeros: bool
     dtype: DType = "f32"  # of the input
     is_symbolic: bool = False  # whether the result's size may be far from this one
+    most_pixels: float = 0  # that the result can have, in all its images
 
     @classmethod
     def of(cls, conv: Conv, operands: Sequence[TensorType], result: TensorType) -> "Problem":
@@ -39,6 +42,7 @@ class Problem:
             any(conv.weight_zero),
             operands[0].dtype,
             is_symbolic(*as_image(result.shape)[2:]),
+            most(math.prod((result.shape[0], *result.shape[2:]))),
         )
 
     @property
@@ -55,6 +59,14 @@ class Estimate(NamedTuple):
 def leaves_cache(core: Core, size: Index) -> bool:
     """Whether an image of `size` bytes is pushed out of the private cache before the next layer has read it."""
     return typical(size) > core.cache_bytes * 0.4
+
+
+def band(core: Core, problem: Problem, itemsize: int) -> int | None:
+    """So many pixels' inputs and results fit in the cache together. None if there are never many more."""
+    filters, channels = problem.weights[0], problem.weights[1] * problem.groups
+    pixel_bytes = (channels * math.prod(problem.stride) + filters) * itemsize
+    pixels = min(max(core.cache_bytes // pixel_bytes, _LEAST_BAND), MOST_SIZE)
+    return None if problem.most_pixels <= 1.5 * pixels else pixels
 
 
 def with_weight_traffic(core: Core, cycles: float, weight_bytes: int) -> float:

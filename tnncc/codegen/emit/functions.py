@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tnncc.codegen.emit.spellings import VectorType
 from tnncc.codegen.emit.tensors import Pointer, Span
-from tnncc.ir.index import Index, Size, ceil_div, is_symbolic, minimum, most, variable
+from tnncc.ir.index import Condition, Index, Size, ceil_div, is_symbolic, minimum, most, possibly, surely, variable
 from tnncc.ir.sizes import remainders, typical
 from tnncc.ir.types import DType
 
@@ -156,6 +156,16 @@ class Function:
         yield
         self._depth -= 1
 
+    def either(self, condition: Condition | bool) -> Iterator[bool]:
+        """A branch for when it holds, and one for when it does not. One that the bounds rule out is left out."""
+        if surely(condition) or not possibly(condition):
+            yield surely(condition)
+            return
+        with self.block(f"if {condition}"):
+            yield True
+        with self.block("else"):
+            yield False
+
     @contextmanager
     def loop(self, name: str, stop: Index, start: Index = 0, step: int = 1) -> Iterator[Index]:
         """A `for` loop, or just its body if it would run once."""
@@ -209,14 +219,18 @@ class Function:
         with self.loop("item", end, begin) as item:
             if backward:
                 item = self.index("own_item", f"{begin + end - 1 - item} if {backward} else {item}")
-            for index, loop in enumerate(loops):
-                outermost = all(outer.tiles == 1 for outer in loops[:index])
-                below = math.prod(inner.tiles for inner in loops[index + 1 :])
-                if loop.tiles != 1:
-                    self.index(loop.name, (item // below if outermost else item // below % loop.tiles) * loop.step)
-            for outer in self._cases(loops):
+            for outer in self.tile_at(loops, item):
                 for spans in self.tiles(inner):
                     yield [*outer, *spans]
+
+    def tile_at(self, loops: Sequence[Loop], item: Index) -> Iterator[list[Span]]:
+        """Of the tiles that `tiles` goes through, the one with this number."""
+        for index, loop in enumerate(loops):
+            outermost = all(outer.tiles == 1 for outer in loops[:index])
+            below = math.prod(inner.tiles for inner in loops[index + 1 :])
+            if loop.tiles != 1:
+                self.index(loop.name, (item // below if outermost else item // below % loop.tiles) * loop.step)
+        return self._cases(loops)
 
     def _cases(self, loops: Sequence[Loop]) -> Iterator[list[Span]]:
         """A branch for each combination of whole and partial tiles that an item may be."""

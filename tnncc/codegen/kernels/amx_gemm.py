@@ -1,19 +1,19 @@
 """Convolution on AMX. The loop is software-pipelined: the vector unit finishes one tile while AMX multiplies the next.
 
-A tile is two blocks of pixels by one panel of filters. A block is up to 16 evenly spaced pixels, and all blocks have
-the same size. So a line's last block moves back over the one before, and the rows that it repeats are not stored.
+A tile is two blocks of pixels by one panel of filters.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tnncc.codegen.emit.tensors import MemRef, Pointer
+from tnncc.codegen.kernels.amx_blocks import Block, Blocks
+from tnncc.codegen.kernels.bands import Bands
 from tnncc.codegen.kernels.epilogue import Loaded
 from tnncc.codegen.kernels.im2col import Im2col
 from tnncc.codegen.kernels.kernel import Kernel, generates
 from tnncc.codegen.kernels.prefetch import Lookahead
-from tnncc.ir.index import Index, ceil_div, is_symbolic, maximum, minimum
+from tnncc.ir.index import Index, ceil_div, maximum, minimum
 from tnncc.ir.ops.conv import PackedConv
 from tnncc.ir.schedule import AmxGemm
 from tnncc.ir.types import ALIGNMENT
@@ -23,29 +23,23 @@ from tnncc.microkernels.base import Rows
 _NEAR_BYTES = 32 << 10  # that a panel may have, and stay in the first-level cache
 _MOST_PADDED_RUNS = 8  # each takes 2 KiB of the stack
 _TILES_AHEAD = 2
-_WORTH_JOINING = 0.9  # rows are joined if that leaves less than this share of the blocks
 
 
 @generates(AmxGemm)
 def amx(code: Kernel, op: PackedConv, y: MemRef, x: MemRef, weights: MemRef, bias: MemRef, *extras: MemRef) -> None:
     """Each item of work is one tile."""
     layer = Im2col(code, op, y, x, extras)
-    blocks = _Blocks(layer)
-    begin, end = code.takes_share(blocks.bands * blocks.band * op.conv.groups * weights.shape[1])
+    blocks = Blocks(layer)
+    bands = Bands(blocks.tiles, op.conv.groups * weights.shape[1], layer.schedule.band_tiles)
+    begin, end = code.takes_share(bands.items)
     with code.block(f"if {begin} >= {end}"):
         code.line("return")
-    conv = _AmxConv(code, layer, blocks, weights, bias)
+    conv = _AmxConv(code, layer, blocks, bands, weights, bias)
     pending = conv.locate_results(begin, done=conv.rows)  # no tile comes before the first
     with code.loop("item", end, begin) as item:
         conv.multiply(item, begin, pending)
         conv.locate_results(item, done=0)
     conv.finish_rows(pending, conv.rows)
-
-
-class _Block(NamedTuple):
-    line: list[Index]  # its place among the lines
-    start: Index  # its first pixel in that line
-    repeated: Index  # how many of its first rows another block has too
 
 
 class _Pending(NamedTuple):
@@ -58,57 +52,14 @@ class _Pending(NamedTuple):
     done: Index  # how many rows of each block are finished
 
 
-class _Blocks:
-    """How the pixels are cut into blocks, and the blocks into tiles."""
-
-    def __init__(self, layer: Im2col) -> None:
-        *self.lines, self.width = layer.origins.shape
-        self.length = self.width
-        self.joined_pitch = None if layer.schedule.by_rows else self._pitch_if_joined(layer.origins)
-        if self.joined_pitch:
-            self.length += (self.lines.pop() - 1) * self.joined_pitch
-        self.per_line = ceil_div(self.length, BLOCK_ROWS)
-        self.per_tile = 1 if self.per_line == 1 and (layer.schedule.by_rows or math.prod(self.lines) == 1) else 2
-        if layer.schedule.by_rows:
-            tiles_per_line = ceil_div(self.per_line, self.per_tile)
-            self.per_line = tiles_per_line * self.per_tile
-            self.tiles = tiles_per_line * math.prod(self.lines)
-        else:
-            self.tiles = ceil_div(self.per_line * math.prod(self.lines), self.per_tile)
-        assert isinstance(layer.schedule, AmxGemm)
-        self.bands = ceil_div(self.tiles, layer.schedule.band) if layer.schedule.band else 1
-        self.band = ceil_div(self.tiles, maximum(self.bands, 1))  # so the last may have tiles with nothing to store
-
-    @staticmethod
-    def _pitch_if_joined(origins: MemRef) -> int | None:
-        """A narrow image is read as one line, halo and all, and the halo's results are dropped.
-
-        Returns how many pixels apart its rows then start, or None if that would not pay.
-        """
-        if len(origins.shape) < 2 or is_symbolic(*origins.shape[-2:], *origins.strides[-2:]):
-            return None
-        (height, width), (row_stride, pixel_stride) = origins.shape[-2:], origins.strides[-2:]
-        if pixel_stride == 0 or row_stride % pixel_stride or (pitch := row_stride // pixel_stride) < width:
-            return None
-        joined = ceil_div((height - 1) * pitch + width, BLOCK_ROWS)
-        return pitch if joined < _WORTH_JOINING * height * ceil_div(width, BLOCK_ROWS) else None
-
-    def locate(self, code: Kernel, tile: Index, half: int, rows: Index) -> _Block:
-        """If the blocks are odd in number, the last tile has its block twice."""
-        wanted, last = tile * self.per_tile + half, self.per_line * math.prod(self.lines) - 1
-        block = code.index(f"block{half}", minimum(wanted, last))
-        first = block % self.per_line * rows
-        start = code.index(f"start{half}", minimum(first, self.length - rows))
-        line = block // self.per_line
-        place = [line // math.prod(self.lines[axis + 1 :]) % extent for axis, extent in enumerate(self.lines)]
-        return _Block(place, start, first - start + (wanted - block) * rows)
-
-
 class _AmxConv:
-    def __init__(self, code: Kernel, layer: Im2col, blocks: _Blocks, weights: MemRef, bias: MemRef) -> None:
+    def __init__(
+        self, code: Kernel, layer: Im2col, blocks: Blocks, bands: Bands, weights: MemRef, bias: MemRef
+    ) -> None:
         self.code = code
         self.layer = layer
         self.blocks = blocks
+        self.bands = bands
         self.weights, self.bias = weights, bias
         self.schedule = layer.schedule
         microkernel = code.core.isa.microkernel(self.schedule.step)
@@ -122,23 +73,20 @@ class _AmxConv:
         self.lookahead = None
         if self.schedule.weights_outer:
             turn_bytes = self.steps_per_turn * weights.strides[2] * weights.itemsize
-            self.lookahead = Lookahead.in_streams(turn_bytes, self.turns, blocks.band)
+            self.lookahead = Lookahead.in_streams(turn_bytes, self.turns, bands.length)
         code.summary += f", in blocks of {self.rows}x{self.schedule.chunk}"
 
     def _decode(self, item: Index) -> tuple[Index, Index, Index]:
         """An item's tile of pixels, its group, and its panel within that group."""
         groups, panels = self.weights.shape[:2]
         if self.schedule.weights_outer:
-            band = self.blocks.band
-            tile, panel = item % band, item // band
-            if self.blocks.bands != 1:
-                tile, panel = tile + panel // (groups * panels) * band, panel % (groups * panels)
+            tile, panel = self.bands.tile_and_panel(item)
         else:
             tile, panel = item // (groups * panels), item % (groups * panels)
         panel = self.code.index("panel", panel)
         return (tile, panel // panels, panel % panels) if groups > 1 else (tile, 0, panel)
 
-    def _blocks_of(self, tile: Index) -> Iterator[_Block]:
+    def _blocks_of(self, tile: Index) -> Iterator[Block]:
         return (self.blocks.locate(self.code, tile, half, self.rows) for half in range(self.blocks.per_tile))
 
     def multiply(self, item: Index, first_item: Index, pending: _Pending) -> None:
@@ -152,7 +100,7 @@ class _AmxConv:
         w = code.pointer("w", self.weights.at(group, panel))
         if self.lookahead:  # while one panel meets every pixel, each tile fetches its share of the next
             next_panel = (w + self.weights.strides[1]).cast("u8")
-            ahead = code.pointer("ahead", next_panel + item % self.blocks.band * self.lookahead.share * self.turns)
+            ahead = code.pointer("ahead", next_panel + item % self.bands.length * self.lookahead.share * self.turns)
 
         def interleaved(steps: int) -> None:
             if self.lookahead:
@@ -161,13 +109,12 @@ class _AmxConv:
             self.finish_rows(pending, until)
             code.line(f"{pending.done} = {until}")
 
-        if self._pads_windows:
-            with code.block(f"if {panel} == 0 or {item} == {first_item}"):
-                self._pad_windows(inputs)
         rows = [self.microkernel.block_rows] * len(inputs)
         tile = AmxTile(code, self.microkernel, rows, len(self.columns), self._streamed)
         weights = self.microkernel.packed(w, self.weights.shape[3], self.columns)
         if self._pads_windows:
+            with code.block(f"if {panel} == 0 or {item} == {first_item}"):
+                self._pad_windows(inputs)
             pitch = ROW_BYTES // self.microkernel.itemsize
             with code.loop("turn", self.turns) as turn:
                 first = self._windows + turn * 2 * BLOCK_ROWS * pitch
@@ -186,7 +133,7 @@ class _AmxConv:
 
     @property
     def _pads_windows(self) -> bool:
-        """Whether a tile's runs are copied all at once, for all panels, where each turn would have to copy its own."""
+        """Runs of floats that end within a chunk must be copied. If they are few, one copy serves every panel."""
         is_short = self.layer.run_length < self.schedule.chunk and not self.microkernel.zero_cancels
         is_reused = not self.schedule.weights_outer and self.weights.shape[0] == 1
         return is_short and is_reused and self.turns <= _MOST_PADDED_RUNS

@@ -14,7 +14,6 @@ All panels share one more, so that it stays in the first-level cache:
     weights             a row for each key of the block: first its scores, and then their exponentials
 """
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -28,7 +27,7 @@ from tnncc.codegen.kernels.kernel import Kernel, generates
 from tnncc.codegen.kernels.online_softmax import FULL_DEGREE, LOWEST, OnlineSoftmax
 from tnncc.codegen.kernels.single_query import single_queries, suits_single_queries
 from tnncc.ir import ops
-from tnncc.ir.index import Index, ceil_div, minimum, possibly, round_up, surely
+from tnncc.ir.index import Index, ceil_div, minimum, round_up
 from tnncc.ir.ops.attention import QUERIES
 from tnncc.ir.schedule import AttentionTiles
 from tnncc.ir.types import DTYPES
@@ -54,11 +53,10 @@ def attention(
     for *head, index in code.shared([*loops, Loop("query_block", ceil_div(length, QUERIES))]):
         matrices = [x.pick([-2, -1]).moved_to(code.pointer(f"{x.pointer.base}_head", x.at(*head))) for x in whole]
         is_few = length <= op.schedule.singly if op.schedule.singly and suits_single_queries(*matrices[2:4]) else False
-        if possibly(is_few):
-            with contextlib.nullcontext() if surely(is_few) else code.block(f"if {is_few}"):
+        for singly in code.either(is_few):
+            if singly:
                 single_queries(code, op, scratch, *matrices)
-        if not surely(is_few):
-            with code.block("else") if possibly(is_few) else contextlib.nullcontext():
+            else:
                 _Block(code, op, microkernel, scratch, code.index("first", index.start * QUERIES), *matrices).emit()
 
 

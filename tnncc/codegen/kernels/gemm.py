@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from tnncc.codegen.emit.functions import Loop
 from tnncc.codegen.emit.tensors import MemRef, Pointer, Span
 from tnncc.codegen.emit.vectors import Vectors
+from tnncc.codegen.kernels.bands import Bands
 from tnncc.codegen.kernels.im2col import Im2col
 from tnncc.codegen.kernels.kernel import Kernel, generates
-from tnncc.codegen.kernels.prefetch import Lookahead
+from tnncc.codegen.kernels.prefetch import Lookahead, fetch_stream
 from tnncc.ir.index import Index, possibly, variable
 from tnncc.ir.ops.conv import PackedConv
 from tnncc.ir.schedule import Gemm
@@ -16,8 +17,7 @@ from tnncc.ir.sizes import typical
 from tnncc.microkernels.base import Interleaved
 from tnncc.schedules.problem import leaves_cache
 
-_FEW_ROWS = 2
-_STREAM_DISTANCE = 2048  # bytes
+_FEW_ROWS = 4
 
 
 @generates(Gemm)
@@ -26,12 +26,18 @@ def conv(code: Kernel, op: PackedConv, y: MemRef, x: MemRef, weights: MemRef, bi
     gemm = _GemmConv(code, Im2col(code, op, y, x, extras), weights, bias)
     schedule = gemm.schedule
     code.summary += f", in tiles of {schedule.rows}x{schedule.cols}"
-    panels = [Loop("group", op.conv.groups), Loop("filter", gemm.layer.filters, schedule.cols)]
-    if schedule.weights_outer:
-        for group, panel, *pixels in code.shared(panels + gemm.pixel_loops):
+    if not schedule.weights_outer:
+        for *pixels, group, panel in code.shared(gemm.pixel_loops + gemm.panel_loops):
             gemm.tile(pixels, group.start, panel)
-    else:
-        for *pixels, group, panel in code.shared(gemm.pixel_loops + panels):
+        return
+    begin, end = code.takes_share(gemm.bands.items)
+    with code.loop("item", end, begin) as item:
+        if gemm.bands.count != 1:
+            tile, panel_number = gemm.bands.tile_and_panel(item)
+            with code.block(f"if {(tile := code.index('tile', tile))} >= {gemm.tiles}"):
+                code.line("continue")
+            item = code.index("unbanded", panel_number * gemm.tiles + tile)
+        for group, panel, *pixels in code.tile_at(gemm.panel_loops + gemm.pixel_loops, item):
             gemm.tile(pixels, group.start, panel)
 
 
@@ -48,9 +54,11 @@ class _GemmConv:
         self.pixel_loops.append(Loop("pixel", length, self.schedule.rows))
         self.parts = self.schedule.cols // self.schedule.panel  # the panels that a tile reads
         self.tiles = math.prod(loop.tiles for loop in self.pixel_loops)
+        self.panel_loops = [Loop("group", layer.op.conv.groups), Loop("filter", layer.filters, self.schedule.cols)]
+        self.bands = Bands(self.tiles, math.prod(loop.tiles for loop in self.panel_loops), self.schedule.band_tiles)
         self.lookahead = None
-        if self.schedule.weights_outer and typical(self.tiles) > 1:  # a single stream is the hardware's job
-            self.lookahead = Lookahead.of(code, self.parts * weights.strides[2] * weights.itemsize, self.tiles)
+        if self.schedule.weights_outer and typical(self.tiles) > 1:
+            self.lookahead = Lookahead.of(code, self.parts * weights.strides[2] * weights.itemsize, self.bands.length)
 
     def tile(self, pixels: Sequence[Span], group: Index, panel: Span) -> None:
         """Compute and store one tile."""
@@ -77,14 +85,26 @@ class _GemmConv:
         epilogue.finish(v, [layer.less_weight_zeros(v, row, channel, panel.size) for row in sums], panel.size)
 
     def _fetching_ahead(self, w: Pointer, rows: int) -> Interleaved | None:
-        """While one panel meets every pixel, each tile fetches its share of the next."""
-        if not (lookahead := self.lookahead):
+        """While one panel meets every pixel, each tile fetches its share of the next.
+
+        A lone tile, as in a classifier or a decoder's step, only waits for memory. It fetches its own stream.
+        """
+        code, lookahead = self.code, self.lookahead
+        is_lone = self.tiles <= 1 if rows <= _FEW_ROWS and self.parts == 1 else False
+        if not (self.schedule.weights_outer and (lookahead or possibly(is_lone))):
             return None
-        panel_bytes, steps = self.parts * self.weights.strides[1] * w.itemsize, self.weights.shape[2]
-        distance = panel_bytes + variable("item") % self.tiles * lookahead.share * steps
-        if rows <= _FEW_ROWS and self.parts == 1 and possibly(self.tiles <= 1):
-            # A lone tile, as in a decoder's step, waits for memory. It does best to fetch all of its own stream.
-            distance = self.code.index("distance", f"{_STREAM_DISTANCE} if {self.tiles} <= 1 else {distance}")
-            lookahead = lookahead._replace(most=self.weights.strides[2] * w.itemsize)
-        ahead = self.code.pointer("ahead", w.cast("u8") + distance)
-        return lambda steps: lookahead.fetch(self.code, ahead, steps)
+        if lookahead:
+            panel_bytes, steps = self.parts * self.weights.strides[1] * w.itemsize, self.weights.shape[2]
+            distance = panel_bytes + variable("item") % self.bands.length * lookahead.share * steps
+            ahead = code.pointer("ahead", w.cast("u8") + distance)
+
+        def fetch(steps: int) -> None:
+            for lone in code.either(is_lone):
+                if lone:
+                    fetch_stream(code, w, steps * self.weights.strides[2] * w.itemsize)
+                elif lookahead:
+                    lookahead.fetch(code, ahead, steps)
+                else:
+                    code.line("pass")
+
+        return fetch

@@ -43,3 +43,9 @@ class Lookahead(NamedTuple):
         for stream, offset in itertools.product(self.streams, range(0, steps * self.most, ALIGNMENT)):
             code.line(f"prefetch({pointer + stream + offset})")
         code.advance(pointer, steps * self.share)
+
+
+def fetch_stream(code: Function, place: Pointer, step_bytes: int) -> None:
+    """Keep ahead of a loop that reads memory once, in order, and moves `place` on by so much in each turn."""
+    for offset in range(0, step_bytes, ALIGNMENT):
+        code.line(f"prefetch_spread({place.cast('u8') + offset})")

@@ -70,13 +70,12 @@ class Attention(Op, name="attention"):
         masks = [Need(x.rank - 2, overread=ALIGNMENT) if x.shape[-2:-1] not in ((), (1,)) else Need() for x in extras]
         order = (0, 2, 1, 3) if result.rank == 4 else None  # what follows joins each query's heads
         tiles = self.schedule or AttentionTiles()
-        held = tiles.panel_rows(queries.shape[-1], result.shape[-1]) * round_up(QUERIES, tiles.queries)
-        scratch = max(
-            held + tiles.block_keys * tiles.queries, SINGLE_QUERY_KEYS + round_up(result.shape[-1], ALIGNMENT)
-        )
-        read = [
-            Need(x.rank - 2, overread=x.itemsize, aligned=True) if tiles.reads_runs else Need() for x in (keys, values)
-        ]
+        panels = tiles.panel_rows(queries.shape[-1], result.shape[-1]) * round_up(QUERIES, tiles.queries)
+        one_query = SINGLE_QUERY_KEYS + round_up(result.shape[-1], ALIGNMENT)
+        scratch = max(panels + tiles.block_keys * tiles.queries, one_query)
+        read = [Need(), Need()]
+        if tiles.reads_runs:
+            read = [Need(x.rank - 2, overread=x.itemsize, aligned=True) for x in (keys, values)]
         if tiles.singly and most(queries.shape[-2]) <= tiles.singly:
             read, masks = [Need(keys.rank - 2), Need(values.rank - 1)], [Need()] * len(extras)
         own = [Need(queries.rank - 1), *read]

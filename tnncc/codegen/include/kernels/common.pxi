@@ -8,6 +8,10 @@ cdef extern from * nogil:
     """
     #define prefetch(p) __builtin_prefetch(p, 0, 2)
     #define prefetch_near(p) __builtin_prefetch(p, 0, 3)
+    /* Called for each line of a long stream, it fetches the next 32 KiB. It takes their eight pages in turn, because one
+       core reads memory half as fast again when several pages are open. */
+    #define prefetch_spread(p) ({ uintptr_t a_ = (uintptr_t)(p); \\
+        prefetch((const void *)((a_ | 0x7FFF) + 1 + (a_ << 6 & 0x7000) + (a_ >> 3 & 0xFC0))); })
 
     #define hidden(p) ({ void *p_ = p; __asm__("" : "+r"(p_)); p_; })
 
@@ -17,6 +21,7 @@ cdef extern from * nogil:
     void* hidden(void* p)  # the same address, but the C compiler no longer knows it
     void prefetch(const void* p)
     void prefetch_near(const void* p)
+    void prefetch_spread(const void* p)
 
 
 cdef union FloatBits:
