@@ -117,15 +117,15 @@ def merged(graphs):
     """One graph from a dict of them. Input or output `x` of the graph under `key` is called `key/x`."""
     whole = Graph()
     for index, (key, graph) in enumerate(graphs.items()):
-        twins, own = {}, {}
+        own = {}
         for size in graph.sizes:
             own[size] = replace(size, name=f"{size}_of_{index}", bound=with_sizes(size.bound, own)).index
         graph = graph.copy(own) if own else graph
         whole.conditions |= graph.conditions
-        for node in dict.fromkeys([*graph.inputs, *graph]):
-            operands = [twins[operand] for operand in node.operands]
-            name, layers = f"{key}/{node.name}", [f"{key}/{layer}" for layer in node.layers]
-            twins[node] = whole.add(node.op, operands, node.known_type, name, layers, data=node.known_data)
+        twins = whole.include(graph, dict.fromkeys([*graph.inputs, *graph]))
+        for node, twin in twins.items():
+            whole.rename(twin, f"{key}/{node.name}")
+            twin.layers = tuple(f"{key}/{layer}" for layer in node.layers)
         whole.outputs |= {f"{key}/{name}": twins[node] for name, node in graph.outputs.items()}
     return whole
 

@@ -57,6 +57,6 @@ def test_a_barrier_parts_the_filling_of_a_halo_from_the_kernel_that_reads_it(bef
     """This is no golden, so refreshing those cannot accept its loss."""
     text = f"""graph(%x: f32[1,16,3,3]) -> (%y) {{
         {before}  %y = conv(%r, f32[16,1,3,3]@2, f32[16]@3) {{pads = [1, 1, 1, 1], groups = 16}} }}"""
-    stage = source_of(text, "avx2").partition("cdef void stage")[2]
+    stage = source_of(text, "avx2").partition("cdef bint stage")[2]
     calls = re.findall(r"(fill_halo|finish_step|depthwise)\w*\(", stage)
     assert calls[calls.index("fill_halo") :][:3] == ["fill_halo", "finish_step", "depthwise"]

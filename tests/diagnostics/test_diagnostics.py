@@ -27,6 +27,7 @@ ONNX_MODELS = {
     "fixed": """(float[1,3,4,4] x) => (float[1,48] y) {
         size = Constant<value_ints = [1, 48]>()  y = Reshape(x, size) }""",
     "sized": "(float[2,6] x, int64[2] size) => (float[a,b] y) { y = Reshape(x, size) }",
+    "summed": "(float[2,6] x, int64[1] axes) => (float[a,b] y) { y = ReduceSum(x, axes) }",
     "unsupported": """(float[4,4] x) => (int64[2,n] found, float y) {
         scores = Relu(x)  found = ConstantOfShape(scores)  y = Det(scores) }""",
     "mismatch": "(float[2,3] a, float[4,5] b) => (float[2,5] y) { y = MatMul(a, b) }",

@@ -14,7 +14,7 @@ from onnx.backend.test.case.node import collect_testcases
 
 import tnncc
 from tnncc.formats.common import fallback
-from tnncc.formats.onnx.node import OPS
+from tnncc.formats.onnx.translator import OPS
 from tnncc.formats.onnx.walk import reads
 
 # The inputs of each op that decide a shape or the graph's structure, and so must be known at compile time.
@@ -54,6 +54,11 @@ class Case:
         names = {onnx.TensorProto.DataType.Name(value.type.tensor_type.elem_type) for value in values}
         return "FLOAT" in names and names <= {"FLOAT", "INT64", "INT32", "INT8", "UINT8", "BOOL"}
 
+    @property
+    def is_random(self) -> bool:
+        """Its expected values are numpy's own draws."""
+        return self.name.startswith("test_bernoulli")
+
     def load(self) -> tnncc.Graph:
         return tnncc.load(self.model, input_shapes={name: x.shape for name, x in self.inputs.items()})
 
@@ -72,7 +77,9 @@ class Case:
         assert list(outputs) == [value.name for value in self.model.graph.output], self.name
         for actual, expected in zip(outputs.values(), self.expected):
             assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), self.name
-            if expected.dtype.kind == "f":
+            if self.is_random:
+                assert set(actual.flat) <= {0, 1}, self.name
+            elif expected.dtype.kind == "f":
                 # We compute half precision in float32. The expected values were rounded after each step instead.
                 rtol = max(self.rtol, 2 * float(np.finfo(expected.dtype).eps))
                 np.testing.assert_allclose(actual, expected, rtol, self.atol, err_msg=self.name)

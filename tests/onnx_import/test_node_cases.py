@@ -21,12 +21,10 @@ from tnncc.targets.target import resolve_target
 pytestmark = pytest.mark.filterwarnings("ignore:.*the model computes in:tnncc.TnnccWarning")
 
 # Why a float32 case of a listed op may be refused. Each op's own reasons are in its table entry.
-GENERAL_REASONS = "the empty tensor"
 REASONS = {
     "BatchNormalization": "training mode",
     "Dropout": "training mode",
     "GridSample": "cubic sampling",
-    "MaxPool": "output 1 is not supported",
     "Mod": "only known at run time",
     "Pow": "only known at run time",
     "Scan": "opset 8's form",
@@ -50,6 +48,8 @@ def outcomes():
     for case in node_cases():
         if case.name == DISPUTED:
             case.expected = as_onnx_runtime_has_it(case)
+        if "DFT" in case.kinds:  # its expected values are sums in float64, of terms that float32 rounds
+            case.atol = float(np.finfo(np.float32).eps * np.abs(case.expected[0]).max())
         try:
             loaded.append((case, driver.simplified(case.load())))
         except tnncc.Error as error:
@@ -67,7 +67,7 @@ def is_wrong(case, outputs):
 
 def is_excused(case, error):
     reasons = [REASONS[kind] for kind in case.kinds & REASONS.keys() if OPS[kind].exceptions]
-    return re.search("|".join([GENERAL_REASONS, *reasons]), error)
+    return any(reason in error for reason in reasons)
 
 
 def test_no_wrong_answer_and_no_unstated_refusal():
@@ -78,7 +78,7 @@ def test_no_wrong_answer_and_no_unstated_refusal():
 
     stated = re.search(r"With onnx (\S+), ([\d,]+) of its ([\d,]+)", (harness.ROOT / "docs/ops.md").read_text())
     if stated[1] == onnx.__version__:  # other versions have other cases
-        assert stated.groups()[1:] == (f"{len(loaded):,}", f"{len(node_cases()):,}")
+        assert stated.groups()[1:] == (f"{sum(not case.is_random for case, _ in loaded):,}", f"{len(node_cases()):,}")
 
 
 def single_nodes():

@@ -63,7 +63,8 @@ def _print(result: report.Report) -> None:
     rows = []
     for layer in result["layers"]:
         amounts = [report.amount(layer[key], unit) if layer[key] else "" for key, unit in sizes.items()]
-        rows.append([report.layer_names(layer["layers"]), layer["op"], layer["dtype"], report.shape(layer), *amounts])
+        op = "  " * len(layer.get("inside", ())) + layer["op"]  # the body of a branch or a loop is indented
+        rows.append([report.layer_names(layer["layers"]), op, layer["dtype"], report.shape(layer), *amounts])
     report.table(["layers", "op", "reads" if is_package else "type", "result", *(f">{key}" for key in sizes)], rows)
     totals = {side: _tensors(result[side]) for side in ("inputs", "outputs")}
     totals |= {key: report.amount(result[key]) for key in ("parameters", "operations") if key in result}

@@ -35,7 +35,7 @@ def buffer_sizes(graph: Graph) -> dict[str, Index]:
         written = [] if isinstance(node.op, View) else [(node, Need())]
         overread = [(x, need) for x, need in zip(node.operands, node.needs.operands) if need.overread]
         for value, need in (*written, *overread):
-            if (layout := value.type.layout) and layout.buffer not in external:
+            if not value.is_constant and (layout := value.type.placed).buffer not in external:
                 extents[layout.buffer].append(ceiling(_extent(value.type)) + need.overread)
     return {buffer: round_up(largest(ends), ALIGNMENT) for buffer, ends in extents.items()}
 

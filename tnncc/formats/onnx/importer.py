@@ -180,6 +180,8 @@ class _Importer:
                 result = self.translator.plain(self.translator.value(name, self.scope))
             try:
                 dtype = boundary_dtype(codes[name]) if codes.get(name) else result.type.dtype
+                if dtype == "f64":
+                    self.translator.own_types.check_double_output(result)
             except UnsupportedError as error:
                 self._refuse_end("output", name, error)
                 continue

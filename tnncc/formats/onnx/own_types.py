@@ -5,6 +5,7 @@ float32), so such a constant keeps its exact value here, and ONNX's reference im
 The ONNX type of each value that has a stand-in is kept too, float16 included, as `CastLike` casts to it.
 """
 
+from tnncc.errors import UnsupportedError
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -25,6 +26,8 @@ _AT_RUN_TIME = {
     "uint16": "in int32, so arithmetic does not wrap round",
     "uint32": "in int64, so arithmetic does not wrap round",
 }
+# Near 1, a logarithm depends wholly on the digits that float32 lacks.
+_LOGARITHMS = ("Log", "Log1p", "LogSoftmax")
 
 
 class OwnTypes:
@@ -32,6 +35,7 @@ class OwnTypes:
         self.b = b
         self.exact: dict[Value, Array] = {}
         self.codes: dict[Value, int] = {}  # the ONNX type of each value that has a stand-in
+        self._logarithms: set[Value] = set()  # of doubles
         self._inexact: dict[str, str] = {}  # for each type, the first layer that is left in its stand-in
 
     def constant(self, array: Array) -> Value:
@@ -59,6 +63,12 @@ class OwnTypes:
         for code in named or [self.codes[x] for x in sources if x in self.codes]:
             for value in results:
                 self.declare(value, code)
+            if code == onnx.TensorProto.DOUBLE and n.kind in _LOGARITHMS:
+                self._logarithms.update(results)
+
+    def check_double_output(self, y: Value) -> None:
+        if self._logarithms and any(x.is_computed for x in self._logarithms & self.b.graph.upstream([y])):
+            raise UnsupportedError("a logarithm in float64, which float32 cannot stand in for")
 
     def corrected(
         self, n: OnnxNode, results: Sequence[Value], attributes: Iterable[onnx.AttributeProto]
