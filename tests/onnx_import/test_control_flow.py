@@ -35,9 +35,9 @@ def test_a_branch_on_the_data_ignores_the_other_sides_nans(path):
     assert_matches(path, {"x": np.abs(noise(2, 3))}, {"x": -np.abs(noise(2, 3))}, run=compiled_results)
 
 
-def test_branches_with_results_of_two_different_sizes_are_refused(path):
-    with pytest.raises(tnncc.UnsupportedError, match="a condition that decides a type, a rank or several sizes"):
-        tnncc.load(write_onnx(path, branching("Transpose(x)", "Neg(x)")))
+def test_branches_with_results_of_two_ranks_are_refused(path):
+    with pytest.raises(tnncc.UnsupportedError, match="a result must have one rank and one type"):
+        tnncc.load(write_onnx(path, branching("Identity(total)", "Neg(x)")))
 
 
 def test_a_scan_along_other_axes_and_backwards(path):
@@ -86,9 +86,9 @@ def test_a_loop_stops_when_the_data_says(path):
 @pytest.mark.parametrize(
     "form", [{"trips": '""'}, {"trips": "endless"}, {"results": "float[] y, float[] all", "more": "o = Neg(t)"}]
 )
-def test_a_loop_of_unknown_length_is_refused(path, form):
-    with pytest.raises(tnncc.UnsupportedError, match="a condition that decides the number of trips"):
-        tnncc.load(write_onnx(path, looping("Less(top, bound)", **form), **CONSTANTS))
+def test_a_loop_of_unknown_length(path, form):
+    write_onnx(path, looping("Less(top, bound)", **form), **CONSTANTS)
+    assert_matches(path, *({"x": np.full(3, start, np.float32)} for start in (0, 50)))
 
 
 def test_a_loop_over_doubles_is_folded_in_full(path):
@@ -101,12 +101,6 @@ def test_a_loop_over_doubles_is_folded_in_full(path):
         factor = Cast<to = 1>(last)  y = Mul(x, factor)
     }"""
     assert_matches_onnx_runtime(write_onnx(path, text, one=np.array(1.0), **CONSTANTS))
-
-
-def test_an_endless_loop_is_refused(path, monkeypatch):
-    monkeypatch.setattr(tnncc.limits, "LAYERS", 500)
-    with pytest.raises(tnncc.LimitError, match="with loops unrolled"):
-        tnncc.load(write_onnx(path, looping("Identity(going)", trips='""'), **CONSTANTS))
 
 
 def recurrent(path, kind, attributes, steps=5, size=19):

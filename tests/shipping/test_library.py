@@ -282,3 +282,15 @@ def test_frames_give_the_packages_bytes(sanitizer, tmp_path, monkeypatch):
         "frame 1 is 40x14, and its region has none of that",
         "got 'x' [1, 3, 21, 75], but the model was compiled for 'x' [2, 3, 21, 75]",
     ]
+
+
+def test_an_output_whose_length_the_model_computes(tmp_path, monkeypatch):
+    text, cc = "(int64 n) => (int64[m] y) { y = Range(zero, n, one) }", sanitizing("address,undefined")
+    path = write_onnx(tmp_path / "m.onnx", text, zero=np.array(0), one=np.array(1))
+    monkeypatch.setenv("CC", " ".join(cc))
+    tnncc.compile(path, tmp_path / "net", library=True)
+    parts = [CALLER.with_name("growing_caller.c"), "-Inet", "net/libnet.a", "-pthread", "-o", "caller"]
+    subprocess.run([*cc, "-std=c99", *STRICT, *parts], cwd=tmp_path, check=True)
+    lines = call(tmp_path, "", runner=["setarch", "-R"]).decode().splitlines()
+    assert re.search("layer 'y'.*16,777,216", lines.pop(3))
+    assert lines == ["1 3 2", "2 5000 4999", "1 0 -1", "1 4000 3999"]

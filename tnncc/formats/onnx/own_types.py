@@ -5,13 +5,13 @@ float32), so such a constant keeps its exact value here, and ONNX's reference im
 The ONNX type of each value that has a stand-in is kept too, float16 included, as `CastLike` casts to it.
 """
 
-from tnncc.errors import UnsupportedError
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from tnncc.errors import UnsupportedError
 from tnncc.formats.onnx.node import OnnxNode
 from tnncc.formats.onnx.tensors import as_inner, has_stand_in, inner_dtype
 from tnncc.ir.builder import Builder
