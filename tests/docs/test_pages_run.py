@@ -2,9 +2,11 @@
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -118,3 +120,20 @@ def test_single_conv_int8():
     printed = native_python(ROOT / "examples/single_conv_int8.py").stdout
     assert re.search(r"int32 accumulator +\[\[18161, 21209\], \[30226, 33274\]\]", printed)
     assert printed.count("[[69, 81], [115, 127]]") == 2
+
+
+def test_transcribe_carries_the_cache_from_step_to_step(tmp_path):
+    """This decoder's next token is the length of its cache, and it ends at 7."""
+    cache, kept = "past_key_values.0.decoder.key", "present.0.decoder.key"
+    text = f"""(int64[1,n] input_ids, float[1] encoder_hidden_states, bool[1] use_cache_branch,
+            float[1,1,p,1] "{cache}") => (float[1,1,9] logits, float[1,1,q,1] "{kept}") {{
+        floats = Cast<to = 1>(input_ids)  new = Reshape(floats, column)  "{kept}" = Concat<axis = 2>("{cache}", new)
+        length = Shape<start = 2, end = 3>("{kept}")  is_next = Equal(tokens, length)
+        logits = Cast<to = 1>(is_next) }}"""
+    constants = {"column": np.array([1, 1, -1, 1]), "tokens": np.arange(9).reshape(1, 1, 9)}
+    path = write_onnx(tmp_path / "m.onnx", text, **constants)
+    decoder = tnncc.load_package(tnncc.compile(path, tmp_path / "net")).InferenceSession()
+    encoder = types.SimpleNamespace(run=lambda names, feed: [feed["input_features"]])
+    decode = runpy.run_path(ROOT / "examples/transcribe.py")["decode"]
+    settings = {"max_length": 20, "suppress_tokens": [], "eos_token_id": 7}
+    assert decode(encoder, decoder, np.zeros(1, np.float32), [1, 1, 1], settings) == [3, 4, 5, 6]
