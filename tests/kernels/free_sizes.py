@@ -15,7 +15,7 @@ from tnncc.ir import ops
 from tnncc.ir.fitting import bind_sizes, nearest_fit, settled
 from tnncc.ir.index import Size, is_symbolic, minimum
 from tnncc.ir.interpreter import interpret, random_inputs
-from tnncc.ir.sizes import only_size, require, typical, with_sizes
+from tnncc.ir.sizes import noting, only_size, require, typical, with_sizes
 from tnncc.quantization.scheme import OUR_KERNELS, Scheme
 
 
@@ -49,7 +49,8 @@ class FreeNet(Net):
 class FreeRandomNet(FreeNet, RandomNet):
     def __call__(self, op, *operands):
         """A step that does not fit at the typical sizes is drawn again."""
-        y = super().__call__(op, *operands)
+        with noting(always_runs=True):  # which refuses a step that would fix a free size
+            y = super().__call__(op, *operands)
         require(typical(op).result_type(typical(y.operand_types)).size, "it is empty")
         return y
 

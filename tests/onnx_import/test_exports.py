@@ -23,9 +23,9 @@ def refusal(path, *flags):
 
 
 def test_all_unsupported_ops_are_listed_at_once(path):
-    write_onnx(path, "(float[2,2] x) => (float y) { [first] d = Det(x)  [second] y = RandomNormalLike(d) }")
+    write_onnx(path, "(float[2,2] x) => (float y) { [first] d = Det(x)  [second] y = CumProd(d) }")
     error = refusal(path)
-    assert all(word in error for word in ("Det", "first", "RandomNormalLike", "second"))
+    assert all(word in error for word in ("Det", "first", "CumProd", "second"))
 
 
 def test_every_opset_gives_the_same_result(path):

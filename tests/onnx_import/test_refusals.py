@@ -71,18 +71,18 @@ def test_a_misspelt_stop_gets_the_close_names(detector):
 
 def test_causes_are_found_side_by_side_in_functions_and_at_the_ends(path):
     text = """(float[1,1,2,2] x, float[1,2,2,2] grid, string[1] words)
-        => (float[N] a, float[N] b, double[N] c, string[1] d) {
+        => (float[N] a, float[N] b, int16[N] c, string[1] d) {
         r = Relu(x)  [warp] a = GridSample<mode = "bicubic">(r, grid)  b = local.F(r)
-        n = Neg(x)  c = Cast<to = 11>(n)  d = Identity(words)
+        n = Neg(x)  c = Cast<to = 5>(n)  d = Identity(words)
     }
     <domain: "local", opset_import: ["": 17]>
-    F(p) => (q) { [inner] t = Det(p)  [last] q = RandomNormalLike(t) }"""
+    F(p) => (q) { [inner] t = Det(p)  [last] q = Unique(t) }"""
     error = refusal(write_onnx(path, text))
     assert re.findall(r"^  (\w+).*: '(\w+)'\n    try: ", error, re.MULTILINE) == [
         ("input", "words"),
         ("GridSample", "warp"),
         ("Det", "inner"),
-        ("RandomNormalLike", "last"),
+        ("Unique", "last"),
         ("output", "c"),
     ]
     assert list(read_onnx(path, Request(stop_at=advised_stops(error))).outputs) == ["r", "n"]
@@ -144,10 +144,18 @@ def test_parts_of_a_node_that_disagree_are_refused(path, nodes, cause):
         tnncc.load(write_onnx(path, f"(float[1,1,2,2] x) => (float[1,1,2,2] y) {{ {nodes} }}", 18, **weights))
 
 
-def test_a_squeeze_after_nms_is_refused_with_its_cause(path):
+def test_a_squeeze_after_nms_keeps_the_count_and_warns(path):
     text = """(float[1,9,4] boxes, float[1,1,9] scores) => (int64[N,3] y) {
         kept = NonMaxSuppression(boxes, scores, most)  y = Squeeze(kept) }"""
-    assert "its rank depends on whether the data makes axis 0" in refusal(write_onnx(path, text, most=ints(5)))
+    with pytest.warns(tnncc.TnnccWarning, match="layer 'y' keeps axis 0"):
+        assert tnncc.load(write_onnx(path, text, most=ints(5))).outputs["y"].type.rank == 2
+
+
+def test_unsupported_forms_are_found_behind_an_unknown_op(path):
+    text = """(float[1,1,2,2] x, float[1,2,2,2] grid) => (float[1,1,2,2] y) {
+        [first] u = CumProd(x, axis)  [second] y = GridSample<mode = "bicubic">(u, grid) }"""
+    error = refusal(write_onnx(path, text, 26, axis=np.array(0)))
+    assert re.findall(r"^  (\w+).*: '(\w+)'", error, re.MULTILINE) == [("CumProd", "first"), ("GridSample", "second")]
 
 
 def test_blocks_along_an_axis_that_is_not_there_get_their_cause(path):

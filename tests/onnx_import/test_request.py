@@ -86,7 +86,7 @@ def test_only_stopping_early_drops_inputs():
 )
 def test_a_shape_hint_guesses_no_size(dims, example):
     with pytest.raises(tnncc.ShapeError, match=f"--input-shape x:{example}$"):
-        resolve_shapes({"x": dims}, {}, may_be_dynamic=lambda name, axis: False)
+        resolve_shapes({"x": dims}, {}, may_be_dynamic=lambda name, axis: False, least_size=0)
 
 
 def test_one_error_gives_each_cause_and_where_to_stop():

@@ -120,7 +120,7 @@ def test_sizes_that_must_be_equal_become_one_and_bounds_leave_out_what_cannot_fi
     body = "s = Add(x, z)  t = Shape<start = 1, end = 2>(s)  p = Slice(table, i0, t, i1)  y = Add(s, p)"
     graph = tnncc.load(write(tmp_path, "(float[a,b,6] x, float[c,d,6] z)", body))
     assert graph.inputs[0].shape == graph.inputs[1].shape
-    assert axes(graph, graph.inputs[1])[1][:3] == (40, 1, 40)
+    assert axes(graph, graph.inputs[1])[1][:3] == (40, 0, 40)
 
 
 def test_a_model_that_is_built_for_one_item_gets_a_batch_of_one(tmp_path):
@@ -129,12 +129,6 @@ def test_a_model_that_is_built_for_one_item_gets_a_batch_of_one(tmp_path):
         assert tnncc.load(path).inputs[0].shape == (1, 6)
     with pytest.raises(tnncc.ShapeError, match="Give fixed sizes, with flags such as --input-shape x:1,6"):
         tnncc.load(path, input_shapes={"x": ["1..4", 6]})
-
-
-def test_two_counts_that_must_be_equal_are_refused(tmp_path):
-    body = "n_ = Neg(x)  r = Relu(n_)  p = NonZero(x)  q = NonZero(r)  s = Add(p, q)  y = Cast<to = 1>(s)"
-    with pytest.raises(tnncc.UnsupportedError, match=r"Add \(it needs count1 == count2, which depends on the data\)"):
-        tnncc.load(write(tmp_path, "(float[5] x)", body))
 
 
 def test_tnn_files_follow_the_sizes_or_warn_that_they_cannot(tmp_path):
@@ -186,7 +180,7 @@ SOLVED = {
     "frames": (
         "(float[1,samples] x) => (float[] y) { y = Reshape(x, to) }",
         {"to": ints(1, -1, 512)},
-        (1, 512),
+        (1, 0),
         [[(1, 512)], [(1, 1536)]],
     ),
     "state": (
@@ -201,7 +195,7 @@ SOLVED = {
         "  keep = Greater(flat, zero)  a = Compress<axis = 0>(boxes, keep)  b = Compress<axis = 0>(scores, keep)"
         "  y = Concat<axis = 1>(a, b) }",
         {"one": ints(1), "zero": np.float32(0)},
-        (1, 4),
+        (0, 4),
         [[(9, 4)], [(40, 4)]],
     ),
 }

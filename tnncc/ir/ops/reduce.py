@@ -16,7 +16,7 @@ from tnncc.ir.ops.activation import Clip
 from tnncc.ir.ops.dynamic_sizes import size_tensor
 from tnncc.ir.ops.elementwise import Abs, Add, Cast, Div, Exp, Log, Mul, Sqrt, Sub
 from tnncc.ir.sizes import generous, require
-from tnncc.ir.types import Array, Shape, TensorType
+from tnncc.ir.types import Array, Shape, TensorType, bounds_of
 
 
 def _reduced(x: TensorType, axes: Sequence[int]) -> Shape:
@@ -91,7 +91,10 @@ class Statistic(Op, name="statistic"):
 def reduction(b: Builder, x: Value, kind: str, axes: Sequence[int]) -> Value:
     """A `Reduce` or a `Statistic`, whichever has this kind."""
     if x.type.dtype in ("bool", "i8", "u8"):
-        return b(Cast(x.type.dtype), reduction(b, b(Cast("f32"), x), kind, axes))
+        y = reduction(b, b(Cast("f32"), x), kind, axes)
+        if kind in ("max", "min") and any(least(x.shape[axis]) < 1 for axis in axes):  # of no elements, it is infinite
+            y = b(Clip(*((0, 1) if x.type.dtype == "bool" else bounds_of(x.type.dtype))), y)
+        return b(Cast(x.type.dtype), y)
     op = Reduce if kind in ("sum", "max", "min", "prod") else Statistic
     return b(op(kind, tuple(sorted(axes))), x)  # type: ignore[arg-type]
 
