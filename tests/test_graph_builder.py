@@ -61,9 +61,8 @@ def test_a_method_computes_what_it_says(b, name):
         (lambda b, x: b.conv(x, np.ones((1, 3, 1, 1)), name="stem"), r"'stem'.*\[1,3,1,1\].*\[1,2,4,4\]"),
         (lambda b, x: b.relu(x, name="x"), "a name of its own"),
         (lambda b, x: tnncc.GraphBuilder().relu(x), "a tensor of this builder"),
-        (lambda b, x: b.input("z", (1, -3)), "positive whole numbers"),
+        (lambda b, x: b.input("z", (1, -3)), "whole numbers.* not -3"),
         (lambda b, x: b.cast(x, np.int16), "int16 are not supported"),
-        (lambda b, x: b.build({"y": b.add(np.ones((1, 0)), 1)}), "output 'y' is the empty tensor"),
         (lambda b, x: b.quantized_conv(b.quantize(x, 1), SWAP / 2, weight_scale=1, output_scale=1), "whole numbers"),
     ],
 )

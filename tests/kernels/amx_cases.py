@@ -71,6 +71,7 @@ def attention(name, *sizes, core=False):
 
 attention("of_whole_tiles", 32, 96, 64, 32)
 attention("above_its_tiles", 49, 131, 35, 33, core=True)
+attention("above_its_block_of_keys", 97, 2 * 192 + 33, 32, 16)
 attention("below_its_tiles", 5, 7, 3, 4)
 
 

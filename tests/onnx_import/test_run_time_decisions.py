@@ -130,3 +130,9 @@ def test_random_numbers_follow_the_seed_alone(tmp_path):
 def test_a_logarithm_in_float64_is_refused(tmp_path):
     with pytest.raises(tnncc.UnsupportedError, match="a logarithm in float64"):
         tnncc.load(write_onnx(tmp_path / "m.onnx", "(double[2] x) => (double[2] y) { y = Log(x) }"))
+
+
+def test_tnns_files_refuse_an_empty_tensor(files, tmp_path):
+    graph = tnncc.load(files["an_empty_batch"], input_shapes={"x": (0, 4, 5, 6)})
+    with pytest.raises(tnncc.UnsupportedError, match="an empty tensor"):
+        tnncc.save(graph, tmp_path / "m.tnnproto")

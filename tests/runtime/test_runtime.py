@@ -156,7 +156,7 @@ def test_the_package_documents_itself(net, folder):
         assert "'picture': float32[1, 3, 40, 48]" in text
         assert "'features': float32[1, 64, 40, 48]" in text
     assert (folder / "py.typed").exists()
-    assert set(typing.get_type_hints(net.Model.run)) == {"inputs", "return"}
+    assert set(typing.get_type_hints(net.Model.run)) == {"inputs", "out", "return"}
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -377,5 +377,5 @@ def test_the_checksum_of_large_weights_sees_any_lost_page(graph, tmp_path, monke
 
 def test_a_profile_has_a_time_for_each_step_of_the_manifest(net, folder):
     steps, seconds = net.Model().profile({"picture": X})
-    assert steps == read_manifest(folder)["variants"][0]["steps"]
+    assert steps == [step | {"runs": 1} for step in read_manifest(folder)["variants"][0]["steps"]]
     assert seconds.shape == (len(steps),) and (seconds >= 0).all() and seconds.sum() > 0

@@ -193,7 +193,9 @@ def test_source_does_not_grow_with_weights_or_with_repeated_blocks():
             x = b.relu(b.conv(x, rng.standard_normal((16, 16, 3, 3)), padding=1) + x)
         return module_of(b.build(x)).source
 
-    assert blocks(200).count("cdef void") - blocks(10).count("cdef void") == 3  # stages of the forward pass
+    assert (
+        blocks(200).count(" noexcept nogil:") - blocks(10).count(" noexcept nogil:") == 3
+    )  # stages of the forward pass
     assert blocks(200).count("\n") - blocks(10).count("\n") < 190 * 10  # each block's calls, and its named buffers
     b = tnncc.GraphBuilder()
     gemm = b.dense(b.input("x", (1, 4096)), np.random.default_rng(0).random((4096, 4096), np.float32))

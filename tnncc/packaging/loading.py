@@ -41,5 +41,5 @@ def unload_package(module: ModuleType) -> None:
         del sys.modules[name]
 
 
-def _unpickle(path: str, threads: int | None) -> Any:
-    return load_package(path).Model(threads)
+def _unpickle(path: str, *arguments: int | None) -> Any:
+    return load_package(path).Model(*arguments)

@@ -22,6 +22,7 @@ from tnncc.ir.fitting import other_sizes
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.interpreter import interpret, random_inputs
 from tnncc.ir.rewrite import apply_patterns, fold
+from tnncc.ir.sizes import typical
 from tnncc.ir.types import Array
 
 _HALVED = ("Convolution", "Deconvolution", "InnerProduct")
@@ -46,7 +47,9 @@ def write_tnn(graph: Graph, path: Path, half: bool) -> list[Path]:
 
 def _translate(graph: Graph, half: bool) -> tuple[Proto, Weights]:
     counts = [("a size that depends on the data", layer_of(node)) for node in graph.measures]
-    refuse_layers(dict.fromkeys(counts), "TNN's format cannot express")
+    used = [*graph.inputs, *graph.computed(), *graph.outputs.values()]
+    empty = [("an empty tensor", layer_of(node)) for node in used if typical(node.type.size) == 0]
+    refuse_layers(dict.fromkeys(counts + empty), "TNN's format cannot express")
     symbolic = {node.name: node for node in graph if node.type.is_symbolic}
     graph = graph.copy({size: size.typical for size in graph.input_sizes})
     apply_patterns(graph, [fold] if symbolic else [])
