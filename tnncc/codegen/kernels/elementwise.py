@@ -15,7 +15,9 @@ from tnncc.ir.expression import Apply, Argument, Expression
 from tnncc.ir.index import Index, is_symbolic
 from tnncc.ir.sizes import generous
 from tnncc.ir.types import FLOATS, QUANTIZED
+from tnncc.schedules.problem import leaves_cache
 
+_BLOCKS_AHEAD = 4
 _TILE_VECTORS = 8  # the most in an unrolled tile
 
 
@@ -145,4 +147,7 @@ class _VectorNest:
                 code.line(f"{block}[{row}] = {self._value(spans, along, spans[along].size, inner, row)}")
             code.line(code.call(transpose_function(v), block))
             with code.loop("row", spans[along].size) as row:
-                self._store(y.at(*spans) + row * y.strides[along], [f"{block}[{row}]"], spans[inner].size)
+                target = y.at(*spans) + row * y.strides[along]
+                if leaves_cache(code.core, y.type.nbytes):  # the hardware does not follow so many streams of stores
+                    code.line(f"prefetch({target + _BLOCKS_AHEAD * v.lanes})")
+                self._store(target, [f"{block}[{row}]"], spans[inner].size)
