@@ -33,7 +33,7 @@ from rich.table import Table
 from workload import TOLERANCE, Workload, network_file
 
 import tnncc
-from tnncc.targets.host import missing_features
+from tnncc.targets.probe import missing_features
 
 PAUSE = 0.06  # seconds between turns, in which the last engine's threads stop spinning
 FEATURES = {"fp16": "asimdhp", "bf16": "avx512_bf16"}

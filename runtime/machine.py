@@ -5,9 +5,9 @@ from __future__ import annotations
 import platform
 import sys
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class _Rebuild(NamedTuple):
@@ -22,16 +22,40 @@ _REBUILDS = {
     "armv7l": _Rebuild("armhf", "armv7", "vfp"),
 }
 _USUAL_FEATURES = {"avx2", "fma", "f16c", "asimd", "neon"}
+_PYTHON_SYSTEMS = {"Linux": "linux", "Windows": "windows", "Darwin": "macos"}
+_TITLES = {"linux": "Linux", "windows": "Windows", "macos": "macOS", "android": "Android", "ios": "iOS"}
+SUPPORTED = "Linux, Windows and macOS on x86-64 and arm64, and Linux on Armv7"
+
+
+def process_system() -> str:
+    return _PYTHON_SYSTEMS.get(platform.system(), platform.system())
 
 
 def process_machine() -> str:
     """What this Python was built for. The kernel may differ: a Raspberry Pi often runs 32-bit code on arm64."""
+    if process_system() == "windows":  # which runs x86-64 code on arm64
+        built_for = sysconfig.get_platform()
+        return {"win-amd64": "x86_64", "win-arm64": "aarch64"}.get(built_for, built_for)
     kernel, is_64_bit = platform.machine(), sys.maxsize > 1 << 32
-    if kernel in ("aarch64", "armv8l"):
+    if kernel in ("aarch64", "arm64", "armv8l"):
         return "aarch64" if is_64_bit else "armv7l"
     if kernel in ("x86_64", "i686"):
         return "x86_64" if is_64_bit else "i686"
     return kernel
+
+
+def target_name(machine: str, system: str) -> str:
+    """As `--target` takes it."""
+    word = _REBUILDS[machine].target
+    return word if system == "linux" else f"{system}-{word}"
+
+
+def describe(machine: str, system: str) -> str:
+    return f"{_TITLES.get(system, system)} {machine}"
+
+
+def system_of(manifest: Mapping[str, Any]) -> str:
+    return manifest.get("system", "linux")  # earlier releases knew no other
 
 
 def check_python(folder: Path, name: str) -> None:
@@ -46,14 +70,19 @@ def check_python(folder: Path, name: str) -> None:
         )
 
 
-def check_machine(folder: Path, built_for: str) -> None:
-    system, machine = platform.system(), process_machine()
-    if system != "Linux" or machine not in _REBUILDS:
-        raise ImportError(f"{folder} cannot run on {system} {machine}: packages need Linux on x86-64, arm64 or Armv7")
-    if built_for != machine:
+def check_platform(folder: Path, manifest: Mapping[str, Any]) -> None:
+    machine, system = process_machine(), process_system()
+    if system not in _PYTHON_SYSTEMS.values() or machine not in _REBUILDS:
+        raise ImportError(f"{folder} cannot run on {describe(machine, system)}: packages need {SUPPORTED}")
+    if system_of(manifest) != system:
+        built_for, here = describe(manifest["machine"], system_of(manifest)), describe(machine, system)
+    elif manifest["machine"] != machine:
+        built_for = manifest["machine"]
         here = machine if machine == platform.machine() else f"a Python for {machine}, whatever `uname` says"
-        advice = f"rebuild it with --target {_REBUILDS[machine].target}"
-        raise ImportError(f"{folder} was compiled for {built_for}, but this is {here}: {advice}")
+    else:
+        return
+    advice = f"rebuild it with --target {target_name(machine, system)}"
+    raise ImportError(f"{folder} was compiled for {built_for}, but this is {here}: {advice}")
 
 
 def wrong_cpu(folder: Path, isa: str, missing: Sequence[str]) -> ImportError:
@@ -62,5 +91,5 @@ def wrong_cpu(folder: Path, isa: str, missing: Sequence[str]) -> ImportError:
     cause = "the system refuses this process" if list(missing) == ["amx_tile"] else "this CPU lacks"
     return ImportError(
         f"{folder} was compiled for {isa}, but {cause} {', '.join(missing)}: "
-        f"rebuild it with --target {rebuild.target} --isa {fallback}"
+        f"rebuild it with --target {target_name(process_machine(), process_system())} --isa {fallback}"
     )

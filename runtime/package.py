@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .calls import CallPlanner, Variant
-from .machine import check_machine, check_python, wrong_cpu
+from .machine import check_platform, check_python, process_system, wrong_cpu
 
 FORMAT_VERSION = 1
 EXTENSION_NAME = "tnncc_core"
@@ -26,7 +26,7 @@ class Package:
     def __init__(self, folder: Path, name: str) -> None:
         check_python(folder, name)
         manifest = read_manifest(folder)
-        check_machine(folder, manifest["machine"])
+        check_platform(folder, manifest)
         entries = manifest["variants"]
         self.core = _load_extension(folder, name, entries[0])
         runnable = range(self.core.FIRST_VARIANT, self.core.STOP_VARIANT)
@@ -65,8 +65,12 @@ def weights_stamp(sha256: str) -> bytes:
     return f"tnncc weights 1\n{sha256}".encode().ljust(STAMP_BYTES, b"\0")
 
 
+def extension_file(module: str, system: str) -> str:
+    return f"{module}.pyd" if system == "windows" else f"{module}.abi3.so"
+
+
 def _load_extension(folder: Path, package: str, entry: dict[str, Any]) -> Any:
-    path = folder / f"{entry['module']}.abi3.so"
+    path = folder / extension_file(entry["module"], process_system())
     if not path.is_file() or zlib.crc32(path.read_bytes()) != entry["module_crc"]:  # loading it could crash
         raise ImportError(f"{path} is missing or damaged: {_ADVICE}")
     spec = importlib.util.spec_from_file_location(f"{package}.{EXTENSION_NAME}", path)

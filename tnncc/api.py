@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Union
+from typing import TYPE_CHECKING, Any, Union
 
 import numpy as np
 import numpy.typing as npt
 
-from tnncc import driver
+from tnncc import driver, progress
 from tnncc.errors import Error, FormatError, SymbolicSizeError, TnnccWarning, located
 from tnncc.files import PathLike
 from tnncc.formats.common.fallback import most_general, open_sizes
@@ -30,7 +30,8 @@ from tnncc.ir.pixels import RESIZES, Preprocessing
 from tnncc.ir.sizes import typical
 from tnncc.ir.types import TensorType
 from tnncc.packaging.library import check_library_name
-from tnncc.packaging.package import check_replaceable, is_package
+from tnncc.packaging.package import Products, check_replaceable, is_package
+from tnncc.packaging.self_test import prepare_self_test
 from tnncc.packaging.toolchain import find_toolchain
 from tnncc.packaging.wheel import check_wheel_name
 from tnncc.passes.manager import Context, PassManager
@@ -291,8 +292,12 @@ def compile(
         raise Error("a model in memory has no file name to name its package after: give `output`")
     folder = Path(package_name(model) if output is None else output)  # type: ignore[arg-type]
     chosen = chosen_target(target, isa, cpu, precision)
-    toolchain, scheme = find_toolchain(chosen.machine), Scheme.choose(OUR_KERNELS, exclude=exclude, all_int8=all_int8)
+    toolchain, scheme = find_toolchain(*chosen.platform), Scheme.choose(OUR_KERNELS, exclude=exclude, all_int8=all_int8)
     check_replaceable(folder)
+    system = chosen.platform.system
+    if wheel and not system.linking:
+        raise Error(f"a build for {system.title} is a C library with no Python package, so it has no --wheel")
+    library = library or not system.linking
     if wheel:
         check_wheel_name(folder.resolve().name)
     if library:
@@ -313,19 +318,27 @@ def compile(
     if len({(tuple(x.name for x in graph.inputs), tuple(graph.outputs)) for graph in graphs}) != 1:
         raise Error("the graphs of one package must have the same inputs and outputs")
     cores = driver.variants(chosen, graphs, toolchain)
+    products = Products(wheel, library, _self_test(graphs[0], chosen) if system.has_self_test else None)
 
     def build(dynamic_batch: bool, least_size: int) -> Path:
         sources = [_restricted(graph, dynamic_batch, least_size) for graph in graphs]
         packing = PackingPlan([core.isa.lanes for core in cores])
         lowering = PassManager(Context(precision=chosen.precision, scheme=scheme, packing=packing))
         variants = ((_taking_frames(driver.lowered(x, core, lowering)), core) for core in cores for x in sources)
-        return driver.build_package(variants, toolchain, folder, wheel, library)
+        return driver.build_package(variants, toolchain, folder, products)
 
     may_be_zero = any(size.least == 0 for graph in graphs for size in graph.input_sizes)
     built = most_general(build, lambda: may_be_zero, lambda: any(map(_open_batches, graphs)))
     if isinstance(built, SymbolicSizeError):
         raise built
     return built
+
+
+def _self_test(graph: Graph, target: Target) -> dict[str, Any] | None:
+    has_halves = any(node.type.dtype == "f16" for node in graph)
+    rounds = target.precision != "f32" or has_halves or bool(driver.multiplied_types(graph))
+    with progress.stage("Running the reference for the self-test"):
+        return prepare_self_test(_restricted(graph, dynamic_batch=False, least_size=1), rounds)
 
 
 def _taking_frames(graph: Graph) -> Graph:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tnncc.errors import BuildError
 from tnncc.files import write_files
+from tnncc.host import HOST
 
 _MOST_BYTES = 512 << 20
 _DIGEST_BYTES = 32
@@ -42,5 +43,4 @@ def remember(key: str, data: bytes) -> None:
 
 
 def _entry(key: str) -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111  (never raises)
-    return Path(os.environ.get("TNNCC_CACHE_DIR") or Path(home, "tnncc"), f"{key}.library")
+    return Path(os.environ.get("TNNCC_CACHE_DIR") or HOST.cache_home() / "tnncc", f"{key}.library")

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import shlex
-import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,6 +17,7 @@ from tnncc.codegen.program.module import generate
 from tnncc.errors import BuildError, TnnccWarning
 from tnncc.formats.inputs.frames import picture_input
 from tnncc.formats.inputs.samples import Samples
+from tnncc.host import HOST
 from tnncc.ir.builder import Builder
 from tnncc.ir.control import Merge, Store, Yield
 from tnncc.ir.graph import Graph, Value
@@ -25,7 +25,7 @@ from tnncc.ir.interpreter import Sample, trace
 from tnncc.ir.sizes import sizes_in, typical
 from tnncc.ir.types import BYTES, Array, DType
 from tnncc.packaging.loading import load_package, unload_package
-from tnncc.packaging.package import Generated, write_package
+from tnncc.packaging.package import Generated, Products, write_package
 from tnncc.packaging.toolchain import Toolchain, find_toolchain
 from tnncc.packaging.weights import WeightStore
 from tnncc.passes.calibrate import calibrate
@@ -41,7 +41,7 @@ from tnncc.quantization.mixed_precision.budget import Testbed, hold_out_every, q
 from tnncc.quantization.mixed_precision.planner import Planner
 from tnncc.quantization.scheme import Scheme
 from tnncc.runtime.image import picture_index
-from tnncc.targets.catalog import host_machine
+from tnncc.targets.catalog import host_platform
 from tnncc.targets.isa import Core
 from tnncc.targets.target import Target, resolve_target
 
@@ -105,11 +105,7 @@ def variants(target: Target, graphs: Sequence[Graph], toolchain: Toolchain) -> l
 
 
 def build_package(
-    lowered: Iterable[tuple[Graph, Core]],
-    toolchain: Toolchain,
-    folder: Path,
-    wheel: bool = False,
-    library: bool = False,
+    lowered: Iterable[tuple[Graph, Core]], toolchain: Toolchain, folder: Path, products: Products | None = None
 ) -> Path:
     """Generate and build lowered graphs, best instruction set first. Returns `folder`, or the wheel beside it."""
     weights = WeightStore()
@@ -121,7 +117,7 @@ def build_package(
         with progress.stage(f"Generating {core.name} kernels"):
             return Generated(graph, core, generate(graph, core, weights.add, picture))
 
-    return write_package(itertools.starmap(generated, lowered), weights, toolchain, folder, wheel, library)
+    return write_package(itertools.starmap(generated, lowered), weights, toolchain, folder, products or Products())
 
 
 def tapped(graph: Graph, names: Iterable[str]) -> Graph:
@@ -145,9 +141,9 @@ def tapped(graph: Graph, names: Iterable[str]) -> Graph:
 def native_model(graph: Graph, threads: int | None = None) -> Any:
     """A `Model` of a simplified graph that runs here, and leaves no files behind."""
     # It runs on a few samples only, so building is most of its cost. The results are the same at any level.
-    toolchain = replace(find_toolchain(host_machine()), kernel_optimization="-O1")
+    toolchain = replace(find_toolchain(*host_platform()), kernel_optimization="-O1")
     core = variants(resolve_target(), [graph], toolchain)[0]
-    with tempfile.TemporaryDirectory(prefix="tnncc-") as folder:
+    with HOST.temporary_folder() as folder:
         module = load_package(build_package([(lowered(graph, core), core)], toolchain, Path(folder, "model")))
     unload_package(module)
     return module.Model(threads)

@@ -10,7 +10,13 @@
 #include "system.h"
 
 #include "cpu.c"
+#if defined(_WIN32)
+#include "windows.c"
+#elif defined(__linux__) && !defined(TNNCC_PLAIN_POSIX) /* the tests define that, to run what macOS does */
 #include "linux.c"
+#else
+#include "posix.c"
+#endif
 
 #include "arenas.c"
 #include "team.c"

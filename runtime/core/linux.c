@@ -1,19 +1,17 @@
-/* `system.h` for Linux.
+/* `system.h` for Linux and Android. Threads, the clock and memory come from `posix.c`.
  *
  * It avoids two families of functions. Newer glibc headers rename scanf and strtol, so a static library that used them
  * would not link with an older glibc. And in a 32-bit process, stat fails on a file that is dated after 2038.
  */
 
-#include <errno.h>
-#include <fcntl.h>
+#define HAS_LINUX_PARTS
+#include "posix.c"
+
 #include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/auxv.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
 
 /* CPU features. An emulator shows the host's /proc/cpuinfo, but it gets CPUID and the auxiliary vector right. */
 
@@ -112,42 +110,9 @@ static int usable_cpus(void) {
     return within_quotas(cpus, "/proc/self/cgroup", "/sys/fs/cgroup");
 }
 
-/* Time and waiting */
-
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
+/* Waiting */
 
 enum { FUTEX_WAIT_PRIVATE = 128, FUTEX_WAKE_PRIVATE }; /* musl has no header for them */
 
 static void sleep_on(uint32_t *word, uint32_t seen) { syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, seen, 0, 0, 0); }
 static void wake_all(uint32_t *word) { syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX, 0, 0, 0); }
-
-/* Memory */
-
-static void *map(size_t bytes, int protection, int flags, int file) {
-    void *memory = mmap(NULL, bytes, protection, flags, file, 0);
-    if (memory == MAP_FAILED) return NULL;
-    madvise(memory, bytes, MADV_HUGEPAGE); /* only a preference, so it may fail */
-    return memory;
-}
-
-static void *map_zeros(size_t bytes) { return map(bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1); }
-
-static void *map_file(const char *path, size_t bytes, int64_t *length) {
-    const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0) return NULL;
-    char first; /* reading it fails with the right cause for a folder or a pipe */
-    const bool is_readable = pread(file, &first, 1, 0) >= 0 && (*length = lseek(file, 0, SEEK_END)) >= 0;
-    void *memory = is_readable ? map(bytes, PROT_READ, MAP_PRIVATE, file) : NULL;
-    const int cause = errno;
-    close(file);
-    errno = cause;
-    return memory;
-}
-
-static void unmap(void *memory, size_t bytes) {
-    if (memory) munmap(memory, bytes);
-}

@@ -98,10 +98,10 @@ def run(arguments: argparse.Namespace) -> None:
         wanted = expected if checked is built else reference(checked)
         context = Context(core, target.precision, scheme)
         rounds = not in_half and "bf16" in driver.multiplied_types(built) and core.isa.multiplies("bf16")
-        check = CompiledCheck(without_bfloat(checked) if rounds else checked, target.machine, context, tolerance)
+        check = CompiledCheck(without_bfloat(checked) if rounds else checked, target.platform, context, tolerance)
         result["compiled"].append(check.run(few, wanted, result[half]["min_sqnr"] if in_half else None))
         if rounds:  # the bytes after such a product are rounded anew, so no tolerance could hold
-            check = CompiledCheck(checked, target.machine, context, _HALF_TOLERANCE)
+            check = CompiledCheck(checked, target.platform, context, _HALF_TOLERANCE)
             least = _least_sqnr(arguments, _LEAST_INT8_SQNR)
             result["compiled"].append(check.run(few, wanted, least) | {"with": "products in bf16"})
     if arguments.model.suffix.lower() == ".onnx":
@@ -123,7 +123,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _runnable_variants(target: Target, graph: Graph) -> list[Core]:
-    cores = driver.variants(target, [graph], find_toolchain(target.machine))
+    cores = driver.variants(target, [graph], find_toolchain(*target.platform))
     runnable = [core for core in cores if is_emulated(target.machine) or runs_here(core.isa)]
     if target.core in cores and target.core not in runnable:
         warnings.warn(f"this CPU cannot run {target.core.isa.name}, so that is not checked", TnnccWarning, stacklevel=2)

@@ -16,10 +16,9 @@ from typing import Any
 from tnncc import progress
 from tnncc._version import __version__
 from tnncc.errors import Error, TnnccWarning
+from tnncc.host import HOST
 
 COMMANDS = ("compile", "convert", "quantize", "run", "bench", "check", "show", "opt")
-
-_ENDINGS = (signal.SIGTERM, signal.SIGHUP)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -76,7 +75,8 @@ def _interruptible() -> Iterator[None]:
         signal.signal(number, signal.SIG_IGN)  # a hangup comes twice, and the second must not cut the clearing short
         raise KeyboardInterrupt
 
-    caught = [number for number in _ENDINGS if signal.getsignal(number) == signal.SIG_DFL]  # not under `nohup`
+    # Under `nohup`, a hangup stays ignored.
+    caught = [number for number in HOST.ending_signals if signal.getsignal(number) == signal.SIG_DFL]
     try:
         for number in caught:
             signal.signal(number, interrupt)
@@ -86,18 +86,9 @@ def _interruptible() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
-@contextmanager
-def _interrupts_deferred() -> Iterator[None]:
-    """For imports: an extension module that is interrupted as it loads reports a broken install."""
-    previous = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, *_ENDINGS])
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
-
-
 def _run(argv: Sequence[str] | None) -> int:
-    with _interrupts_deferred():
+    # An extension module that is interrupted as it loads reports a broken install.
+    with HOST.signals_deferred([signal.SIGINT, *HOST.ending_signals]):
         parser = build_parser()
     arguments = parser.parse_args(argv)
     calibrates = arguments.command == "quantize" or bool(getattr(arguments, "int8", None))

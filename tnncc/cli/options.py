@@ -19,7 +19,7 @@ from tnncc.ir.pixels import RESIZES
 from tnncc.passes import pipeline
 from tnncc.passes.manager import Context, Pass, PassManager, watcher
 from tnncc.quantization.scheme import OUR_KERNELS, Scheme
-from tnncc.targets.catalog import CPUS, ISAS, TARGETS, runs_here
+from tnncc.targets.catalog import CPUS, ISAS, TARGETS, host_platform, runs_here
 from tnncc.targets.target import PRECISIONS, Target
 from tnncc.tools.emulator import emulated_root, is_emulated
 
@@ -41,9 +41,8 @@ def add_request(parser: argparse.ArgumentParser) -> None:
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--target", choices=TARGETS, default="native", help="the machine to build for (default: native)"
-    )
+    help = f"the machine and system to build for: {', '.join(TARGETS)} (default: native)"
+    parser.add_argument("--target", choices=TARGETS, default="native", metavar="NAME", help=help)
     add_isa(parser)
 
 
@@ -195,6 +194,9 @@ def pass_manager(arguments: argparse.Namespace, graph: Graph) -> PassManager:
 def runnable_target(arguments: argparse.Namespace) -> Target:
     """Refuse, before a build, a target that runs neither natively nor emulated."""
     chosen = target(arguments)
+    if (system := chosen.platform.system) is not host_platform().system:
+        advice = "a build for it carries a self-test" if system.has_self_test else "run tnncc there"
+        raise Error(f"this computer cannot run code for {system.title}: leave out --target; {advice}")
     if is_emulated(chosen.machine):
         emulated_root(chosen.machine)
         return chosen

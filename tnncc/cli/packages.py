@@ -1,7 +1,6 @@
 """For the subcommands that take either a model or a package that was compiled from one."""
 
 import argparse
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +8,9 @@ from pathlib import Path
 from tnncc import api
 from tnncc.cli import options
 from tnncc.errors import Error
+from tnncc.host import HOST
 from tnncc.packaging.package import is_package
+from tnncc.runtime.machine import system_of, target_name
 from tnncc.runtime.package import read_manifest
 from tnncc.targets.target import resolve_target
 
@@ -37,9 +38,11 @@ def names_a_package(arguments: argparse.Namespace) -> bool:
     for name in _BUILD_OPTIONS:
         if getattr(arguments, name, None) not in (None, False, [], "fp32"):
             raise Error(f"{arguments.model} is compiled already: --{name.replace('_', '-')} needs the model's own file")
-    target, machine = getattr(arguments, "target", "native"), read_manifest(arguments.model)["machine"]
-    if target != "native" and resolve_target(target).machine != machine:
-        raise Error(f"{arguments.model} is compiled for {machine}: --target {target} needs the model's own file")
+    target, manifest = getattr(arguments, "target", "native"), read_manifest(arguments.model)
+    machine, system = manifest["machine"], system_of(manifest)
+    if target != "native" and resolve_target(target).platform.name != target_name(machine, system):
+        built_for = machine if system == "linux" else target_name(machine, system)
+        raise Error(f"{arguments.model} is compiled for {built_for}: --target {target} needs the model's own file")
     return True
 
 
@@ -51,5 +54,5 @@ def package_of(arguments: argparse.Namespace) -> Iterator[Path]:
         return
     shared = {name: getattr(arguments, name) for name in ("isa", "cpu", "precision", "int8", "exclude")}
     graph, target = options.load_model(arguments), getattr(arguments, "target", "native")
-    with tempfile.TemporaryDirectory(prefix="tnncc-") as folder:
+    with HOST.temporary_folder() as folder:
         yield api.compile(graph, Path(folder, "model"), target=target, **shared, **options.preprocessing(arguments))

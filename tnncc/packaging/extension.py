@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tnncc import cache
+from tnncc.packaging import python_api
+from tnncc.packaging.linker import link_shared, write_definitions, write_import_library
 from tnncc.packaging.objects import Objects, compile_cython, prefix_for
 from tnncc.packaging.tables import description_source
-from tnncc.packaging.toolchain import SHARED_LIBRARY_FLAGS, Toolchain
+from tnncc.packaging.toolchain import Toolchain
 from tnncc.packaging.workspace import workspace
 from tnncc.runtime import core
-from tnncc.runtime.package import EXTENSION_NAME
+from tnncc.runtime.package import EXTENSION_NAME, extension_file
 
 
 class Extension(NamedTuple):
@@ -29,14 +31,19 @@ def link_extension(
     binding: Objects, variants: Sequence[Mapping[str, Any]], kernels: Sequence[Objects], toolchain: Toolchain
 ) -> Extension:
     """`kernels` has the objects of each of the manifest's `variants`."""
+    linking = toolchain.system.linking
+    assert linking
     description = description_source(variants, [each.prefix for each in kernels], linkage="")
     objects = {name: data for each in (binding, *kernels) for name, data in each.files.items()}
-    flags = [*toolchain.runtime_flags(), *SHARED_LIBRARY_FLAGS, "-Wl,--as-needed"]
-    key = cache.key_of(binding.prefix, description, flags)
+    key = cache.key_of(binding.prefix, description, toolchain)
     if (library := cache.cached(key)) is None:
         with workspace("the extension", {**core.sources(), **objects, "tables.c": description.encode()}) as place:
-            place.run([*toolchain.command, *flags, "tables.c", *objects, "-o", "extension.so"])
-            library = place.read("extension.so")
+            arguments = [*linking.extension_flags, "tables.c", *objects]
+            if linking.import_library:
+                names = python_api.imported_names(binding.files.values())
+                write_import_library(place, toolchain, write_definitions(place, "python3.dll", names), "python3.lib")
+                arguments.append("python3.lib")
+            library = link_shared(place, toolchain, arguments, extension_file("extension", toolchain.system.name))
         cache.remember(key, library)
     # The loader never reads a path twice, so a rebuilt model must not have the name of the one before.
     return Extension(f"_kernels_{key[:10]}", library)

@@ -1,4 +1,7 @@
-"""Links a package's kernels with the runtime's core into a C library, which has nothing of Python."""
+"""Links a package's kernels with the runtime's core into a C library, which has nothing of Python.
+
+For a system whose libc we cannot link against, only the kernels are built, and the runtime goes as source.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,13 +9,17 @@ from importlib import resources
 from typing import Any
 
 from tnncc.errors import BuildError
+from tnncc.packaging.linker import link_shared, link_static, write_definitions, write_import_library
 from tnncc.packaging.objects import Objects, compile_cython, freestanding_headers, prefix_for
 from tnncc.packaging.tables import library_tables
-from tnncc.packaging.toolchain import SHARED_LIBRARY_FLAGS, Toolchain
-from tnncc.packaging.workspace import workspace
+from tnncc.packaging.toolchain import Toolchain
+from tnncc.packaging.workspace import Workspace, workspace
 from tnncc.runtime import core
+from tnncc.targets.systems import Linking
 
-_SHIPPED = ("NAME.h", "NAME.pc", "NAMEConfig.cmake")
+_TEMPLATES = resources.files("tnncc.packaging.c")
+_FINDERS = ("NAME.pc", "NAMEConfig.cmake")
+_SOURCE_FLAGS = ("-O2", "-fwrapv", "-fno-strict-aliasing", *core.FLAGS)  # for the app's own compiler
 # libc's own libraries, and what libc has a `_create` or a `_destroy` for.
 _TAKEN = {"c", "m", "pthread", "timer", "timerfd", "sem", "mtx", "cnd", "thrd", "tss", "epoll", "memfd"}
 
@@ -24,31 +31,53 @@ def check_library_name(name: str) -> None:
         raise BuildError(f"'{name}' cannot name a C library, as {cause}: choose another with -o")
 
 
-def library_files(name: str) -> list[str]:
-    return [f"lib{name}.so", f"lib{name}.a", *(path.replace("NAME", name) for path in _SHIPPED)]
-
-
 def build_library(
     name: str, manifest: Mapping[str, Any], kernels: Sequence[Objects], toolchain: Toolchain
 ) -> dict[str, bytes]:
     """The files to add to a package. `kernels` has the objects of each of the manifest's variants."""
-    templates = {
-        file.name: file.read_text().replace("NAME", name).encode()
-        for file in resources.files("tnncc.packaging.c").iterdir()
-        if file.name.endswith((".c", *_SHIPPED))
-    }
-    shipped = {path.replace("NAME", name): templates[path] for path in _SHIPPED}
-    tables = library_tables(manifest, [each.prefix for each in kernels])
-    sources = core.sources() | templates | {"public-header.h": templates["NAME.h"], "tables.h": tables.encode()}
-    geometry = _compile_geometry(name, toolchain)
+    geometry, header = _compile_geometry(name, toolchain), _template("NAME.h", name)
     objects = {path: data for each in (geometry, *kernels) for path, data in each.files.items()}
-    compiler = [*toolchain.command, *toolchain.runtime_flags(), "-pthread"]
-    shared, static, *_ = library_files(name)
+    tables = library_tables(manifest, [each.prefix for each in kernels], geometry.prefix)
+    sources = {path: text for path, text in core.sources().items() if path.endswith((".c", ".h")) and path != "host.c"}
+    sources |= {file.name: _template(file.name, name) for file in _TEMPLATES.iterdir() if file.name.endswith(".c")}
+    sources |= {"public-header.h": header, "tables.h": tables.encode()}
     with workspace("the C library", sources | objects) as place:
-        place.run([*compiler, f"-DPREFIX={geometry.prefix}", "-c", "library.c"])
-        place.run([toolchain.program("ar"), "rcsD", static, "library.o", *objects])
-        place.run([*compiler, *SHARED_LIBRARY_FLAGS, f"-Wl,-soname,{shared}", "library.o", *objects, "-o", shared])
-        return shipped | {path: place.read(path) for path in (shared, static)}
+        if linking := toolchain.system.linking:
+            return {f"{name}.h": header, **_linked(place, name, list(objects), toolchain, linking)}
+        archive = f"lib{name}_kernels.a"
+        return {
+            f"{name}.h": header,
+            archive: link_static(place, toolchain, objects, archive),
+            "CMakeLists.txt": _template("NAME.cmake", name, FLAGS=" ".join(_SOURCE_FLAGS)),
+            **{f"src/{path}": text for path, text in sources.items()},
+        }
+
+
+def _linked(
+    place: Workspace, name: str, kernels: list[str], toolchain: Toolchain, linking: Linking
+) -> dict[str, bytes]:
+    """Both kinds of library, and the files with which pkg-config and CMake find them."""
+    place.run([*toolchain.command, *toolchain.runtime_flags(), "-c", "library.c", "-o", "library.o"])
+    static, shared = f"lib{name}.a", linking.shared_library.format(name=name)
+    linked_against = (linking.import_library or linking.shared_library).format(name=name)
+    objects = ["library.o", *kernels]
+    files = {static: link_static(place, toolchain, objects, static)}
+    arguments = [*linking.thread_flags, *(flag.format(name=name) for flag in linking.library_flags), *objects]
+    if linking.import_library:
+        functions = re.findall(r"^\w.*[ *]NAME(_\w+)\(", (_TEMPLATES / "NAME.h").read_text(), re.MULTILINE)
+        arguments.append(write_definitions(place, shared, [name + function for function in functions]))
+    files[shared] = link_shared(place, toolchain, arguments, shared)
+    if linking.import_library:
+        files[linked_against] = write_import_library(place, toolchain, arguments[-1], linked_against)
+    values = {"SHARED": shared, "LINKED": linked_against, "THREADS": " ".join(linking.thread_flags)}
+    return files | {path.replace("NAME", name): _template(path, name, **values) for path in _FINDERS}
+
+
+def _template(path: str, name: str, **values: str) -> bytes:
+    text = (_TEMPLATES / path).read_text().replace("NAME", name)
+    for key, value in values.items():
+        text = text.replace(f"@{key}@", value)
+    return text.encode()
 
 
 def _compile_geometry(library: str, toolchain: Toolchain) -> Objects:

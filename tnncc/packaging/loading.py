@@ -11,6 +11,8 @@ from typing import Any
 from tnncc.errors import FormatError
 from tnncc.files import PathLike
 from tnncc.packaging.package import is_package
+from tnncc.runtime.machine import check_platform
+from tnncc.runtime.package import read_manifest
 
 
 def load_package(folder: PathLike) -> ModuleType:
@@ -18,6 +20,8 @@ def load_package(folder: PathLike) -> ModuleType:
     path = Path(folder).resolve()
     if not is_package(path):
         raise FormatError(f"{folder} is not a package that tnncc compiled")
+    if not (path / "__init__.py").exists():  # a build for an app has no runtime to say this
+        check_platform(path, read_manifest(path))
     identity = hashlib.sha256(bytes(path) + (path / "manifest.json").read_bytes()).hexdigest()
     name = f"_tnncc_package_{identity[:16]}"
     if name not in sys.modules:

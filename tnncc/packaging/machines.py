@@ -9,6 +9,8 @@ class Port(NamedTuple):
     name: str  # Debian's
     triplet: str
     triplet_pattern: str  # matches what any vendor's compiler says to -dumpmachine
+    zig_machine: str
+    zig_abi: str
     bits: int
     baseline: tuple[str, ...]  # a compiler's own default may be newer, as on RHEL 10, or older, as on Raspberry Pi OS
 
@@ -17,7 +19,7 @@ class Port(NamedTuple):
 _ARMHF_BASELINE = ("-march=armv7-a", "-marm", "-mfloat-abi=hard", "-mfpu=vfpv3-d16", "-U_TIME_BITS")
 
 PORTS: dict[Machine, Port] = {
-    "x86_64": Port("amd64", "x86_64-linux-gnu", "x86_64", 64, ("-march=x86-64",)),
-    "aarch64": Port("arm64", "aarch64-linux-gnu", "aarch64", 64, ("-march=armv8-a",)),
-    "armv7l": Port("armhf", "arm-linux-gnueabihf", "arm.*(eabihf|hl-)", 32, _ARMHF_BASELINE),
+    "x86_64": Port("amd64", "x86_64-linux-gnu", "x86_64", "x86_64", "", 64, ("-march=x86-64",)),
+    "aarch64": Port("arm64", "aarch64-linux-gnu", "aarch64|arm64", "aarch64", "", 64, ("-march=armv8-a",)),
+    "armv7l": Port("armhf", "arm-linux-gnueabihf", "arm.*(eabihf|hl-)", "arm", "eabihf", 32, _ARMHF_BASELINE),
 }

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from tnncc import cache
 from tnncc.generated import Module
-from tnncc.packaging.toolchain import Toolchain, python_headers
+from tnncc.packaging import python_api
+from tnncc.packaging.toolchain import Toolchain
 from tnncc.packaging.workspace import workspace
 from tnncc.runtime import core as runtime_core
-from tnncc.targets.host import usable_cpus
 from tnncc.targets.isa import Core
+from tnncc.targets.probe import usable_cpus
 
 
 class Objects(NamedTuple):
@@ -40,7 +41,7 @@ def freestanding_headers() -> dict[str, bytes]:
 
 
 def prefix_for(stem: str, toolchain: Toolchain, *inputs: object) -> str:
-    key = cache.key_of(toolchain, toolchain.header_shims(), metadata.version("cython"), sys.version, *inputs)
+    key = cache.key_of(toolchain, python_api.config_header(), metadata.version("cython"), sys.version, *inputs)
     return f"_{stem}_{key[:16]}"
 
 
@@ -54,17 +55,16 @@ def compile_cython(
     stop: threading.Event | None = None,
 ) -> Objects:
     """`prefix` must be what `prefix_for` gives for these sources, headers and flags, as it is the cache's key too."""
-    shims = {f"shims/{path}": text.encode() for path, text in toolchain.header_shims().items()}
-    includes = [f"-I{python_headers()}", "-Ishims", *toolchain.python_flags()]
-    compiler = [*toolchain.command, *flags, *includes, f"-DPREFIX={prefix}"]
+    of_python = python_api.headers(python_api.header_folder())
+    compiler = [*toolchain.command, *flags, *python_api.FLAGS, f"-DPREFIX={prefix}"]
     stopped = stop or threading.Event()
 
     def compiled(source: str) -> tuple[str, bytes]:
         stem, key = Path(source).stem, cache.key_of(prefix, source)
         if (data := cache.cached(key)) is None:
-            with workspace(product, {**headers, **shims, source: sources[source]}) as place:
+            with workspace(product, {**headers, **of_python, source: sources[source]}) as place:
                 place.cythonize(source, stopped)
-                place.run([*compiler, "-c", f"{stem}.c"], stopped)
+                place.run([*compiler, "-c", f"{stem}.c", "-o", f"{stem}.o"], stopped)
                 data = place.read(f"{stem}.o")
             cache.remember(key, data)
         return f"{stem}.o", data

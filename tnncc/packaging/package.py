@@ -4,7 +4,7 @@ import json
 import shutil
 import threading
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 from pathlib import Path
@@ -15,6 +15,7 @@ from tnncc._version import __version__
 from tnncc.errors import BuildError, LimitError
 from tnncc.files import staging, swap_in
 from tnncc.generated import Module
+from tnncc.host import HOST
 from tnncc.ir.graph import Graph
 from tnncc.ir.index import ceil_div
 from tnncc.ir.pixels import Preprocessing
@@ -27,9 +28,11 @@ from tnncc.packaging.objects import Objects, compile_kernels
 from tnncc.packaging.toolchain import Toolchain
 from tnncc.packaging.weights import WeightStore
 from tnncc.packaging.wheel import wheel_name, write_wheel
-from tnncc.runtime.package import FORMAT_VERSION
-from tnncc.targets.host import usable_cpus
+from tnncc.runtime.machine import system_of
+from tnncc.runtime.package import FORMAT_VERSION, extension_file
+from tnncc.targets.catalog import Platform
 from tnncc.targets.isa import Core
+from tnncc.targets.probe import usable_cpus
 
 _INIT = '''\
 """A neural network compiled by tnncc. It needs only numpy.
@@ -63,6 +66,25 @@ Model.__doc__ = (Model.__doc__ or "") + "\\n" + Model._package.describe()
 '''
 
 
+_MAIN = """\
+from pathlib import Path
+
+from . import Model
+from ._runtime import self_test
+
+if __name__ == "__main__":
+    self_test.main(Model, Path(__file__).resolve().parent)
+"""
+
+
+class Products(NamedTuple):
+    """What to make besides the Python package."""
+
+    wheel: bool = False
+    library: bool = False
+    self_test: dict[str, Any] | None = None
+
+
 class Generated(NamedTuple):
     """One variant, before it is compiled."""
 
@@ -92,58 +114,76 @@ def check_replaceable(folder: Path) -> None:
 
 
 def write_package(
-    variants: Iterable[Generated],
-    weights: WeightStore,
-    toolchain: Toolchain,
-    folder: Path,
-    wheel: bool = False,
-    library: bool = False,
+    variants: Iterable[Generated], weights: WeightStore, toolchain: Toolchain, folder: Path, products: Products
 ) -> Path:
     """Build variants, whose constants go to `weights` as they are made. Returns `folder`, or the wheel beside it."""
-    folder = folder.resolve()
+    folder, platform = folder.resolve(), Platform(toolchain.machine, toolchain.system)
     check_replaceable(folder)
     if PORTS[toolchain.machine].bits == 32:
         variants = _within_32_bits(variants, weights)
-    built = _build(variants, toolchain, folder.name if library else None)
-    extension = link_extension(built.binding, built.entries, built.kernels, toolchain)
-    files = {"__init__.py": _INIT.encode(), "py.typed": b"", f"{extension.name}.abi3.so": extension.library}
-    files |= built.sources
-    for source in resources.files("tnncc.runtime").iterdir():
-        if source.name.endswith(".py"):
-            files[f"_runtime/{source.name}"] = source.read_bytes()
-    module = {"module": extension.name, "module_crc": zlib.crc32(extension.library)}
+    built = _build(variants, toolchain, folder.name if products.library else None)
+    files, module = _python_files(built, toolchain)
+    if files and products.self_test:
+        files["__main__.py"] = _MAIN.encode()
 
     with staging(folder) as scratch:
         new = scratch / "package"
-        (new / "_runtime").mkdir(parents=True)
+        new.mkdir()
         manifest: dict[str, Any] = {
             "tnncc_package": FORMAT_VERSION,
             "compiler": __version__,
             "machine": toolchain.machine,
+            "system": toolchain.system.name,
             "preprocessing": vars(built.preprocessing),
             "metadata": built.metadata,
             "weights": weights.write(new / "weights.bin"),
             "variants": [module | entry for entry in built.entries],
+            "self_test": products.self_test,
         }
-        if library:
-            files |= build_library(folder.name, manifest, built.kernels, toolchain)
+        for_c = build_library(folder.name, manifest, built.kernels, toolchain) if products.library else {}
+        files |= for_c
         manifest["files"] = sorted({name.partition("/")[0] for name in files} | {"manifest.json", "weights.bin"})
+        files["manifest.json"] = json.dumps(manifest, indent=1).encode()
         for name, data in files.items():
+            (new / name).parent.mkdir(exist_ok=True)
             (new / name).write_bytes(data)
-        (new / "manifest.json").write_text(json.dumps(manifest, indent=1))
         moves, outdated = {new: folder}, None
-        if wheel:
-            archive = write_wheel(new, folder.name, toolchain.machine, scratch)
+        if products.wheel:
+            archive = write_wheel(new, folder.name, platform, scratch, left_out=for_c)  # it may need a newer libc
             moves[archive] = folder.with_name(archive.name)
-            if _manifest_in(folder).get("machine") == toolchain.machine:
-                outdated = folder.with_name(wheel_name(folder, folder.name, toolchain.machine))
-        check_replaceable(folder)  # again, as a build takes a while
-        _keep_foreign_files(folder, new)
-        swap_in(moves, scratch)
+            old = _manifest_in(folder)
+            if (old.get("machine"), system_of(old)) == (toolchain.machine, toolchain.system.name):
+                outdated = folder.with_name(wheel_name(folder, folder.name, platform))
+        _replace(folder, new, moves, scratch)
         # A wheel's name changes with its content, and `pip install *.whl` refuses two versions.
         if outdated and outdated not in moves.values():
             outdated.unlink(missing_ok=True)
     return list(moves.values())[-1]
+
+
+def _python_files(built: "_Built", toolchain: Toolchain) -> tuple[dict[str, bytes], dict[str, Any]]:
+    """Those of the Python package, and what the manifest says of its extension. An app's system gets neither."""
+    if not built.binding:
+        return {}, {}
+    extension = link_extension(built.binding, built.entries, built.kernels, toolchain)
+    files = {"__init__.py": _INIT.encode(), "py.typed": b"", **built.sources}
+    files[extension_file(extension.name, toolchain.system.name)] = extension.library
+    for source in resources.files("tnncc.runtime").iterdir():
+        if source.name.endswith(".py"):
+            files[f"_runtime/{source.name}"] = source.read_bytes()
+    return files, {"module": extension.name, "module_crc": zlib.crc32(extension.library)}
+
+
+def _replace(folder: Path, new: Path, moves: Mapping[Path, Path], attic: Path) -> None:
+    check_replaceable(folder)  # again, as a build takes a while
+    _keep_foreign_files(folder, new)
+    try:
+        swap_in(moves, attic)
+    except PermissionError:
+        if not (HOST.locks_loaded_files and is_package(folder)):
+            raise
+        advice = "close the programs that have loaded it or have its folder open, or choose another output with -o"
+        raise BuildError(f"cannot replace {folder}, as it is in use: {advice}") from None
 
 
 def _within_32_bits(variants: Iterable[Generated], weights: WeightStore) -> Iterator[Generated]:
@@ -167,7 +207,7 @@ def _mib(size: int) -> str:
 
 
 class _Built(NamedTuple):
-    binding: Objects
+    binding: Objects | None
     entries: list[dict[str, Any]]  # in the manifest, for each variant
     kernels: list[Objects]  # for each variant
     sources: dict[str, bytes]  # the generated Cython and its headers, which are shipped for reading
@@ -180,7 +220,7 @@ def _build(variants: Iterable[Generated], toolchain: Toolchain, library: str | N
     pool, stop = ThreadPoolExecutor(usable_cpus()), threading.Event()
     entries, modules, jobs = [], [], []
     try:
-        binding = pool.submit(compile_binding, toolchain, stop)
+        binding = pool.submit(compile_binding, toolchain, stop) if toolchain.system.linking else None
         for graph, core, module in variants:
             entries.append(variant_entry(graph, core, module))
             modules.append(module)
@@ -190,7 +230,7 @@ def _build(variants: Iterable[Generated], toolchain: Toolchain, library: str | N
         for module, objects in zip(modules, kernels):
             sources |= {f"{objects.prefix}.pyx": module.source.encode(), **module.headers}
         preprocessing = graph.preprocessing or Preprocessing()
-        return _Built(binding.result(), entries, kernels, sources, preprocessing, graph.metadata)
+        return _Built(binding.result() if binding else None, entries, kernels, sources, preprocessing, graph.metadata)
     finally:
         stop.set()
         pool.shutdown(cancel_futures=True)

@@ -35,18 +35,19 @@ def description_source(variants: Sequence[Entry], prefixes: Sequence[str], linka
     return "\n".join([*lines, ""])
 
 
-def library_tables(manifest: Entry, prefixes: Sequence[str]) -> str:
+def library_tables(manifest: Entry, prefixes: Sequence[str], geometry_prefix: str) -> str:
     """All that `library.c` expects of `tables.h`."""
     variants, weights = manifest["variants"], manifest["weights"]
     stamp = _escaped(weights_stamp(weights["sha256"]))
     weights_file = _braced([f"{weights['bytes']}u", stamp, STAMP_BYTES, weights["sampled"], f"{weights['checksum']}u"])
     metadata = [_escaped(text) for pair in manifest["metadata"].items() for text in pair]
     lines = [
+        f"#define PREFIX {geometry_prefix}",
         description_source(variants, prefixes, linkage="static"),
         f"enum {{ INPUTS = {len(variants[0]['inputs'])}, OUTPUTS = {len(variants[0]['outputs'])} }};",
         f"enum {{ TABLE_WORDS = {_most_table_words(variants)} }};",
         f"static const WeightsFile WEIGHTS = {weights_file};",
-        f"static const Resize RESIZE = RESIZE_{str(manifest['preprocessing']['resize']).upper()};",
+        f"static const Resize RESIZE = RESIZE_{str(manifest['preprocessing']['resize']).upper().replace('-', '_')};",
         _array("char *const", "METADATA", [*metadata, "NULL"]),
     ]
     signatures = []
@@ -64,7 +65,31 @@ def library_tables(manifest: Entry, prefixes: Sequence[str]) -> str:
         signatures.append(
             _braced([f"TENSORS_{index}", f"BOUNDS_{index}", f"REFUSALS_{index}", f"GROWS_{index}", height_axis])
         )
-    return "\n".join([*lines, _array("Signature", "SIGNATURES", signatures), ""])
+    return "\n".join([*lines, _array("Signature", "SIGNATURES", signatures), *_self_test_tables(manifest), ""])
+
+
+def _self_test_tables(manifest: Entry) -> list[str]:
+    test, variant = manifest.get("self_test"), manifest["variants"][0]
+    lines = [f"enum {{ HAS_SELF_TEST = {int(bool(test))} }};"]
+    if not test:
+        return [
+            *lines,
+            "static const TestInput TEST_INPUTS[INPUTS + 1];",
+            "static const TestOutput TEST_OUTPUTS[OUTPUTS];",
+        ]
+
+    def tensor(declared: Entry, tested: Entry) -> str:
+        return _tensor({"name": declared["name"], "dtype": declared["dtype"], "shape": tested["shape"]})
+
+    inputs, outputs = [], []
+    for declared, x in zip(variant["inputs"], test["inputs"]):
+        pattern = bytes.fromhex(x["pattern"])
+        inputs.append(_braced([tensor(declared, x), _escaped(pattern), len(pattern)]))
+    for index, (declared, y) in enumerate(zip(variant["outputs"], test["outputs"])):
+        places, values = f"TEST_PLACES_{index}", f"TEST_VALUES_{index}"
+        lines += [_array("int64_t", places, [*y["places"], 0]), _array("double", values, [*y["values"], 0])]
+        outputs.append(_braced([tensor(declared, y), len(y["places"]), places, values, y["allowed"]]))
+    return [*lines, _array("TestInput", "TEST_INPUTS", inputs), _array("TestOutput", "TEST_OUTPUTS", outputs)]
 
 
 def _most_table_words(variants: Sequence[Entry]) -> int:

@@ -1,20 +1,25 @@
-"""Finds the C compiler and the Python headers for a machine."""
+"""Finds the C compiler for a machine and a system, and knows its flags."""
 
 import os
 import re
 import shlex
 import shutil
 import subprocess
-import sysconfig
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tnncc.errors import BuildError, TnnccWarning
+from tnncc.host import HOST
+from tnncc.host.zig import find_zig
+from tnncc.packaging import python_api
 from tnncc.packaging.machines import PORTS
+from tnncc.packaging.workspace import workspace
 from tnncc.runtime import core as runtime_core
-from tnncc.targets.catalog import host_machine
+from tnncc.targets.catalog import Platform, host_platform
 from tnncc.targets.isa import Core, Machine
+from tnncc.targets.systems import LINUX, System
 
 _FLAGS = [
     *("-O2", "-g0", "-fPIC", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno", "-fvisibility=hidden", "-w"),
@@ -22,8 +27,6 @@ _FLAGS = [
     "-U_FORTIFY_SOURCE",
     "-DNDEBUG",
 ]
-SHARED_LIBRARY_FLAGS = ["-shared", "-Wl,-z,max-page-size=65536"]  # some arm64 kernels have 64 KiB pages
-_PYTHON_FLAGS = ["-DPy_LIMITED_API=0x030A0000", "-DCYTHON_LIMITED_API"]
 _FREESTANDING = ["-fno-stack-protector"]  # it would call libc
 _GCC_FLAGS = [
     # One function for each kernel keeps builds short, profiles readable, and accumulators in their registers.
@@ -36,16 +39,17 @@ _GCC_FLAGS = [
 # Scheduling can spill them too, so it is only for the cores that need it. All of those are like the Cortex-A53.
 _IN_ORDER = ["-mtune=cortex-a53", "-fschedule-insns", "-fsched-pressure", "-moverride=tune=no_ldp_stp_qregs"]
 _OUT_OF_ORDER = ["-fno-schedule-insns"]
-# What the limited API takes from pyconfig.h that differs between machines, and the compiler's own word for it.
-_WORD_SIZES = {
-    "SIZEOF_LONG": "__SIZEOF_LONG__",
-    "ALIGNOF_LONG": "__SIZEOF_LONG__",
-    "SIZEOF_SIZE_T": "__SIZEOF_SIZE_T__",
-    "ALIGNOF_SIZE_T": "__SIZEOF_SIZE_T__",
-    "SIZEOF_VOID_P": "__SIZEOF_POINTER__",
-    "SIZEOF_UINTPTR_T": "__SIZEOF_POINTER__",
+# zig takes one -mcpu, with LLVM's features, in place of Arm's -march and -mfpu.
+_ZIG_FEATURES = {
+    "armv8-a": "",
+    "armv8.2-a": "+v8_2a",
+    "fp16": "+fullfp16",
+    "dotprod": "+dotprod",
+    "i8mm": "+i8mm",
+    "armv7-a": "-neon-d32+vfp3d16",
+    "vfpv3-d16": "",
+    "neon": "+neon+d32",
 }
-_CROSS_CONFIG = "cross_pyconfig.h"
 
 
 @dataclass(frozen=True)
@@ -53,78 +57,100 @@ class Toolchain:
     machine: Machine
     command: tuple[str, ...]
     version: str
+    system: System = LINUX
     # The repr is part of every cache key. This is left out of it, so that all levels share one build of the runtime.
     kernel_optimization: str = field(default="-O2", repr=False)
 
     def runtime_flags(self) -> list[str]:
         """For code that runs before the CPU is known, and so on every CPU of the machine."""
-        return [*_FLAGS, *PORTS[self.machine].baseline, *runtime_core.FLAGS]
+        return [*_FLAGS, *self._target_flags(), *runtime_core.FLAGS]
 
     def kernel_flags(self, core: Core) -> list[str]:
-        tuning = [] if "clang" in self.version else _GCC_FLAGS + (_IN_ORDER if core.in_order else _OUT_OF_ORDER)
-        machine = [*PORTS[self.machine].baseline, *core.isa.flags]
-        return [*_FLAGS, self.kernel_optimization, *_FREESTANDING, *tuning, *machine]
-
-    def python_flags(self) -> list[str]:
-        """For all that Cython writes, which includes Python's headers."""
-        return [*_PYTHON_FLAGS, "-include", _CROSS_CONFIG] if self.is_cross else _PYTHON_FLAGS
+        tuning = [] if self._is_clang else _GCC_FLAGS + (_IN_ORDER if core.in_order else _OUT_OF_ORDER)
+        return [*_FLAGS, self.kernel_optimization, *_FREESTANDING, *tuning, *self._target_flags(core.isa.flags)]
 
     def supports(self, core: Core) -> bool:
-        command = [*self.command, *core.isa.flags, "-xc", "-c", "-", "-o", os.devnull]
-        return subprocess.run(command, input=b"", capture_output=True).returncode == 0
+        with workspace("a trial", {"empty.c": b""}) as place:
+            command = [*self.command, *self._target_flags(core.isa.flags), "-c", "empty.c", "-o", "empty.o"]
+            return subprocess.run(command, cwd=place.folder, capture_output=True).returncode == 0
 
-    def program(self, name: str) -> str:
-        """One of the binutils for this compiler's machine."""
-        return _ask(self.command, f"-print-prog-name={name}")
+    def program(self, name: str) -> list[str]:
+        """The command for one of the binutils that go with this compiler."""
+        return [_ask(self.command, f"-print-prog-name={name}")]
 
     @property
-    def is_cross(self) -> bool:
-        return self.machine != host_machine()
+    def _is_clang(self) -> bool:
+        return "clang" in self.version
 
-    def header_shims(self) -> dict[str, str]:
-        """The host's Python headers serve any machine, once pyconfig.h has that machine's word sizes."""
-        if not self.is_cross:
-            return {}
-        sizes = "".join(f"#undef {name}\n#define {name} {size}\n" for name, size in _WORD_SIZES.items())
-        shims = {_CROSS_CONFIG: f"#include <pyconfig.h>\n{sizes}"}  # its guard keeps Python.h from reading it again
-        # Debian's pyconfig.h only points to one for the compiler's architecture, which a cross compiler lacks.
-        headers, host = python_headers(), sysconfig.get_config_var("MULTIARCH")
-        real = headers.parent / str(host) / headers.name / "pyconfig.h"
-        if real.is_file():
-            shims[f"{PORTS[self.machine].triplet}/{headers.name}/pyconfig.h"] = real.read_text()
-        return shims
+    def _target_flags(self, of_isa: Sequence[str] = ()) -> list[str]:
+        of_compiler = () if self._is_clang else self.system.gcc_flags
+        return [*self.system.flags, *of_compiler, *PORTS[self.machine].baseline, *of_isa]
 
 
-def python_headers() -> Path:
-    folder = Path(sysconfig.get_path("include"))
-    if not (folder / "Python.h").is_file():
-        raise BuildError(f"Python's headers are not in {folder}: install them (Debian and Ubuntu: python3-dev)")
-    return folder
+class Zig(Toolchain):
+    """`zig cc` is a clang that has its own binutils, and its own names for Arm's features."""
+
+    def program(self, name: str) -> list[str]:
+        return [*self.command[: self.command.index("cc")], name]
+
+    def _target_flags(self, of_isa: Sequence[str] = ()) -> list[str]:
+        flags = super()._target_flags(of_isa)
+        of_arm = [flag for flag in flags if flag.startswith(("-march=arm", "-mfpu="))]
+        if not of_arm:
+            return flags
+        features = "".join(_ZIG_FEATURES[word] for flag in of_arm for word in flag.partition("=")[2].split("+"))
+        return [*(flag for flag in flags if flag not in of_arm), f"-mcpu=baseline{features}"]
 
 
-def find_toolchain(machine: Machine) -> Toolchain:
-    """The compiler in `CC` if it builds for this machine, and otherwise gcc."""
-    if sysconfig.get_config_var("Py_GIL_DISABLED"):
-        raise BuildError("a free-threaded Python lacks the stable ABI that packages use: run tnncc in the usual build")
-    python_headers()
-    port = PORTS[machine]
+def find_toolchain(machine: Machine, system: System = LINUX) -> Toolchain:
+    """The compiler in `CC` if it builds for this target. Otherwise gcc, from Linux for Linux, and failing that zig."""
+    python_api.header_folder()
+    if named := _named_by_cc(machine, system):
+        return named
+    port, host = PORTS[machine], host_platform()
+    takes_gcc = system is LINUX and host.system is LINUX
+    gcc = "gcc" if machine == host.machine else f"{port.triplet}-gcc"
+    if takes_gcc and shutil.which(gcc):
+        return Toolchain(machine, (gcc,), _ask((gcc,), "--version"))
+    if zig := find_zig():
+        return _zig_toolchain(zig, machine, system)
+    if not takes_gcc:
+        raise BuildError(
+            f"building for {system.title} needs zig, which was not found: run `pip install ziglang`, "
+            f"or set CC to a C compiler for {Platform(machine, system).name}"
+        )
+    cross_packages = f"gcc-{port.triplet.replace('_', '-')} libc6-dev-{port.name}-cross"
+    raise BuildError(
+        f"the C compiler {gcc} was not found: on Debian and Ubuntu, run "
+        f"`apt install {'gcc libc6-dev' if gcc == 'gcc' else cross_packages}`, or anywhere `pip install ziglang`"
+    )
+
+
+def _named_by_cc(machine: Machine, system: System) -> Toolchain | None:
     try:
-        custom = tuple(shlex.split(os.environ.get("CC", "")))
+        words = HOST.split_command(os.environ.get("CC", ""))
     except ValueError as error:
         raise BuildError(f"CC is not a valid command: {error}") from None
-    if custom:
-        if not (found := shutil.which(custom[0])):
-            raise BuildError(f"CC is set to '{custom[0]}', which was not found")
-        custom = (str(Path(found).absolute()), *custom[1:])  # the build runs in another folder
-        if re.match(port.triplet_pattern, builds_for := _ask(custom, "-dumpmachine")):
-            return Toolchain(machine, custom, _ask(custom, "--version"))
-        warnings.warn(f"CC builds for {builds_for}, not {machine}, so it is not used", TnnccWarning, stacklevel=2)
-    native = machine == host_machine()
-    name = "gcc" if native else f"{port.triplet}-gcc"
-    if not shutil.which(name):
-        packages = "gcc libc6-dev" if native else f"gcc-{port.triplet.replace('_', '-')} libc6-dev-{port.name}-cross"
-        raise BuildError(f"the C compiler {name} was not found: on Debian and Ubuntu, run `apt install {packages}`")
-    return Toolchain(machine, (name,), _ask((name,), "--version"))
+    if not words:
+        return None
+    if not (found := shutil.which(words[0])):
+        raise BuildError(f"CC is set to '{words[0]}', which was not found")
+    command = (str(Path(found).absolute()), *words[1:])  # the build runs in another folder
+    builds_for = _ask(command, "-dumpmachine")
+    if not (re.match(PORTS[machine].triplet_pattern, builds_for) and re.search(system.triplet_pattern, builds_for)):
+        wanted = machine if system is LINUX else Platform(machine, system).name
+        warnings.warn(f"CC builds for {builds_for}, not {wanted}, so it is not used", TnnccWarning, stacklevel=3)
+        return None
+    is_zig = "cc" in words and Path(words[words.index("cc") - 1]).stem in ("zig", "ziglang")
+    return (Zig if is_zig else Toolchain)(machine, command, _ask(command, "--version"), system)
+
+
+def _zig_toolchain(zig: str, machine: Machine, system: System) -> Zig:
+    port = PORTS[machine]
+    command = [zig, "cc", "-target", f"{port.zig_machine}-{system.zig_system.format(abi=port.zig_abi)}"]
+    if system.zig_headers:
+        command += ["-isystem", str(Path(zig).parent / "lib/libc/include" / system.zig_headers)]
+    return Zig(machine, tuple(command), _ask((zig, "cc"), "--version"), system)
 
 
 def _ask(command: tuple[str, ...], flag: str) -> str:

@@ -4,11 +4,12 @@ import base64
 import hashlib
 import re
 import zipfile
+from collections.abc import Collection
 from pathlib import Path
 
 from tnncc._version import __version__
 from tnncc.errors import BuildError
-from tnncc.packaging.library import library_files
+from tnncc.targets.catalog import Platform
 
 _GLIBC_MINOR = 28
 
@@ -18,20 +19,21 @@ def check_wheel_name(name: str) -> None:
         raise BuildError(f"a wheel's name must be an ASCII identifier, and '{name}' is not: choose another with -o")
 
 
-def wheel_name(package: Path, name: str, machine: str) -> str:
+def wheel_name(package: Path, name: str, platform: Platform) -> str:
+    assert platform.system.linking
     # The content is part of the version, or pip would take a recompiled model for the one that it has.
     version = f"1.0+h{hashlib.sha256((package / 'manifest.json').read_bytes()).hexdigest()[:8]}"
     # Our own code needs nothing new, but flags in `CC` could, and the tag must stay true.
     needed = [int(n) for path in package.glob("*.abi3.so") for n in re.findall(rb"GLIBC_2\.(\d+)", path.read_bytes())]
     project = re.sub("_+", "_", name.strip("_").lower())
-    return f"{project}-{version}-cp310-abi3-manylinux_2_{max([_GLIBC_MINOR, *needed])}_{machine}.whl"
+    tag = platform.system.linking.wheel_platforms[platform.machine].format(glibc=max([_GLIBC_MINOR, *needed]))
+    return f"{project}-{version}-cp310-abi3-{tag}.whl"
 
 
-def write_wheel(package: Path, name: str, machine: str, folder: Path) -> Path:
-    for_c = {package / each for each in library_files(name)}  # they need this machine's glibc
-    files = (path for path in sorted(package.rglob("*")) if path.is_file() and path not in for_c)
-    paths = {f"{name}/{path.relative_to(package)}": path for path in files}
-    target, record = folder / wheel_name(package, name, machine), ""
+def write_wheel(package: Path, name: str, platform: Platform, folder: Path, left_out: Collection[str]) -> Path:
+    files = {path.relative_to(package).as_posix(): path for path in package.rglob("*") if path.is_file()}
+    paths = {f"{name}/{member}": files[member] for member in sorted(files) if member not in left_out}
+    target, record = folder / wheel_name(package, name, platform), ""
     project, version, tag = target.stem.split("-", 2)
     info = f"{project}-{version}.dist-info"
     texts = {
@@ -51,5 +53,6 @@ def write_wheel(package: Path, name: str, machine: str, folder: Path) -> Path:
 
 def _add(archive: zipfile.ZipFile, member: str, data: bytes) -> None:
     entry = zipfile.ZipInfo(member)  # dated 1980
+    entry.create_system = 3  # Unix, on whichever system it is written
     entry.external_attr = 0o100644 << 16
     archive.writestr(entry, data, zipfile.ZIP_STORED if member.endswith(".bin") else zipfile.ZIP_DEFLATED)

@@ -1,17 +1,13 @@
 """A temporary folder in which build tools run."""
 
 import contextlib
-import os
-import signal
-import subprocess
-import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tnncc.errors import BuildError
-from tnncc.packaging.translate import translate
+from tnncc.host import HOST
 
 # Cython buries these in a traceback, and gcc reports the last as a bug of its own.
 _OUT_OF_ROOM = ("No space left on device", "Disk quota exceeded", "File too large", "File size limit exceeded")
@@ -29,14 +25,14 @@ class Workspace:
     def run(self, command: Sequence[str], stop: threading.Event | None = None) -> None:
         """Another thread may set `stop` to end the command early, with an error."""
         try:
-            status, log = self._finished(command, stop or threading.Event())
+            succeeded, log = HOST.run(command, self.folder, stop or threading.Event())
         except FileNotFoundError:
             raise BuildError(f"building {self.product} needs {command[0]}, which was not found") from None
-        if status:
+        if not succeeded:
             self._fail(log)
 
     def cythonize(self, source: str, stop: threading.Event) -> None:
-        succeeded, log = translate(self.folder / source, stop)
+        succeeded, log = HOST.cythonize(self.folder / source, stop)
         if not succeeded:
             self._fail(log)
 
@@ -45,33 +41,11 @@ class Workspace:
             raise OSError(causes[0])
         raise BuildError("\n".join([f"building {self.product} failed:", *log.splitlines()[:_LINES_SHOWN]]))
 
-    def _finished(self, command: Sequence[str], stop: threading.Event) -> tuple[int, str]:
-        """The exit status and the output. What it starts forms a process group, so that all can be ended together."""
-        with subprocess.Popen(
-            command,
-            cwd=self.folder,
-            env={**os.environ, "TMPDIR": str(self.folder)},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-            process_group=0,
-        ) as process:
-            try:
-                while not stop.is_set():
-                    with contextlib.suppress(subprocess.TimeoutExpired):
-                        log, _ = process.communicate(timeout=0.1)
-                        return process.returncode, log.strip()
-                raise BuildError("the build was stopped")
-            finally:
-                if process.poll() is None:
-                    os.killpg(process.pid, signal.SIGKILL)
-
 
 @contextlib.contextmanager
 def workspace(product: str, files: Mapping[str, bytes]) -> Iterator[Workspace]:
     try:
-        with tempfile.TemporaryDirectory(prefix="tnncc-", ignore_cleanup_errors=True) as folder:
+        with HOST.temporary_folder() as folder:
             for name, data in files.items():
                 Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(folder, name).write_bytes(data)

@@ -231,3 +231,7 @@ TYPICAL = [
     replace(_A72, name="neon", in_order=True),
 ]
 BOARDS = {"pi3": _A53, "pi4": _A72, "pi5": _A76, "rk3588": TYPICAL[1]}
+
+# Every M chip runs it, and so does every iPhone from the 11. Later ones have i8mm too, but it is no faster than sdot.
+APPLE_M = Core("apple-m1", DOTPROD, {"fma": 4, "fma16": 4, "sdot": 4, "smlal16": 4}, 3, 1 << 20, 16)
+APPLE_CHIPS = {f"apple-m{generation}": APPLE_M for generation in range(1, 5)}

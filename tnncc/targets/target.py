@@ -7,31 +7,38 @@ from dataclasses import dataclass
 from tnncc.errors import TnnccWarning, UnsupportedError
 from tnncc.ir.types import DType
 from tnncc.targets.catalog import (
+    CPU_SYSTEMS,
     CPUS,
-    DEFAULTS,
     ISAS,
-    MACHINES,
+    PLATFORMS,
     TARGETS,
     TYPICAL,
+    Platform,
+    default_cores,
     host_core,
-    host_machine,
+    host_platform,
     only_where_it_pays,
     runs_here,
     with_fallback,
     without_unused_precision,
 )
 from tnncc.targets.isa import Core, Machine
+from tnncc.targets.systems import LINUX, System
 
 PRECISIONS: dict[str, DType] = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
 
 
 @dataclass(frozen=True)
 class Target:
-    machine: Machine
+    platform: Platform
     cores: tuple[Core, ...]  # one for each instruction set, best first
     core: Core  # the one that a tool shows, if it shows only one
     precision: DType = "f32"
     has_choice: bool = False  # no instruction set was named: the last is required, and each other only if it helps
+
+    @property
+    def machine(self) -> Machine:
+        return self.platform.machine
 
     def cores_for(self, multiplied: Collection[DType] = ()) -> list[Core]:
         """The variants to build, for a model that multiplies these types besides floats of the target's precision."""
@@ -58,21 +65,21 @@ def resolve_target(
     names = (isas if isinstance(isas, str) else ",".join(isas)).lower().replace(",", " ").split()
     if cpu and names:
         raise UnsupportedError("--cpu chooses the instruction set, so it cannot go with --isa")
+    platform = PLATFORMS.get(target) or host_platform()
     if cpu:
-        machine, cores = _tuned(cpu, target)
+        platform, cores = _tuned(cpu, target)
     elif names:
-        machine = MACHINES.get(target) or host_machine()
-        cores = _named(names, machine)
+        cores = _named(names, platform)
     elif target == "native":
-        machine, cores = host_machine(), with_fallback(host_core())
+        cores = with_fallback(host_core())
     else:
-        machine = MACHINES[target]
-        cores = [only_where_it_pays(TYPICAL[name]) for name in DEFAULTS[machine]]
+        cores = [only_where_it_pays(core) for core in default_cores(platform)]
+    cores = _usable(cores, platform, are_required=bool(names))
     able = [core for core in cores if core.isa.multiplies(dtype)]
     if not able:
         able = [_instead_of_precision(precision, cores, is_native=target == "native" and not (cpu or names))]
     shown = able[0] if names or cpu or target == "native" else able[-1]
-    return Target(machine, tuple(cores), shown, dtype, has_choice=not names)
+    return Target(platform, tuple(cores), shown, dtype, has_choice=not names)
 
 
 def _instead_of_precision(precision: str, cores: Sequence[Core], is_native: bool) -> Core:
@@ -88,28 +95,44 @@ def _instead_of_precision(precision: str, cores: Sequence[Core], is_native: bool
     )
 
 
-def _word_for(machines: Collection[Machine]) -> str:
-    return next(word for word, machine in MACHINES.items() if machine in machines)
+def _usable(cores: Sequence[Core], platform: Platform, are_required: bool) -> list[Core]:
+    """Those whose instructions the system lets the runtime use."""
+    system = platform.system
+    refused = [core for core in cores if set(core.isa.features) & set(system.unusable_features)]
+    if refused and (are_required or len(refused) == len(cores)):
+        raise UnsupportedError(f"tnncc does not use {refused[0].isa.name} on {system.title}: choose another --isa")
+    return [core for core in cores if core not in refused]
 
 
-def _tuned(cpu: str, target: str) -> tuple[Machine, list[Core]]:
-    if not (core := CPUS.get(cpu.strip().lower().replace("_", "-"))):
+def _word_for(machines: Sequence[Machine], system: System = LINUX) -> str:
+    """The name of a target for one of these machines, which is of this system if that has one."""
+    return Platform(machines[0], system if machines[0] in system.machines else LINUX).name
+
+
+def _tuned(cpu: str, target: str) -> tuple[Platform, list[Core]]:
+    name = cpu.strip().lower().replace("_", "-")
+    if not (core := CPUS.get(name)):
         raise UnsupportedError(f"unknown CPU '{cpu}': choose from {', '.join(CPUS)}")
     (machine,) = core.isa.machines
-    if target != "native" and MACHINES[target] != machine:
-        raise UnsupportedError(
-            f"--cpu {cpu} builds for --target {_word_for([machine])}, not {target}: drop one of them"
-        )
-    return machine, with_fallback(core)
+    if target == "native":
+        host = host_platform()
+        system = CPU_SYSTEMS.get(name, host.system if host.machine == machine else LINUX)
+        return Platform(machine, system), with_fallback(core)
+    platform = PLATFORMS[target]
+    if platform.machine != machine:
+        right = _word_for([machine], platform.system)
+        raise UnsupportedError(f"--cpu {cpu} builds for --target {right}, not {target}: drop one of them")
+    return platform, with_fallback(core)
 
 
-def _named(names: Sequence[str], machine: Machine) -> list[Core]:
+def _named(names: Sequence[str], platform: Platform) -> list[Core]:
+    machine = platform.machine
     available = [isa for isa in ISAS.values() if machine in isa.machines]
     for name in names:
         if name not in ISAS:
             raise UnsupportedError(f"unknown ISA '{name}': choose from {', '.join(isa.name for isa in available)}")
         if ISAS[name] not in available:
-            advice = f"add --target {_word_for(ISAS[name].machines)}"
+            advice = f"add --target {_word_for(ISAS[name].machines, platform.system)}"
             if namesake := next((isa for isa in available if name in isa.features), None):  # 32-bit Arm's NEON
                 advice = f"use --isa {namesake.name}, or {advice}"
             raise UnsupportedError(f"ISA '{name}' does not run on {machine}: {advice}")

@@ -1,12 +1,12 @@
 """Compares compiled code with the numpy reference, and finds the layer where they part."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tnncc import driver, progress
 from tnncc.formats.inputs.samples import Sample
+from tnncc.host import HOST
 from tnncc.ir.graph import Graph
 from tnncc.ir.interpreter import interpret, trace
 from tnncc.ir.types import Array
@@ -17,7 +17,7 @@ from tnncc.passes.lower_precision import tolerates_bfloat
 from tnncc.passes.manager import Context, Pass, PassManager
 from tnncc.passes.plan_memory import plan_memory
 from tnncc.quantization.diagnosis.metrics import output_sqnr, relative_error
-from tnncc.targets.isa import Machine
+from tnncc.targets.catalog import Platform
 from tnncc.tools.run import run_package
 from tnncc.tools.ties import follow_ties, rankings
 
@@ -72,9 +72,9 @@ def without_bfloat(graph: Graph) -> Graph:
 class CompiledCheck:
     """The reference is the graph as it was read, so the passes are checked along with the kernels."""
 
-    def __init__(self, graph: Graph, machine: Machine, context: Context, tolerance: float) -> None:
+    def __init__(self, graph: Graph, platform: Platform, context: Context, tolerance: float) -> None:
         self.graph = graph
-        self.machine = machine
+        self.platform = platform
         self.tolerance = tolerance
         self.core = context.core
         self.manager = PassManager(context)
@@ -101,8 +101,10 @@ class CompiledCheck:
         return {"isa": self.core.isa.name, **report}
 
     def _run(self, lowered: Graph, samples: Sequence[Sample]) -> list[Sample]:
-        with tempfile.TemporaryDirectory(prefix="tnncc-") as folder:
-            package = driver.build_package([(lowered, self.core)], find_toolchain(self.machine), Path(folder, "model"))
+        with HOST.temporary_folder() as folder:
+            package = driver.build_package(
+                [(lowered, self.core)], find_toolchain(*self.platform), Path(folder, "model")
+            )
             return list(run_package(package, samples))
 
     def _apply(self, passes: Sequence[Pass], graph: Graph) -> Graph:

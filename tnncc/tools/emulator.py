@@ -14,8 +14,9 @@ from tnncc.errors import BuildError
 from tnncc.formats.inputs.samples import Sample
 from tnncc.packaging.machines import PORTS
 from tnncc.runtime.package import read_manifest
-from tnncc.targets.catalog import host_machine
+from tnncc.targets.catalog import host_platform
 from tnncc.targets.isa import Machine
+from tnncc.targets.systems import LINUX
 
 
 class Emulator(NamedTuple):
@@ -54,7 +55,8 @@ for index in range(int(sys.argv[1])):
 
 
 def is_emulated(machine: Machine) -> bool:
-    return machine in EMULATORS and machine != host_machine()
+    host = host_platform()  # qemu-user runs on Linux only
+    return machine in EMULATORS and machine != host.machine and host.system is LINUX
 
 
 def oldest_cpu(machine: Machine, features: Iterable[str]) -> str:

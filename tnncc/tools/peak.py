@@ -13,14 +13,16 @@ from tnncc.codegen.emit.tensors import Pointer
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.codegen.program.module import assemble
 from tnncc.generated import Module
+from tnncc.host import HOST
 from tnncc.ir.index import variable
 from tnncc.ir.types import BYTES
 from tnncc.microkernels.base import Microkernel, Rows
+from tnncc.packaging.linker import link_shared
 from tnncc.packaging.objects import compile_kernels
-from tnncc.packaging.toolchain import SHARED_LIBRARY_FLAGS, find_toolchain
+from tnncc.packaging.toolchain import find_toolchain
 from tnncc.packaging.workspace import workspace
 from tnncc.schedules.tiles import best_tile
-from tnncc.targets.catalog import host_machine
+from tnncc.targets.catalog import host_platform
 from tnncc.targets.isa import Core
 
 _STEPS = 32  # their operands fit in the first-level cache
@@ -76,13 +78,13 @@ def _tile(library: Library, microkernel: Microkernel, rows: int, cols: int) -> F
 
 def _load(module: Module, core: Core) -> Any:
     """The module's `run_tile`, as a function that releases the GIL."""
-    toolchain = find_toolchain(host_machine())
+    toolchain = find_toolchain(*host_platform())
     objects = compile_kernels(module, core, toolchain)
     # The function is hidden, like all that a module exports, so a variable holds its address.
-    pointer = f"void {objects.prefix}_run_tile(void); void (*run_tile)(void) = {objects.prefix}_run_tile;"
+    function, exported = f"{objects.prefix}_run_tile", '__attribute__((visibility("default")))'
+    pointer = f"void {function}(void); {exported} void (*run_tile)(void) = {function};"
     with workspace("the measure of the peak", objects.files | {"pointer.c": pointer.encode()}) as place:
-        place.run([*toolchain.command, "-fPIC", *SHARED_LIBRARY_FLAGS, "pointer.c", *objects.files, "-o", "peak.so"])
-        library = ctypes.CDLL(str(place.folder / "peak.so"))
+        library = HOST.load_library(link_shared(place, toolchain, ["pointer.c", *objects.files], "peak.bin"))
     prototype = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p, ctypes.c_ssize_t)
     return prototype.in_dll(library, "run_tile")
 

@@ -17,6 +17,7 @@ from tnncc.ir.pixels import Preprocessing
 from tnncc.ir.types import Array, TensorType, dtype_of
 from tnncc.packaging.loading import load_package
 from tnncc.runtime.image import AxisRange, misfit
+from tnncc.runtime.machine import system_of
 from tnncc.runtime.package import read_manifest
 from tnncc.tools.emulator import is_emulated, run_emulated
 
@@ -26,7 +27,8 @@ _FEW_VALUES = 16
 
 def run_package(folder: Path, samples: Iterable[Sample], threads: int | None = None) -> Iterator[Sample]:
     """The outputs for each sample. An Arm package is emulated on other machines."""
-    if is_emulated(read_manifest(folder)["machine"]):
+    manifest = read_manifest(folder)
+    if system_of(manifest) == "linux" and is_emulated(manifest["machine"]):
         return iter(run_emulated(folder, samples))
     model = load_package(folder).Model(threads)
 

@@ -20,7 +20,8 @@ typedef enum tnncc_status {
     TNNCC_BAD_ARGUMENT, /* a null pointer, a tensor of the wrong type or size, or data that the model refuses */
     TNNCC_BAD_WEIGHTS,  /* missing, cut, damaged, or from another build */
     TNNCC_WRONG_CPU,
-    TNNCC_OUT_OF_MEMORY
+    TNNCC_OUT_OF_MEMORY,
+    TNNCC_WRONG_RESULT /* of the self-test */
 } tnncc_status;
 
 typedef enum tnncc_type {
@@ -81,13 +82,15 @@ typedef struct tnncc_placement { /* the `region` of a frame was scaled to `box` 
 
 typedef struct NAME_model NAME_model;
 
+#if defined(__GNUC__) && !defined(_WIN32)
 #pragma GCC visibility push(default)
+#endif
 
 /* Why this thread's last failed call failed. The text lasts until its next one. */
 const char *NAME_error(void);
 
 /* Maps the file `weights.bin`, which must not be written to until the model is destroyed. `threads` counts the
- * caller's own. With 0, and at most, it is the number of CPUs that the process may use. */
+ * caller's own. With 0, and at most, it is the number of CPUs that the process may use. On Windows the path is UTF-8. */
 tnncc_status NAME_create(const char *weights_path, int threads, NAME_model **model);
 
 /* The same from that file's content. If it is aligned to 64 bytes it is used in place, and must outlive the model.
@@ -138,7 +141,13 @@ tnncc_status NAME_to_frame(const tnncc_placement *placement, float *points, size
 /* What the ONNX file said about the model under this key, or null. */
 const char *NAME_metadata(const char *key);
 
+/* Runs one input, and compares the outputs with those of the compiler's reference. No other call on the model may be
+ * in progress. A build for Linux has no self-test, and returns TNNCC_BAD_ARGUMENT. */
+tnncc_status NAME_self_test(NAME_model *model);
+
+#if defined(__GNUC__) && !defined(_WIN32)
 #pragma GCC visibility pop
+#endif
 
 #ifdef __cplusplus
 }

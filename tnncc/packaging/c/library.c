@@ -13,7 +13,22 @@ typedef struct { /* what the manifest says of a variant, beyond what the core ne
     int height_axis;             /* of a picture input */
 } Signature;
 
-/* Generated: DESCRIPTION, SIGNATURES, WEIGHTS, INPUTS, OUTPUTS, TABLE_WORDS, RESIZE and METADATA. */
+typedef struct { /* `self_test.py` in the compiler describes these two */
+    tnncc_tensor tensor;
+    const char *pattern;
+    size_t pattern_bytes;
+} TestInput;
+
+typedef struct {
+    tnncc_tensor tensor;
+    int count;
+    const int64_t *places;
+    const double *values;
+    double allowed;
+} TestOutput;
+
+/* Generated: PREFIX, DESCRIPTION, SIGNATURES, WEIGHTS, INPUTS, OUTPUTS, TABLE_WORDS, RESIZE, METADATA, HAS_SELF_TEST,
+ * TEST_INPUTS and TEST_OUTPUTS. */
 #include "tables.h"
 
 #include "messages.c"
@@ -23,3 +38,4 @@ typedef struct { /* what the manifest says of a variant, beyond what the core ne
 #include "running.c"
 
 #include "frames.c"
+#include "self_test.c"

@@ -1,7 +1,5 @@
 /* Creating and destroying a model, with its threads. */
 
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 
 enum { WEIGHTS_ALIGNMENT = 64 };
@@ -9,7 +7,7 @@ enum { WEIGHTS_ALIGNMENT = 64 };
 typedef struct {
     Team *team;
     int index;
-    pthread_t handle;
+    SystemThread thread;
 } Helper;
 
 struct NAME_model {
@@ -21,28 +19,23 @@ struct NAME_model {
     ptrdiff_t capacities[TABLE_WORDS]; /* for the lengths that the model computes, from the longest so far */
     uint64_t seed;
     size_t calls;
-    pid_t process;    /* a forked child has none of the helpers, and so steals all of their work */
+    int64_t process;  /* a forked child has none of the helpers, and so steals all of their work */
     Helper helpers[]; /* the first place stands for the caller */
 };
 
-static void *help(void *argument) {
+static void help(void *argument) {
     const Helper *helper = argument;
     serve(helper->team, helper->index);
-    return NULL;
 }
 
 /* If the system has too few threads to give, fewer give the same results. */
 static void start_helpers(NAME_model *model, int threads) {
-    sigset_t all, before; /* signals are for the program's own threads */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     for (int index = 1; index < threads; index++) {
         Helper *helper = &model->helpers[index];
-        *helper = (Helper){model->team, index};
-        if (pthread_create(&helper->handle, NULL, help, helper)) break;
+        *helper = (Helper){model->team, index, {help, helper}};
+        if (!start_thread(&helper->thread)) break;
         model->team->threads++;
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 /* On success, the model takes over `own_weights`. */
@@ -65,7 +58,7 @@ static tnncc_status create(const char *weights, void *own_weights, int threads, 
     model->variants = variants;
     model->weights = weights;
     model->own_weights = own_weights;
-    model->process = getpid();
+    model->process = process_id();
     model->seed = (uint64_t)nanoseconds() ^ (uint64_t)model->process << 40;
     start_helpers(model, threads);
     *result = model;
@@ -126,9 +119,9 @@ tnncc_status NAME_seed(NAME_model *model, uint64_t seed) {
 
 void NAME_destroy(NAME_model *model) {
     if (!model) return;
-    if (model->process == getpid()) {
+    if (model->process == process_id()) {
         dismiss(model->team);
-        for (int i = 1; i < model->team->threads; i++) pthread_join(model->helpers[i].handle, NULL);
+        for (int i = 1; i < model->team->threads; i++) join_thread(&model->helpers[i].thread);
     }
     free_arenas(&model->arenas);
     free_team(model->team);

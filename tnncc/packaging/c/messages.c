@@ -1,6 +1,7 @@
 /* Each thread's message about its last failed call. */
 
 #include <stdarg.h>
+#include <stdio.h>
 
 static _Thread_local char message[512];
 

@@ -1,4 +1,4 @@
-"""Translates Cython to C, in forks of one `cython_server.py`. That starts on first use, and ends with this process."""
+"""On Linux, translates Cython to C in forks of one `cython_server.py`, which lasts from its first use to our end."""
 
 import atexit
 import contextlib

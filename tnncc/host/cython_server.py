@@ -1,4 +1,4 @@
-"""A fork server that translates Cython files to C. `translate.py` starts it, with a socket as its standard input.
+"""A fork server that translates Cython files to C. `cython_client.py` starts it, with a socket as its input.
 
 Importing Cython takes longer than translating a small module, so it is done once, here. Each request then gets a fork
 of this process, so that several run side by side, and none sees the global state that another leaves.
