@@ -13,8 +13,11 @@ from .geometry import clip_edge
 from .placement import Array, Box, Placement
 
 # With the bytes of a pixel in the first plane. Their order is that of `frames.pxi`, and of the C header.
-FORMATS = {"rgb": 3, "bgr": 3, "rgba": 4, "bgra": 4, "gray": 1, "nv12": 1, "nv21": 1, "i420": 1}
-YUV = ("nv12", "nv21", "i420")
+FORMATS = {"rgb": 3, "bgr": 3, "rgba": 4, "bgra": 4, "gray": 1, "nv12": 1, "nv21": 1, "i420": 1, "yuyv": 2, "uyvy": 2}
+PLANAR_YUV, PACKED_YUV = ("nv12", "nv21", "i420"), ("yuyv", "uyvy")
+YUV = PLANAR_YUV + PACKED_YUV
+COLORSPACES = ("bt601", "bt709")
+_FULL_RANGE_SHIFT, _COLORSPACE_SHIFT, _TURNS_SHIFT = 8, 9, 10  # of the flags in a C frame's format
 _BY_CHANNELS = {1: "gray", 3: "rgb", 4: "rgba"}
 _LONGEST_SIDE = 1 << 24
 
@@ -45,14 +48,41 @@ class FrameBatch(ctypes.Structure):
     )
 
 
-class Frame(NamedTuple):
-    pixels: Array  # rows, columns and channels. Rows of chroma follow the others
-    format: str
-    height: int
-    region: Box
+class Camera(NamedTuple):
+    """What a frame's pixels do not tell."""
+
+    colorspace: str = "bt601"
+    full_range: bool = False
+    turns: int = 0  # quarter turns clockwise, which bring it upright
 
     @classmethod
-    def of(cls, picture: Any, format: str | None, region: Sequence[float] | None) -> Frame:
+    def of(cls, colorspace: str, full_range: bool, rotation: int) -> Camera:
+        if colorspace not in COLORSPACES:
+            raise ValueError(f"there is no colorspace {colorspace!r}: choose from {', '.join(COLORSPACES)}")
+        if rotation not in range(-360, 361, 90):
+            raise ValueError(f"rotation is in degrees clockwise, and must be 0, 90, 180 or 270, not {rotation!r}")
+        return cls(colorspace, bool(full_range), int(rotation) // 90 % 4)
+
+    @property
+    def flags(self) -> int:
+        colorspace = COLORSPACES.index(self.colorspace)
+        return self.full_range << _FULL_RANGE_SHIFT | colorspace << _COLORSPACE_SHIFT | self.turns << _TURNS_SHIFT
+
+
+_PLAIN_CAMERA = Camera()
+
+
+class Frame(NamedTuple):
+    pixels: Array  # rows, columns and channels, as stored. Rows of chroma follow the others
+    format: str
+    height: int  # as stored
+    region: Box  # of the upright frame
+    camera: Camera
+
+    @classmethod
+    def of(
+        cls, picture: Any, format: str | None, region: Sequence[float] | None, camera: Camera = _PLAIN_CAMERA
+    ) -> Frame:
         pixels = np.asarray(picture)
         if pixels.dtype != np.uint8:
             raise TypeError(f"a picture must be uint8 in 0..255, not {pixels.dtype}; pass other arrays to run()")
@@ -65,13 +95,16 @@ class Frame(NamedTuple):
         format = format or _BY_CHANNELS.get(channels, "rgb")
         if channels != FORMATS[format]:
             raise ValueError(f"the picture has shape {given}, but {format} has {FORMATS[format]} channels")
-        if format in YUV and (rows % 3 or width % 2):
+        if format in PACKED_YUV and width % 2:
+            raise ValueError(f"the picture has shape {given}, but {format} has an even width")
+        if format in PLANAR_YUV and (rows % 3 or width % 2):
             raise ValueError(f"the picture has shape {given}, but {format} has (height * 3 / 2, width), both even")
         # Two rows of I420's chroma make one of the array, so they are only evenly spaced if that has no gaps.
         if format == "i420" or pixels.strides[1] != channels or (channels > 1 and pixels.strides[2] != 1):
             pixels = np.ascontiguousarray(pixels)
-        height = rows // 3 * 2 if format in YUV else rows
-        return cls(pixels, format, height, Box(0, 0, width, height) if region is None else _part(region, width, height))
+        height = rows // 3 * 2 if format in PLANAR_YUV else rows
+        upright = (height, width) if camera.turns % 2 else (width, height)
+        return cls(pixels, format, height, Box(0, 0, *upright) if region is None else _part(region, *upright), camera)
 
     def described(self) -> _Described:
         pitch, width, start = self.pixels.strides[0], self.pixels.shape[1], self.pixels.ctypes.data
@@ -79,9 +112,10 @@ class Frame(NamedTuple):
         if self.format == "i420":
             planes += [start + self.height * pitch, start + self.height * pitch * 5 // 4]
             pitches += [pitch // 2] * 2
-        elif self.format in YUV:
+        elif self.format in PLANAR_YUV:
             planes, pitches = [start, start + self.height * pitch], [pitch] * 2
-        return _Described(list(FORMATS).index(self.format), width, self.height, tuple(planes), tuple(pitches))
+        format = list(FORMATS).index(self.format) | self.camera.flags
+        return _Described(format, width, self.height, tuple(planes), tuple(pitches))
 
 
 def _part(region: Sequence[float], width: int, height: int) -> Box:
@@ -96,7 +130,7 @@ def _part(region: Sequence[float], width: int, height: int) -> Box:
     return box
 
 
-def frames_of(pictures: Any, format: str | None, regions: Any) -> list[Frame]:
+def frames_of(pictures: Any, format: str | None, regions: Any, camera: Camera) -> list[Frame]:
     """One picture or region goes with each of several of the other."""
     if not isinstance(pictures, list | tuple):
         pictures = array if (array := np.asarray(pictures)).ndim == 4 else [array]
@@ -104,7 +138,7 @@ def frames_of(pictures: Any, format: str | None, regions: Any) -> list[Frame]:
     count = max(len(pictures), len(regions))
     if {len(pictures), len(regions)} - {1, count} or not (len(pictures) and len(regions)):
         raise ValueError(f"got {len(pictures)} pictures for {len(regions)} regions")
-    return [Frame.of(pictures[i % len(pictures)], format, regions[i % len(regions)]) for i in range(count)]
+    return [Frame.of(pictures[i % len(pictures)], format, regions[i % len(regions)], camera) for i in range(count)]
 
 
 def mismatch(frames: Sequence[Frame], batch: int, wanted: tuple[int, int, int], resizes: bool, converts: bool) -> str:

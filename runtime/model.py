@@ -14,7 +14,7 @@ import numpy as np
 import numpy.typing as npt
 
 from .calls import OUTGROWN, Call
-from .frames import Frame, batch_of, frames_of, mismatch
+from .frames import Camera, Frame, batch_of, frames_of, mismatch
 from .image import input_shape, misfit, picture_shape
 from .outputs import Recycler, checked_buffers, deliver, written_directly, written_part
 from .package import Package
@@ -110,10 +110,16 @@ class Model:
         format: str | None = None,
         region: Any = None,
         inputs: Mapping[str, npt.ArrayLike] | None = None,
+        *,
+        rotation: int = 0,
+        colorspace: str = "bt601",
+        full_range: bool = False,
     ) -> Outputs:
         """Run on a uint8 picture, or on a list of them as a batch, preprocessed as declared at compile time.
 
-        `format` is rgb, bgr, rgba, bgra, gray, nv12, nv21 or i420. By default the channels tell: gray, rgb or rgba.
+        `format` is rgb, bgr, rgba, bgra, gray, nv12, nv21, i420, yuyv or uyvy. By default the channels tell: gray, rgb
+        or rgba. `colorspace`, which is bt601 or bt709, and `full_range` describe a YUV frame.
+        `rotation` turns the frame clockwise by 0, 90, 180 or 270 degrees, before anything else.
         `region` is the part to use, as (left, top, right, bottom), or a list with one for each item of the batch.
         `inputs` has the model's other inputs by name, if it has any.
         """
@@ -126,7 +132,7 @@ class Model:
         if given.keys() != set(names):
             raise ValueError(f"beside its picture, the model takes the inputs {names}, but got {list(given)}")
         arrays = [converted(given[x.name], x) for x in others]
-        frames = frames_of(picture, format, region)
+        frames = frames_of(picture, format, region, Camera.of(colorspace, full_range, rotation))
         call, shape = self._prepare_frames(frames, bool(format or self._package.resize), [x.shape for x in arrays])
         size = (picture_shape(shape) or ())[:2]
         placements = [Placement.of(frame.region, size, self._package.resize) for frame in frames]

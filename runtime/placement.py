@@ -37,7 +37,9 @@ class Placement(NamedTuple):
     def of(cls, region: Box, size: Sequence[int], resize: str | None) -> Placement:
         """In an input of this height and width."""
         edges = [0] * 4
-        place_box(*region.size[::-1], size[1], size[0], resize == "crop", resize == "letterbox", edges)
+        at_top_left = resize == "letterbox-top-left"
+        letterboxes = resize == "letterbox" or at_top_left
+        place_box(*region.size[::-1], size[1], size[0], resize == "crop", letterboxes, at_top_left, edges)
         return cls(region, Box(*edges))
 
     def to_frame(self, points: npt.ArrayLike) -> Array:

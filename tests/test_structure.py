@@ -1,6 +1,7 @@
 """The direction of imports."""
 
 import ast
+import re
 import sys
 
 import networkx as nx
@@ -8,7 +9,7 @@ import pytest
 
 from harness import ROOT
 
-BASE = {"errors", "limits", "files", "progress", "_version", "generated", "cache"}
+BASE = {"errors", "limits", "files", "progress", "_version", "generated", "cache", "host"}
 # What each part may import, besides itself and the base.
 ALLOWED = {
     **{name: set() for name in BASE},
@@ -62,6 +63,12 @@ def test_no_test_module_is_imported():
 
 def test_the_runtime_imports_only_numpy():
     assert {name.partition(".")[0] for name in imports("runtime")} - sys.stdlib_module_names == {"numpy"}
+
+
+def test_only_the_hosts_own_files_know_its_system():
+    words = re.compile(r"os\.fork|at_fork|SIGHUP|SIGKILL|sigmask|killpg|process_group|[\"']/proc|sys\.platform")
+    sources = [path for folder in ("tnncc", "passes", "runtime") for path in (ROOT / folder).rglob("*.py")]
+    assert {path.parent.name for path in sources if words.search(path.read_text())} == {"host"}
 
 
 def test_the_two_file_formats_do_not_know_each_other():

@@ -165,7 +165,7 @@ def updated_preprocessing(
         declared = declared.replace(**{flag: values})
     declared = declared.replace(bgr=bgr or declared.bgr, resize=resize or declared.resize)
     if fill is not None and (
-        declared.resize != "letterbox" or not 0 <= min(declared.fill) <= max(declared.fill) <= 255
+        not str(declared.resize).startswith("letterbox") or not 0 <= min(declared.fill) <= max(declared.fill) <= 255
     ):
         raise Error("--fill is the colour around the picture of --resize letterbox, in 0..255")
     return declared

@@ -1,7 +1,9 @@
 /* `system.h` for Windows. It needs only KERNEL32 and the C runtime. */
 
 #define WIN32_LEAN_AND_MEAN
+#define NOGDI
 #define NOMINMAX
+#define NOUSER
 #include <errno.h>
 #include <fcntl.h>
 #include <io.h>

@@ -14,7 +14,7 @@ import tnncc
 from tnncc.packaging.machines import PORTS
 from tnncc.runtime import core
 from tnncc.runtime.machine import process_machine
-from tnncc.targets import host
+from tnncc.targets import probe
 from tnncc.targets.catalog import ISAS
 from tnncc.tools.emulator import EMULATORS, oldest_cpu
 
@@ -109,10 +109,10 @@ def test_the_system_is_asked_for_amx_and_may_refuse(tmp_path):
 
 def test_the_compiler_asks_the_cpu_with_any_python_and_past_a_broken_c_compiler(monkeypatch):
     monkeypatch.delattr(os, "memfd_create")
-    probe = host._probe_built_by((shutil.which("false"), shutil.which("gcc")))
-    assert probe.host_cpus() == host.usable_cpus()
+    broken, gcc = (shutil.which("false"),), (shutil.which("gcc"),)
+    assert probe._probe_built_by((broken, gcc)).host_cpus() == probe.usable_cpus()
     with pytest.warns(tnncc.TnnccWarning, match="cannot tell what this CPU can run"):
-        assert host._probe_built_by((shutil.which("false"),)) is None
+        assert probe._probe_built_by((broken,)) is None
 
 
 @pytest.fixture(scope="module")

@@ -13,13 +13,14 @@ import tnncc
 from tnncc.formats.inputs.frames import fitted, picture_input
 from tnncc.formats.inputs.samples import InputReader
 from tnncc.ir.pixels import RESIZES, Preprocessing
-from tnncc.runtime.frames import FORMATS, Frame
+from tnncc.runtime.frames import FORMATS, Camera, Frame
 from tnncc.runtime.placement import Box, Placement
 from tnncc.tools.emulator import is_emulated
 
 STEPS = {"mean": (10, 20, 30), "scale": (0.5, 0.25, 2), "bgr": True, "resize": "letterbox", "fill": (1, 2, 3)}
 TO_RGB = {"bgr": "BGR2RGB", "rgba": "RGBA2RGB", "bgra": "BGRA2RGB", "gray": "GRAY2RGB"}
-TO_RGB |= {name: f"YUV2RGB_{name.upper()}" for name in ("nv12", "nv21", "i420")}
+TO_RGB |= {name: f"YUV2RGB_{name.upper()}" for name in ("nv12", "nv21", "i420", "yuyv", "uyvy")}
+PLAIN = Camera()
 SIZES = [(2, 2), (14, 6), (36, 1400), (250, 150)]
 
 
@@ -33,9 +34,9 @@ def echo(shape, dtype=np.float32):
     return b.build({"y": b.cast(b.input("x", shape, dtype), np.float32)})
 
 
-def reference(frame, format, shape, region=None, dtype="f32", **steps):
+def reference(frame, format, shape, region=None, dtype="f32", camera=PLAIN, **steps):
     picture = picture_input(Preprocessing(**steps), shape, dtype)
-    return fitted(Frame.of(frame, format, region), picture, *(shape[2:] if picture.is_planar else shape[1:3]))
+    return fitted(Frame.of(frame, format, region, camera), picture, *(shape[2:] if picture.is_planar else shape[1:3]))
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +52,8 @@ def test_the_reference_is_within_a_level_of_opencv(format, resize):
         frame = frame_of(format, *size)
         rgb = cv2.cvtColor(frame, getattr(cv2, f"COLOR_{TO_RGB[format]}")) if format in TO_RGB else frame
         if shape[3] == 1:
-            rgb = frame[: size[0]] if FORMATS[format] == 1 else cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
+            luma = frame[: size[0], :, int(format == "uyvy")]
+            rgb = luma if FORMATS[format] < 3 else cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
         left, top, right, bottom = box = Placement.of(Box(0, 0, *size[::-1]), (64, 48), resize).box
         scaled = cv2.resize(rgb, box.size[::-1]).reshape(*box.size, -1)[max(-top, 0) :, max(-left, 0) :][:64, :48]
         borders = [(max(top, 0), max(64 - bottom, 0)), (max(left, 0), max(48 - right, 0)), (0, 0)]
@@ -64,7 +66,9 @@ def test_the_reference_is_within_a_level_of_opencv(format, resize):
 def test_placements():
     whole = Box(0, 0, 1280, 720)
     boxes = [Placement.of(whole, (640, 640), resize).box for resize in RESIZES]
-    assert boxes == [(0, 0, 640, 640), (-249, 0, 889, 640), (0, 140, 640, 500)]
+    assert boxes == [(0, 0, 640, 640), (-249, 0, 889, 640), (0, 140, 640, 500), (0, 0, 640, 360)]
+    assert Placement.of(Box(0, 0, 500, 333), (416, 416), "letterbox-top-left").box == (0, 0, 416, 277)
+    assert Placement.of(Box(0, 0, 500, 334), (416, 416), "letterbox-top-left").box == (0, 0, 416, 277)  # not 278
     placement = Placement.of(Box(100, 50, 420, 130), (640, 640), "letterbox")
     assert placement.to_frame([[0, 240, 640, 400]]).tolist() == [[100, 50, 420, 130]]
     assert placement.to_frame(np.empty((0, 4))).shape == (0, 4)
@@ -82,6 +86,42 @@ def test_the_kernel_gives_the_references_bits(model, format):
         for same in (frame, padded, frame[::-1].copy()[::-1], np.asfortranarray(frame)):
             (y,) = model.run_image(same, format, region)["y"]
             assert np.array_equal(y, reference(frame, format, (1, *y.shape), region, **STEPS))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_rotation_is_the_same_as_turning_the_picture_first(model, format, turns):
+    for size, region in [*((size, None) for size in SIZES), ((250, 150), (3, 5, 149, 36))]:
+        frame = np.pad(frame_of(format, *size), [(0, 0), (0, 5), (0, 0)])[:, :-5]
+        (y,) = model.run_image(frame, format, region, rotation=90 * turns)["y"]
+        assert np.array_equal(y, reference(frame, format, (1, *y.shape), region, camera=Camera(turns=turns), **STEPS))
+        rgb = cv2.cvtColor(frame, getattr(cv2, f"COLOR_{TO_RGB[format]}")) if format in TO_RGB else frame
+        turned = cv2.rotate(rgb, [cv2.ROTATE_90_CLOCKWISE, cv2.ROTATE_180, cv2.ROTATE_90_COUNTERCLOCKWISE][turns - 1])
+        levels = (y - model.run_image(turned, "rgb", region)["y"][0]).T / STEPS["scale"]
+        assert np.abs(levels).max() <= 1
+
+
+@pytest.mark.parametrize(("colorspace", "red", "blue"), [("bt601", 0.299, 0.114), ("bt709", 0.2126, 0.0722)])
+@pytest.mark.parametrize("full_range", [False, True])
+def test_each_colour_space_undoes_its_standards_encoding(model, colorspace, red, blue, full_range):
+    rgb = np.random.default_rng(0).random((37, 550, 3)).repeat(2, 1)
+    luma = rgb @ [red, 1 - red - blue, blue]
+    u, v = (rgb[..., 2] - luma) / (2 - 2 * blue), (rgb[..., 0] - luma) / (2 - 2 * red)
+    black, luma_span, chroma_span = (0, 255, 255) if full_range else (16, 219, 224)
+    chroma = np.where(np.arange(1100) % 2, v, u)
+    frame = np.stack([black + luma_span * luma, 128 + chroma_span * chroma], 2).round().clip(0, 255).astype(np.uint8)
+    (y,) = model.run_image(frame, "yuyv", colorspace=colorspace, full_range=full_range)["y"]
+    assert np.array_equal(y, reference(frame, "yuyv", (1, *y.shape), camera=Camera(colorspace, full_range), **STEPS))
+    levels = (y.transpose(1, 2, 0) / STEPS["scale"] + STEPS["mean"])[..., ::-1]
+    assert np.abs(levels - 255 * rgb).max() < 2.2  # three roundings: of Y, of U or V, and of the result
+
+
+@pytest.mark.parametrize(
+    ("options", "words"), [({"rotation": 1}, "must be 0, 90, 180 or 270"), ({"colorspace": "709"}, "bt601, bt709")]
+)
+def test_mistakes_about_the_camera(model, options, words):
+    with pytest.raises(ValueError, match=words):
+        model.run_image(frame_of("rgb", 4, 4), **options)
 
 
 def test_batches_of_frames_and_of_regions(model):
@@ -104,7 +144,8 @@ def test_several_callers(model):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ((frame_of("rgb", 4, 4), "yuyv"), "no format 'yuyv': choose from rgb, bgr"),
+        ((frame_of("rgb", 4, 4), "yvyu"), "no format 'yvyu': choose from rgb, bgr"),
+        ((frame_of("yuyv", 4, 3), "yuyv"), "yuyv has an even width"),
         ((frame_of("rgb", 4, 4), "bgra"), r"\(4, 4, 3\), but bgra has 4 channels"),
         ((frame_of("gray", 4, 4), "nv12"), r"nv12 has \(height \* 3 / 2, width\)"),
         ((frame_of("rgb", 0, 4),), r"shape \(0, 4, 3\)"),
@@ -145,7 +186,9 @@ def test_calibration_and_a_free_size_get_what_run_image_does(tmp_path):
 
 RUN_FRAMES = """import numpy as np, echo
 frames = np.load("frames.npz")
-np.savez("results.npz", **{name: echo.Model().run_image(frames[name], name)["y"] for name in frames})"""
+run = lambda name, **camera: echo.Model().run_image(frames[name], name, **camera)["y"][0]
+turned = {"rotation": 270, "colorspace": "bt709", "full_range": True}
+np.savez("results.npz", **{name: [run(name), run(name, **turned)] for name in frames})"""
 LAYOUTS = [((1, 9, 21, 3), "u8"), ((1, 4, 9, 21), "f32"), ((1, 9, 21, 1), "i8"), ((1, 9, 21, 4), "i32")]
 
 
@@ -161,8 +204,9 @@ def test_layouts_and_types_in_turn_on_every_isa(target, turn, tmp_path):
         harness.emulated_python(machine, "max", "-c", RUN_FRAMES, cwd=tmp_path)
     else:
         harness.native_python("-c", RUN_FRAMES, cwd=tmp_path)
-    for format, (y,) in np.load(tmp_path / "results.npz").items():
-        assert np.array_equal(y, reference(frames[format], format, shape, dtype=dtype, **steps)), format
+    for format, results in np.load(tmp_path / "results.npz").items():
+        for y, camera in zip(results, (PLAIN, Camera("bt709", True, 3)), strict=True):
+            assert np.array_equal(y, reference(frames[format], format, shape, None, dtype, camera, **steps)), format
 
 
 def test_a_picture_beside_other_inputs(tmp_path):

@@ -19,7 +19,7 @@ from tnncc import driver, limits
 from tnncc.ir import ops
 from tnncc.ir.interpreter import interpret
 from tnncc.ir.types import Quant
-from tnncc.packaging import package, toolchain
+from tnncc.packaging import package, python_api, toolchain
 from tnncc.targets.catalog import TYPICAL
 from tnncc.targets.target import resolve_target
 
@@ -75,7 +75,7 @@ def test_a_native_compile_on_a_64_bit_kernel_is_for_the_32_bit_python(monkeypatc
     monkeypatch.setattr(sys, "maxsize", 2**31 - 1)
     machine = resolve_target("native").machine
     found = toolchain.find_toolchain(machine)
-    assert (machine, found.command, found.header_shims()) == ("armv7l", ("gcc",), {})
+    assert (machine, found.command) == ("armv7l", ("gcc",))
 
 
 def test_cc_may_name_the_cross_compiler_and_its_newer_defaults_are_overridden(tmp_path, monkeypatch):
@@ -88,11 +88,11 @@ def test_cc_may_name_the_cross_compiler_and_its_newer_defaults_are_overridden(tm
 
 @on_x86
 def test_debians_python_headers_serve_too(tmp_path, monkeypatch):
-    headers = Path("/usr/include", toolchain.python_headers().name)
+    headers = Path("/usr/include", python_api.header_folder().name)
     if not (headers / "Python.h").exists():
         pytest.skip(f"there are no Python headers in {headers}")
-    for module in ("toolchain", "objects"):
-        monkeypatch.setattr(f"tnncc.packaging.{module}.python_headers", lambda: headers)
+    monkeypatch.setattr(python_api, "header_folder", lambda: headers)
+    monkeypatch.setenv("TNNCC_CACHE_DIR", str(tmp_path / "cache"))
     compile_tiny(tmp_path, "--target", "armhf")
     armhf_python("-c", CHECK, cwd=tmp_path)
 

@@ -15,7 +15,7 @@ import harness
 import tnncc
 from onnx_models import noise, write_onnx
 from tnncc.packaging.machines import PORTS
-from tnncc.runtime.frames import FORMATS
+from tnncc.runtime.frames import FORMATS, PLANAR_YUV
 from tnncc.targets.catalog import host_machine
 from tnncc.tools.emulator import EMULATORS, run_emulated
 
@@ -268,14 +268,17 @@ def test_frames_give_the_packages_bytes(sanitizer, tmp_path, monkeypatch):
 
     wanted = b""
     for index, (format, step) in enumerate(FORMATS.items()):
-        pixels = (np.arange((21 if index > 4 else 14) * 50 * step) ** 2 % 251).astype(np.uint8).reshape(-1, 50, step)
-        outputs = model.run_image(pixels, format, [(0, 0, 50, 14), (45, -2, 99, 9)])
-        wanted += outputs["y"].tobytes() + outputs.to_frame([3, 5], 1).tobytes()
+        rows = 21 if format in PLANAR_YUV else 14
+        pixels = (np.arange(rows * 50 * step) ** 2 % 251).astype(np.uint8).reshape(-1, 50, step)
+        for rotation, colorspace in ((0, "bt601"), (90 * (index % 3 + 1), "bt709")):
+            regions = [(0, 0, 99, 99), (-2, 45, 9, 99) if rotation % 180 else (45, -2, 99, 9)]
+            outputs = model.run_image(pixels, format, regions, rotation=rotation, colorspace=colorspace)
+            wanted += outputs["y"].tobytes() + outputs.to_frame([3, 5], 1).tobytes()
     printed = call(tmp_path, "", runner=["setarch", "-R"])
     assert printed[: len(wanted)] == wanted
     assert printed[len(wanted) :].decode().splitlines() == [
         ODD_NAME,
-        "frame 0 has the unknown format 8",
+        "frame 0 has the unknown format 10",
         "frame 0 is 49x14, but its format needs even sizes",
         "frame 0 has null for its plane 1",
         "frame 0 has the pitch 49 in plane 0, whose rows have 50 bytes",

@@ -118,9 +118,9 @@ def test_cython_needs_no_standard_error(tmp_path):
     """A daemon has none."""
     (tmp_path / "m.pyx").write_text("cdef int x = 1\n")
     script = """import os, pathlib, threading
-from tnncc.packaging.translate import translate
+from tnncc.host import HOST
 os.close(2)
-assert translate(pathlib.Path("m.pyx").resolve(), threading.Event())[0]"""
+assert HOST.cythonize(pathlib.Path("m.pyx").resolve(), threading.Event())[0]"""
     native_python("-c", script, cwd=tmp_path)
     assert (tmp_path / "m.c").exists()
 
@@ -141,6 +141,8 @@ def test_a_changed_header_is_built_again():
         ({"PATH": ""}, "native", "gcc was not found.*apt install gcc libc6-dev"),
         ({"PATH": ""}, "arm64", "apt install gcc-aarch64-linux-gnu"),
         ({"PATH": ""}, "armhf", "apt install gcc-arm-linux-gnueabihf libc6-dev-armhf-cross"),
+        ({}, "windows-x86_64", "building for Windows needs zig.*pip install ziglang"),
+        ({"CC": "gcc"}, "macos-x86_64", "(?s)not macos-x86_64, so it is not used.*pip install ziglang"),
         ({"CC": "no-such-cc"}, "native", "CC is set to 'no-such-cc', which was not found"),
         ({"CC": "false"}, "native", "does not run"),
         ({"CC": "'gcc"}, "native", "CC is not a valid command"),
@@ -149,6 +151,7 @@ def test_a_changed_header_is_built_again():
 )
 def test_a_missing_or_broken_compiler_is_named(tmp_path, monkeypatch, environment, target, words):
     monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setitem(sys.modules, "ziglang", None)
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
     done = cli("compile", TINY, "--target", target, cwd=tmp_path, check=False)

@@ -77,7 +77,7 @@ def add_preprocessing(parser: argparse.ArgumentParser) -> None:
 
 
 def add_resize(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--resize", choices=RESIZES, help="how a picture of another size is fitted, centred")
+    parser.add_argument("--resize", choices=RESIZES, help="how a picture of another size is fitted")
     help = "the colour around a letterboxed picture (default: 114)"
     parser.add_argument("--fill", type=values.numbers, metavar="A,B,C", help=help)
 

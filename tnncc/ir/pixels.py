@@ -13,7 +13,7 @@ from tnncc.ir.lanes import Lanes
 from tnncc.ir.record import Record
 from tnncc.ir.types import DTYPES, FLOATS, DType
 
-Resize = Literal["stretch", "crop", "letterbox"]
+Resize = Literal["stretch", "crop", "letterbox", "letterbox-top-left"]
 RESIZES = get_args(Resize)
 Pixel = Sequence[Lanes]  # red, green, blue, and perhaps alpha
 
@@ -66,8 +66,28 @@ def mixed(first: Pixel, second: Pixel, share: Lanes) -> list[Lanes]:
     return [a + (b - a) * share for a, b in zip(first, second)]
 
 
-def from_yuv(y: Lanes, u: Lanes, v: Lanes) -> list[Lanes]:
-    """BT.601, with black at 16 and white at 235, as video has it. `u` and `v` have had 128 taken off."""
-    gain, red_v, green_v, green_u, blue_u = (round(x * 4096) / 4096 for x in (1.164, 1.596, -0.813, -0.391, 2.018))
-    luma = y.at_least(16.0).fma(gain, -16 * gain)
+class YuvMatrix(NamedTuple):
+    black: float  # the level of luma
+    gain: float
+    red_v: float
+    green_v: float
+    green_u: float
+    blue_u: float
+
+
+# By colour space, and by whether the range is full. The limited range has black at 16 and white at 235.
+_COEFFICIENTS = {
+    ("bt601", False): (16, 1.164, 1.596, -0.813, -0.391, 2.018),
+    ("bt601", True): (0, 1, 1.402, -0.7141, -0.3441, 1.772),
+    ("bt709", False): (16, 1.1644, 1.7927, -0.5329, -0.2132, 2.1124),
+    ("bt709", True): (0, 1, 1.5748, -0.4681, -0.1873, 1.8556),
+}
+# With twelve bits of fraction, their products with bytes are exact.
+YUV_MATRICES = {key: YuvMatrix(*(round(x * 4096) / 4096 for x in row)) for key, row in _COEFFICIENTS.items()}
+
+
+def from_yuv(y: Lanes, u: Lanes, v: Lanes, matrix: Sequence[Lanes]) -> list[Lanes]:
+    """`u` and `v` have had 128 taken off. `matrix` has the fields of a `YuvMatrix`."""
+    black, gain, red_v, green_v, green_u, blue_u = matrix
+    luma = (y.at_least(black) - black) * gain
     return [x.clamp(0, 255) for x in (v.fma(red_v, luma), u.fma(green_u, v.fma(green_v, luma)), u.fma(blue_u, luma))]

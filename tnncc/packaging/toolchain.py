@@ -88,13 +88,13 @@ class Toolchain:
 
 
 class Zig(Toolchain):
-    """`zig cc` is a clang that has its own binutils, and its own names for Arm's features."""
+    """`zig cc` is a clang that has its own binutils, and its own names for CPUs and their features."""
 
     def program(self, name: str) -> list[str]:
         return [*self.command[: self.command.index("cc")], name]
 
     def _target_flags(self, of_isa: Sequence[str] = ()) -> list[str]:
-        flags = super()._target_flags(of_isa)
+        flags = [flag.replace("x86-64", "x86_64") for flag in super()._target_flags(of_isa)]
         of_arm = [flag for flag in flags if flag.startswith(("-march=arm", "-mfpu="))]
         if not of_arm:
             return flags

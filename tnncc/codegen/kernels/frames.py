@@ -9,7 +9,7 @@ from tnncc.codegen.emit.tracing import Traced, variables_of
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.ir.index import Index, variable
 from tnncc.ir.lanes import Lanes
-from tnncc.ir.pixels import PictureInput, Pixel, from_yuv, mixed
+from tnncc.ir.pixels import YUV_MATRICES, PictureInput, Pixel, YuvMatrix, from_yuv, mixed
 from tnncc.ir.types import BYTES
 
 _RUN = 256  # pixels that are gathered at a time
@@ -31,9 +31,10 @@ def frame_functions(library: Library, picture: PictureInput) -> str:
     def yuv(v: Vectors, luma: str, chroma: str) -> list[Pixel]:
         sides = []
         alpha = [_loaded(v, v.constant(255))] if picture.channels == 4 else []
+        matrix = [_loaded(v, v("splat", f"matrix[{i}]")) for i in range(len(YuvMatrix._fields))]
         for side, words in enumerate((chroma, f"next_chroma({chroma}, places)")):
-            colour = (_number(v, f"centred_byte_at({words}, shifts[{i}])") for i in (0, 1))
-            sides.append([*from_yuv(_number(v, f"byte_at({luma}, {8 * side})"), *colour), *alpha])
+            blue, red = (_number(v, f"centred_byte_at({words}, shifts[{i}])") for i in (0, 1))
+            sides.append([*from_yuv(_number(v, f"byte_at({luma}, {8 * side})"), blue, red, matrix), *alpha])
         return list(sides)
 
     functions = {
@@ -44,8 +45,15 @@ def frame_functions(library: Library, picture: PictureInput) -> str:
     }
     numbers = {"RUN": _RUN, "CHANNELS": picture.channels, "PIXEL_STEP": 1 if picture.is_planar else picture.channels}
     enum = "\n    ".join(["cdef enum:", *(f"{name} = {number}" for name, number in numbers.items())])
-    head = [f"ctypedef {C_TYPES[element.dtype]} Element", enum, 'include "frames.pxi"']
+    head = [f"ctypedef {C_TYPES[element.dtype]} Element", enum, _matrices(), 'include "frames.pxi"']
     return "\n\n\n".join([*head, *(code.finished(name).text() for name, code in functions.items())])
+
+
+def _matrices() -> str:
+    """A constant table, in the order that a format's flags number them."""
+    rows = ", ".join("{" + ", ".join(map(str, matrix)) + "}" for matrix in YUV_MATRICES.values())
+    declaration = f"const float YUV_MATRICES[{len(YUV_MATRICES)}][{len(YuvMatrix._fields)}]"
+    return "\n    ".join(["cdef extern from *:", f'"static {declaration} = {{{rows}}};"', declaration])
 
 
 def _writer(library: Library, element: Pointer) -> tuple[Function, Vectors]:
@@ -75,6 +83,7 @@ def _mix_columns(library: Library, sides: Sides) -> Function:
     columns, across = (code.pointer_parameter(x.base, x) for x in (Pointer("columns", "i32"), Pointer("across", "f32")))
     code.let("float", "opaque", "run.opaque")
     code.let("int[3]", "shifts", "run.shifts")
+    code.let(f"float[{len(YuvMatrix._fields)}]", "matrix", "run.matrix")
     with code.loop("x", variable("count"), step=v.lanes) as x:
         ints.let("places", ints.load(columns + x, v.lanes))
         words = (ints.let(f"words{i}", ints.load(Pointer(f"run.words[{i}]", "i32") + x, v.lanes)) for i in (0, 1))

@@ -3,9 +3,9 @@
 import numpy as np
 
 from tnncc.ir.lanes import NumpyLanes
-from tnncc.ir.pixels import PictureInput, Pixel, Preprocessing, from_yuv, mixed
+from tnncc.ir.pixels import YUV_MATRICES, PictureInput, Pixel, Preprocessing, from_yuv, mixed
 from tnncc.ir.types import Array, DType, Shape
-from tnncc.runtime.frames import YUV, Frame
+from tnncc.runtime.frames import PACKED_YUV, YUV, Frame
 from tnncc.runtime.image import channel_axis
 from tnncc.runtime.placement import Placement
 
@@ -23,16 +23,31 @@ def _taps(placement: Placement, axis: int, length: int) -> tuple[Array, Array, A
     return places, start + before, np.minimum(start + before + 1, stop - 1), (exact - before).astype(np.float32)
 
 
+def _yuv_planes(frame: Frame) -> list[Array]:
+    """Y, U and V, each with a sample for every pixel."""
+    name, height, width = frame.format, frame.height, frame.pixels.shape[1]
+    if name in PACKED_YUV:
+        luma, chroma = frame.pixels[..., name.index("y")], frame.pixels[..., name.index("u")]
+        return [luma, *(chroma[:, first::2].repeat(2, 1) for first in (0, 1))]
+    chroma, half = frame.pixels[height:], (height // 2, width // 2)
+    planes = chroma.reshape(2, *half) if name == "i420" else np.moveaxis(chroma.reshape(*half, 2), 2, 0)
+    return [frame.pixels[:height, :, 0], *planes[:: -1 if name == "nv21" else 1].repeat(2, 1).repeat(2, 2)]
+
+
+def _upright_planes(frame: Frame) -> list[Array]:
+    planes = _yuv_planes(frame) if frame.format in YUV else np.moveaxis(frame.pixels, 2, 0)
+    return [np.rot90(plane, -frame.camera.turns) for plane in planes]
+
+
 def _pixels(frame: Frame, rows: Array, columns: Array, channels: int) -> Pixel:
-    own, name = frame.pixels[rows[:, None], columns], frame.format
-    opaque = np.full(own.shape[:2], 255)
+    own = [plane[rows[:, None], columns] for plane in _upright_planes(frame)]
+    name, opaque = frame.format, np.full(own[0].shape, 255)
     if name in YUV and channels > 1:
-        chroma, half = frame.pixels[frame.height :], (frame.height // 2, frame.pixels.shape[1] // 2)
-        planes = chroma.reshape(2, *half) if name == "i420" else np.moveaxis(chroma.reshape(*half, 2), 2, 0)
-        u, v = planes[:: -1 if name == "nv21" else 1, rows[:, None] // 2, columns // 2]
-        return [*from_yuv(*map(NumpyLanes, (own[..., 0], u - 128.0, v - 128.0))), NumpyLanes(opaque)][:channels]
-    colours = [own[..., name.index(colour) if own.shape[2] > 1 else 0] for colour in "rgb"]
-    return list(map(NumpyLanes, [*colours, own[..., 3] if own.shape[2] == 4 else opaque][: max(channels, 3)]))
+        y, u, v = map(NumpyLanes, (own[0], own[1] - 128.0, own[2] - 128.0))
+        matrix = YUV_MATRICES[frame.camera.colorspace, frame.camera.full_range]
+        return [*from_yuv(y, u, v, list(map(NumpyLanes, matrix))), NumpyLanes(opaque)][:channels]
+    colours = [own[name.index(colour) if name not in ("gray", *YUV) else 0] for colour in "rgb"]
+    return list(map(NumpyLanes, [*colours, own[3] if len(own) == 4 else opaque][: max(channels, 3)]))
 
 
 def fitted(frame: Frame, picture: PictureInput, height: int, width: int) -> Array:

@@ -67,8 +67,8 @@ typedef struct tnncc_box { /* in pixels. The right and bottom edges are not part
 } tnncc_box;
 
 typedef struct tnncc_frame {
-    int format; /* a tnncc_format */
-    int width, height;
+    int format;        /* a tnncc_format, or one of those below, with any of their flags */
+    int width, height; /* as it is stored */
     const uint8_t *planes[3]; /* as many as the format has */
     ptrdiff_t pitches[3];     /* for each, the bytes from a row to the next. Negative, if it is stored bottom up */
     tnncc_box region;         /* the part to use, which is cut to the frame. All zeros stand for the whole */
@@ -77,6 +77,22 @@ typedef struct tnncc_frame {
 typedef struct tnncc_placement { /* the `region` of a frame was scaled to `box` in the input */
     tnncc_box region, box;
 } tnncc_placement;
+
+#endif
+
+#ifndef TNNCC_TYPES_3
+#define TNNCC_TYPES_3
+
+#define TNNCC_YUYV 8 /* one plane, with Y, U, Y and V for each two pixels */
+#define TNNCC_UYVY 9
+
+/* Flags to join to a format with |. Without the first two, YUV is BT.601 with black at 16. */
+#define TNNCC_FULL_RANGE 0x100
+#define TNNCC_BT709 0x200
+/* The turn clockwise that brings the frame upright. Its region and its placement are those of the upright frame. */
+#define TNNCC_ROTATE_90 0x400
+#define TNNCC_ROTATE_180 0x800
+#define TNNCC_ROTATE_270 0xC00
 
 #endif
 

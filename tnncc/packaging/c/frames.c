@@ -3,22 +3,24 @@
 /* From `geometry.py`, which the Python package uses too. */
 int64_t EXPORTED(clip_edge)(int64_t edge, int64_t size);
 void EXPORTED(place_box)(
-    int64_t width, int64_t height, int64_t input_width, int64_t input_height, int crops, int letterboxes, int64_t *box);
+    int64_t width, int64_t height, int64_t input_width, int64_t input_height, int crops, int letterboxes, int at_top_left,
+    int64_t *box);
 double EXPORTED(frame_coordinate)(double x, double box_start, double box_stop, double region_start, double region_stop);
 
-enum { LONGEST_SIDE = 1 << 24 };
-static const int PLANES[] = {1, 1, 1, 1, 1, 2, 2, 3};      /* by tnncc_format */
-static const int PIXEL_BYTES[] = {3, 3, 4, 4, 1, 1, 1, 1}; /* in the first plane */
+enum { LONGEST_SIDE = 1 << 24, FORMAT_FLAGS = TNNCC_FULL_RANGE | TNNCC_BT709 | TNNCC_ROTATE_270 };
+static const int PLANES[] = {1, 1, 1, 1, 1, 2, 2, 3, 1, 1};      /* by pixel format */
+static const int PIXEL_BYTES[] = {3, 3, 4, 4, 1, 1, 1, 1, 2, 2}; /* in the first plane */
 
 #define BAD_FRAME(format, ...) FAIL(TNNCC_BAD_ARGUMENT, "frame %d " format, index, __VA_ARGS__)
 
 static tnncc_status check_frame(const tnncc_frame *frame, int index) {
-    const int format = frame->format, width = frame->width, height = frame->height;
-    if (format < TNNCC_RGB || format > TNNCC_I420) return BAD_FRAME("has the unknown format %d", format);
+    const int format = frame->format & ~FORMAT_FLAGS, width = frame->width, height = frame->height;
+    if (format < TNNCC_RGB || format > TNNCC_UYVY) return BAD_FRAME("has the unknown format %d", format);
     if (width < 1 || height < 1 || width > LONGEST_SIDE || height > LONGEST_SIDE)
         return BAD_FRAME("cannot be %dx%d", width, height);
     if (PLANES[format] > 1 && (width % 2 || height % 2))
         return BAD_FRAME("is %dx%d, but its format needs even sizes", width, height);
+    if (format >= TNNCC_YUYV && width % 2) return BAD_FRAME("is %dx%d, but its format needs an even width", width, height);
     for (int i = 0; i < PLANES[format]; i++) {
         const int row = i && format == TNNCC_I420 ? width / 2 : width * PIXEL_BYTES[format];
         if (!frame->planes[i]) return BAD_FRAME("has null for its plane %d", i);
@@ -28,22 +30,26 @@ static tnncc_status check_frame(const tnncc_frame *frame, int index) {
     return TNNCC_OK;
 }
 
-static tnncc_box region_of(const tnncc_frame *frame) {
-    const tnncc_box given = frame->region;
-    if (!given.left && !given.top && !given.right && !given.bottom) return (tnncc_box){0, 0, frame->width, frame->height};
-    return (tnncc_box){EXPORTED(clip_edge)(given.left, frame->width), EXPORTED(clip_edge)(given.top, frame->height),
-                       EXPORTED(clip_edge)(given.right, frame->width), EXPORTED(clip_edge)(given.bottom, frame->height)};
+/* Of an upright frame of this size. */
+static tnncc_box region_of(tnncc_box given, int width, int height) {
+    if (!given.left && !given.top && !given.right && !given.bottom) return (tnncc_box){0, 0, width, height};
+    return (tnncc_box){EXPORTED(clip_edge)(given.left, width), EXPORTED(clip_edge)(given.top, height),
+                       EXPORTED(clip_edge)(given.right, width), EXPORTED(clip_edge)(given.bottom, height)};
 }
 
 static tnncc_status place_frame(const tnncc_frame *frame, int index, int height, int width, tnncc_placement *placement) {
     if (check_frame(frame, index)) return TNNCC_BAD_ARGUMENT;
-    const tnncc_box region = region_of(frame);
+    const bool is_sideways = frame->format & TNNCC_ROTATE_90;
+    const int upright_width = is_sideways ? frame->height : frame->width;
+    const int upright_height = is_sideways ? frame->width : frame->height;
+    const tnncc_box region = region_of(frame->region, upright_width, upright_height);
     const int across = region.right - region.left, down = region.bottom - region.top;
-    if (across < 1 || down < 1) return BAD_FRAME("is %dx%d, and its region has none of that", frame->width, frame->height);
+    if (across < 1 || down < 1) return BAD_FRAME("is %dx%d, and its region has none of that", upright_width, upright_height);
     if (RESIZE == RESIZE_NONE && (across != width || down != height))
         return BAD_FRAME("is %dx%d, but the model takes %dx%d: compile it with --resize", across, down, width, height);
     int64_t box[4];
-    EXPORTED(place_box)(across, down, width, height, RESIZE == RESIZE_CROP, RESIZE == RESIZE_LETTERBOX, box);
+    const bool at_top_left = RESIZE == RESIZE_LETTERBOX_TOP_LEFT, letterboxes = RESIZE == RESIZE_LETTERBOX || at_top_left;
+    EXPORTED(place_box)(across, down, width, height, RESIZE == RESIZE_CROP, letterboxes, at_top_left, box);
     *placement = (tnncc_placement){region, {box[0], box[1], box[2], box[3]}};
     return TNNCC_OK;
 }

@@ -3,7 +3,7 @@
 #include "core.c"
 #include "public-header.h"
 
-typedef enum { RESIZE_NONE, RESIZE_STRETCH, RESIZE_CROP, RESIZE_LETTERBOX } Resize;
+typedef enum { RESIZE_NONE, RESIZE_STRETCH, RESIZE_CROP, RESIZE_LETTERBOX, RESIZE_LETTERBOX_TOP_LEFT } Resize;
 
 typedef struct { /* what the manifest says of a variant, beyond what the core needs */
     const tnncc_tensor *tensors; /* the inputs, then the outputs */

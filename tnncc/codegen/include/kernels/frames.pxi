@@ -28,7 +28,12 @@ cdef extern from * nogil:
     uint32_t four_bytes_at(const uint8_t* p)
 
 cdef enum:
-    RGB, BGR, RGBA, BGRA, GRAY, NV12, NV21, I420
+    RGB, BGR, RGBA, BGRA, GRAY, NV12, NV21, I420, YUYV, UYVY
+
+cdef enum:  # above its pixel format, a frame's `format` has the number of a YUV matrix, and then of quarter turns
+    PIXEL_FORMAT = 255
+    MATRIX_SHIFT = 8
+    TURNS_SHIFT = 10
 
 cdef enum:
     COLUMNS = 1024  # whose taps are worked out at a time
@@ -58,6 +63,14 @@ cdef struct Run:
     int32_t words[2][RUN]  # for each pixel, the frame's to its left and to its right; or, of YUV, luma and chroma
     int shifts[3]  # the bits at which red, green and blue start; or U and V
     float opaque  # the least alpha
+    float matrix[6]  # a `YuvMatrix`
+    int format, turns  # the frame's, which are clockwise
+    int32_t odd[RUN]  # as columns, these tell `mix_yuv` that the pixels to the left and right each have their own chroma
+
+
+cdef struct Line:  # where a plane has the samples for one row of the upright frame
+    const uint8_t* start
+    Py_ssize_t step
 
 
 cdef inline int64_t tap(int64_t place, int64_t start, int64_t length, double scale, float* share) noexcept nogil:
@@ -104,7 +117,7 @@ cdef inline void gather_yuv(
 ) noexcept nogil:
     cdef const uint8_t* y = frame.planes[0] + row * frame.pitches[0]
     cdef const uint8_t* u = frame.planes[1] + row // 2 * frame.pitches[1]
-    cdef const uint8_t* v = frame.planes[2] + row // 2 * frame.pitches[2] if frame.format == I420 else NULL
+    cdef const uint8_t* v = frame.planes[2] + row // 2 * frame.pitches[2] if run.format == I420 else NULL
     cdef Py_ssize_t i, x, a, b, c, d, width = frame.width
     while count and (count % 4 or columns[count - 1] + 8 > width):
         count -= 1
@@ -131,26 +144,99 @@ cdef inline void gather_yuv(
             )
 
 
+cdef inline Line line_of(
+    const uint8_t* plane, Py_ssize_t pitch, Py_ssize_t step, Py_ssize_t width, Py_ssize_t height, int turns, Py_ssize_t row
+) noexcept nogil:
+    """The plane has `width` by `height` samples as it is stored, which lie `step` bytes apart in a row."""
+    cdef Line line
+    if turns == 0:
+        line.start, line.step = plane + row * pitch, step
+    elif turns == 1:
+        line.start, line.step = plane + (height - 1) * pitch + row * step, -pitch
+    elif turns == 2:
+        line.start, line.step = plane + (height - 1 - row) * pitch + (width - 1) * step, -step
+    else:
+        line.start, line.step = plane + (width - 1 - row) * step, pitch
+    return line
+
+
+cdef inline int32_t pixel_at(const uint8_t* pixel, int size) noexcept nogil:
+    if size == 4:
+        return four_bytes_at(pixel)
+    return pixel[0] | pixel[1] << 8 | pixel[2] << 16 if size == 3 else pixel[0]
+
+
+cdef inline void gather_line(
+    Run* run, Line line, Py_ssize_t last, const int32_t* columns, Py_ssize_t count, int size
+) noexcept nogil:
+    """As `gather_packed`, for pixels that do not lie side by side."""
+    cdef Py_ssize_t i
+    for i in range(count):
+        run.words[0][i] = pixel_at(line.start + columns[i] * line.step, size)
+        run.words[1][i] = pixel_at(line.start + min(columns[i] + 1, last) * line.step, size)
+
+
+cdef inline void gather_yuv_lines(
+    Run* run, const Frame* frame, Line luma, Py_ssize_t last, Py_ssize_t row, const int32_t* columns, Py_ssize_t count
+) noexcept nogil:
+    """As `gather_yuv`, for a frame that is turned, or whose chroma lies among its luma."""
+    cdef bint is_packed = run.format >= YUYV, is_sideways = run.turns & 1
+    # Packed chroma is halved only along the stored rows.
+    cdef int across = not (is_packed and is_sideways), down = is_sideways or not is_packed
+    cdef Py_ssize_t i, left, right, width = frame.width >> 1, height = frame.height if is_packed else frame.height >> 1
+    cdef Line u, v
+    if is_packed:
+        u = line_of(frame.planes[0] + (run.format == YUYV), frame.pitches[0], 4, width, height, run.turns, row >> down)
+        v.start, v.step = u.start + 2, u.step
+    elif run.format == I420:
+        u = line_of(frame.planes[1], frame.pitches[1], 1, width, height, run.turns, row >> down)
+        v = line_of(frame.planes[2], frame.pitches[2], 1, width, height, run.turns, row >> down)
+    else:
+        u = line_of(frame.planes[1], frame.pitches[1], 2, width, height, run.turns, row >> down)
+        v.start, v.step = u.start + 1, u.step
+    for i in range(count):
+        left, right = columns[i], min(columns[i] + 1, last)
+        run.words[0][i] = luma.start[left * luma.step] | luma.start[right * luma.step] << 8
+        left, right = left >> across, right >> across
+        run.words[1][i] = interleaved(
+            u.start[left * u.step] | u.start[right * u.step] << 8, v.start[left * v.step] | v.start[right * v.step] << 8
+        )
+
+
 cdef void scale_row(
     float* levels, Run* run, const Frame* frame, Py_ssize_t row, const int32_t* columns, const float* across, int count
 ) noexcept nogil:
-    """Part of a frame's row at the input's width, as `RUN` levels of each colour. A grey input takes luma as it is."""
-    cdef const uint8_t* pixels = frame.planes[0] + row * frame.pitches[0]
-    if frame.format >= NV12 and CHANNELS > 1:
-        gather_yuv(run, frame, row, columns, count)
-        mix_yuv(levels, count, run, columns, across)
+    """Part of an upright row at the input's width, as `RUN` levels of each colour. A grey input takes luma as it is."""
+    cdef int size = 3 if run.format <= BGR else 4 if run.format <= BGRA else 2 if run.format >= YUYV else 1
+    cdef const uint8_t* first = frame.planes[0] + (run.format == UYVY)
+    cdef Line line = line_of(first, frame.pitches[0], size, frame.width, frame.height, run.turns, row)
+    cdef Py_ssize_t last = (frame.height if run.turns & 1 else frame.width) - 1
+    cdef bint is_in_order = not run.turns and run.format < YUYV
+    if run.format >= NV12 and CHANNELS > 1:
+        if is_in_order:
+            gather_yuv(run, frame, row, columns, count)
+        else:
+            gather_yuv_lines(run, frame, line, last, row, columns, count)
+        mix_yuv(levels, count, run, columns if is_in_order else run.odd, across)
         return
-    if frame.format <= BGR:  # each call has its step as a constant
-        gather_packed(run, pixels, columns, count, 3, frame.width)
-    elif frame.format <= BGRA:
-        gather_packed(run, pixels, columns, count, 4, frame.width)
+    if not is_in_order:
+        gather_line(run, line, last, columns, count, size)
+    elif size == 3:  # each call has its step as a constant
+        gather_packed(run, line.start, columns, count, 3, frame.width)
+    elif size == 4:
+        gather_packed(run, line.start, columns, count, 4, frame.width)
     else:
-        gather_packed(run, pixels, columns, count, 1, frame.width)
+        gather_packed(run, line.start, columns, count, 1, frame.width)
     mix_packed(levels, count, run, columns, across)
 
 
-cdef void describe(Run* run, int format) noexcept nogil:
+cdef void describe(Run* run, int flagged_format) noexcept nogil:
+    cdef int format = flagged_format & PIXEL_FORMAT
     memset(run, 0, sizeof(Run))
+    memset(run.odd, 1, sizeof(run.odd))
+    memcpy(run.matrix, YUV_MATRICES[flagged_format >> MATRIX_SHIFT & 3], sizeof(run.matrix))
+    run.format = format
+    run.turns = flagged_format >> TURNS_SHIFT
     run.opaque = 0 if format == RGBA or format == BGRA else 255
     if format >= NV12 and CHANNELS > 1:
         run.shifts[0 if format == NV21 else 1] = 8
