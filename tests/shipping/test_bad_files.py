@@ -187,7 +187,10 @@ def test_a_bad_network_is_refused_before_anything_is_allocated(tmp_path, words):
 def test_a_huge_file_is_refused_unread(tmp_path, monkeypatch, name):
     with (tmp_path / name).open("wb") as file:
         file.truncate((limits.FILE_BYTES if name == "big.onnx" else limits.TEXT_BYTES) + 1)
-    monkeypatch.delattr(pathlib.Path, "read_bytes")
+    read = pathlib.Path.read_bytes  # imports use it too
+    monkeypatch.setattr(
+        pathlib.Path, "read_bytes", lambda path: pytest.fail("read") if path.name == name else read(path)
+    )
     with pytest.raises(tnncc.LimitError, match=f"{name}: the file's size"):
         tnncc.load(tmp_path / name)
 

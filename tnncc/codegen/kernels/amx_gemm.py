@@ -140,7 +140,8 @@ class _AmxConv:
 
     @property
     def _windows(self) -> Pointer:
-        name = self.code.array(self.stored.v.ctype, "windows", self.turns * 2 * BLOCK_ROWS)
+        vectors = self.turns * 2 * BLOCK_ROWS * ROW_BYTES // self.stored.vector_bytes
+        name = self.code.array(self.stored.v.ctype, "windows", vectors)
         return Pointer(name, self.stored.v.dtype).cast(self.microkernel.inputs)
 
     def _pad_windows(self, inputs: Sequence[Pointer]) -> None:
