@@ -39,6 +39,8 @@ _GCC_FLAGS = [
 # Scheduling can spill them too, so it is only for the cores that need it. All of those are like the Cortex-A53.
 _IN_ORDER = ["-mtune=cortex-a53", "-fschedule-insns", "-fsched-pressure", "-moverride=tune=no_ldp_stp_qregs"]
 _OUT_OF_ORDER = ["-fno-schedule-insns"]
+# The same for clang. Unrolling and scheduling both load inputs early, which takes the registers of accumulators.
+_CLANG_FLAGS = ["-finline-hint-functions", "-fno-unroll-loops", "-mllvm", "-enable-misched=false"]
 # zig takes one -mcpu, with LLVM's features, in place of Arm's -march and -mfpu.
 _ZIG_FEATURES = {
     "armv8-a": "",
@@ -66,7 +68,7 @@ class Toolchain:
         return [*_FLAGS, *self._target_flags(), *runtime_core.FLAGS]
 
     def kernel_flags(self, core: Core) -> list[str]:
-        tuning = [] if self._is_clang else _GCC_FLAGS + (_IN_ORDER if core.in_order else _OUT_OF_ORDER)
+        tuning = _CLANG_FLAGS if self._is_clang else _GCC_FLAGS + (_IN_ORDER if core.in_order else _OUT_OF_ORDER)
         return [*_FLAGS, self.kernel_optimization, *_FREESTANDING, *tuning, *self._target_flags(core.isa.flags)]
 
     def supports(self, core: Core) -> bool:
