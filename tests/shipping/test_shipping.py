@@ -205,6 +205,16 @@ def test_source_does_not_grow_with_weights_or_with_repeated_blocks():
     assert len(module_of(b.build(gemm)).source) < 50_000
 
 
+def test_an_arena_of_over_four_gibibytes_builds(tmp_path):
+    b = tnncc.GraphBuilder()
+    chain = [b.input("x", (1, 64, 2500, 2500))]
+    for _ in range(4):
+        chain.append(b.max_pool(chain[-1], 3, stride=1, padding=1))
+    graph = b.build(b.max_pool(sum(chain[1:], chain[0]), 2, stride=2))
+    folder = tnncc.compile(graph, tmp_path / "net", isa="generic")
+    assert "arena + 4800000000LL" in next(folder.glob("*.pyx")).read_text()
+
+
 def test_one_package_holds_several_input_shapes(tmp_path):
     def graph(size):
         b = tnncc.GraphBuilder()

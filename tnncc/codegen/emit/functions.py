@@ -1,6 +1,7 @@
 """Builds Cython functions. It owns indentation, declarations, calls, and the loops that every kernel is made of."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +14,12 @@ from tnncc.ir.sizes import remainders, typical
 from tnncc.ir.types import DType
 
 INDEX = "Py_ssize_t"
+_LONG_NUMBER = re.compile(r"#.*|(?<![\w.])(\d{10,})(?![\w.])")  # a comment is matched too, to pass over it
+
+
+def _as_c_integer(match: re.Match[str]) -> str:
+    """Cython takes a number from 2^31 on for a Python object, unless it has a suffix."""
+    return f"{match[0]}LL" if match[1] and int(match[1]) >= 1 << 31 else match[0]
 
 
 class Loop(NamedTuple):
@@ -265,7 +272,7 @@ class Function:
         for ctype, names in by_type.items():
             each = 1 if ctype[-1] in "*]" else 12  # as in C, a star or a length goes with one name only
             head += [f"    cdef {ctype} {', '.join(names[i : i + each])}" for i in range(0, len(names), each)]
-        return "\n".join([*head, *self._lines])
+        return _LONG_NUMBER.sub(_as_c_integer, "\n".join([*head, *self._lines]))
 
     def finished(self, name: str) -> Definition:
         parameters = ", ".join([*self._parameters, *self._last_parameters])
