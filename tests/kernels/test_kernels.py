@@ -12,11 +12,13 @@ import harness
 import tnncc
 from nets import Net
 from tnncc import driver
+from tnncc.host.zig import find_zig
 from tnncc.ir.schedule import Gemm, Winograd
-from tnncc.packaging.toolchain import find_toolchain
+from tnncc.packaging.toolchain import find_toolchain, zig_toolchain
 from tnncc.passes.manager import Context, PassManager
 from tnncc.schedules import packing_plan
 from tnncc.targets.catalog import CPUS, TYPICAL, host_core, host_machine
+from tnncc.targets.systems import LINUX
 
 
 def usual_cases(family, target):
@@ -47,6 +49,13 @@ def test_remaining_cases_match_the_references(family, target):
 def test_tiles_and_orders_that_are_tuned_for_a_core(family, cpu):
     harness.skip_unless_runnable(CPUS[cpu])
     family.check(sorted(family.core), CPUS[cpu])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+def test_with_zig_in_place_of_gcc(family, target, monkeypatch):
+    monkeypatch.setattr(harness, "find_toolchain", lambda machine: zig_toolchain(find_zig(), machine, LINUX))
+    family.check(usual_cases(family, target), target)
 
 
 @pytest.mark.parametrize("family", [CONV, INT8_CONV], ids=["float", "int8"])

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "first.h"
@@ -29,6 +30,7 @@ static void *repeat(void *unused) {
     for (int i = 0; i < 30; i++) {
         if (first_run(model, &x, 1, &y, 1) || (i && memcmp(once, y.data, y.bytes)) || y.shape[2] != 12) abort();
         memcpy(once, y.data, y.bytes);
+        if (i % 10 == 0) nanosleep(&(struct timespec){0, 5000000}, NULL); /* the worker falls asleep */
     }
     free(x.data), free(y.data), (void)unused;
     return once;

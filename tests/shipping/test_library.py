@@ -232,6 +232,14 @@ def test_other_compilers_and_the_sanitizers(built, tmp_path, monkeypatch, cc):
     assert call(tmp_path, "mistakes", runner=runner) == call(built, "mistakes")
 
 
+@pytest.mark.parametrize(("flags", "mode"), [(sanitizing("thread"), "results"), (["gcc"], "forks")])
+def test_the_system_file_of_macos_and_ios(built, tmp_path, monkeypatch, flags, mode):
+    monkeypatch.setenv("CC", " ".join([*flags, "-DTNNCC_PLAIN_POSIX"]))
+    build(tmp_path, flags)
+    assert "pthread_cond_wait" in undefined_symbols(tmp_path / "first/libfirst.a")["library.o"]
+    assert call(tmp_path, mode, runner=["setarch", "-R"]) == call(built, mode)
+
+
 @pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
 def test_free_sizes_and_results_that_the_data_sizes(sanitizer, tmp_path, monkeypatch):
     cc = sanitizing(sanitizer)

@@ -115,7 +115,7 @@ def find_toolchain(machine: Machine, system: System = LINUX) -> Toolchain:
     if takes_gcc and shutil.which(gcc):
         return Toolchain(machine, (gcc,), _ask((gcc,), "--version"))
     if zig := find_zig():
-        return _zig_toolchain(zig, machine, system)
+        return zig_toolchain(zig, machine, system)
     if not takes_gcc:
         raise BuildError(
             f"building for {system.title} needs zig, which was not found: run `pip install ziglang`, "
@@ -147,7 +147,7 @@ def _named_by_cc(machine: Machine, system: System) -> Toolchain | None:
     return (Zig if is_zig else Toolchain)(machine, command, _ask(command, "--version"), system)
 
 
-def _zig_toolchain(zig: str, machine: Machine, system: System) -> Zig:
+def zig_toolchain(zig: str, machine: Machine, system: System) -> Zig:
     port = PORTS[machine]
     command = [zig, "cc", "-target", f"{port.zig_machine}-{system.zig_system.format(abi=port.zig_abi)}"]
     if system.zig_headers:

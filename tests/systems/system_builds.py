@@ -1,0 +1,61 @@
+"""The model that these tests build for each system, and the tools that run it."""
+
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+import harness
+import tnncc
+from tnncc.host.zig import find_zig
+
+PICTURES = {"mean": 120, "scale": 1 / 60, "resize": "letterbox"}
+WINDOWS = harness.ROOT / "build/windows"
+_WINE = {"WINEPREFIX": str(WINDOWS / "wine"), "WINEDEBUG": "-all", "WINEDLLOVERRIDES": "ucrtbase=n,b"}
+
+
+def classifier(height=24, width=24):
+    rng, b = np.random.default_rng(0), tnncc.GraphBuilder()
+    x = b.relu(b.conv(b.input("x", (1, 3, height, width)), rng.normal(0, 0.2, (16, 3, 3, 3)), padding=1))
+    x = b.relu(b.conv(x, rng.normal(0, 0.1, (16, 16, 3, 3)), padding=1))
+    return b.build({"scores": b.conv(b.max_pool(x, 4, stride=4), rng.normal(0, 0.2, (10, 16, 1, 1)))})
+
+
+def in_int8(graph):
+    samples = list(np.random.default_rng(0).uniform(-2, 2, (2, 1, 3, 24, 24)).astype(np.float32))
+    return tnncc.quantize(graph, samples, for_tnn=False)
+
+
+def declared_functions(header):
+    return set(re.findall(rf"\b({header.stem}_\w+)\(", header.read_text()))
+
+
+def needs(*programs):
+    if missing := [program for program in programs if not shutil.which(program)]:
+        pytest.skip(f"{missing[0]} is not installed")
+
+
+def run(*command, check=True, **options):
+    options |= {"stdin": subprocess.DEVNULL, "capture_output": True, "encoding": "utf-8", "errors": "replace"}
+    done = subprocess.run(list(map(str, command)), timeout=harness.TIMEOUT, **options)
+    assert not (check and done.returncode), f"exit status {done.returncode}:\n{done.stdout}{done.stderr}"
+    return done
+
+
+def zig_cc(target, *arguments, cwd):
+    run(find_zig(), "cc", "-target", target, "-O2", *arguments, cwd=cwd)
+
+
+def wine(*command, env=None, **options):
+    if not (shutil.which("wine") and (WINDOWS / "python/ready").exists()):
+        pytest.skip("Wine or its Python is missing: run scripts/setup-wine")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "TNNCC"))}
+    environment |= _WINE | {"LC_ALL": "C.UTF-8", "PYTHONIOENCODING": "utf-8"} | (env or {})
+    return run("wine", *command, env=environment, **options)
+
+
+def windows_python(*arguments, **options):
+    return wine(WINDOWS / "python/python.exe", *arguments, **options)
