@@ -32,7 +32,7 @@ static int refusal_of(const Description *description, int variant, const int64_t
     if (refusal) return refusal;
     double total = 0;
     for (int i = 0; i < TENSOR_BYTES + description->tensors; i++) total += (double)bytes[i];
-    return total > SIZE_MAX / 2 ? TOO_LARGE : 0;
+    return total > (double)(SIZE_MAX / 2) ? TOO_LARGE : 0;
 }
 
 /* The first variant that takes these shapes, for which `table` and `bytes` are then filled in. Otherwise -1. */

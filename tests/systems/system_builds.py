@@ -46,7 +46,8 @@ def run(*command, check=True, **options):
 
 
 def zig_cc(target, *arguments, cwd):
-    run(find_zig(), "cc", "-target", target, "-O2", *arguments, cwd=cwd)
+    """With the flags of tnncc's own builds, since for any others zig would spend minutes on its C runtime again."""
+    run(find_zig(), "cc", "-target", target, "-O2", "-g0", "-s", "-fPIC", *arguments, cwd=cwd)
 
 
 def wine(*command, env=None, **options):

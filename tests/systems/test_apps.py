@@ -39,8 +39,8 @@ def test_androids_sources_and_archive_build_with_cmake_and_run_with_musl(android
     run("cmake", "--build", ".", cwd=tmp_path)
     for cpu, isa in [("cortex-a53", "neon"), ("cortex-a76", "dotprod"), ("max", "i8mm")]:
         assert run("qemu-aarch64", "-cpu", cpu, "caller", android / "weights.bin", cwd=tmp_path).stdout == f"0 {isa}\n"
-    segments = [each for each in lief.parse(tmp_path / "caller").segments if each.type.name == "LOAD"]
-    assert {each.alignment for each in segments} == {16384}
+    program = lief.parse(tmp_path / "caller")
+    assert {each.alignment for each in program.segments if each.type.name == "LOAD"} == {16384}
 
 
 def test_androids_kernels_leave_x18_alone_and_need_no_libc(android):
@@ -56,7 +56,7 @@ def test_the_archive_for_ios_and_its_sources(tmp_path):
     toolchain = find_toolchain("aarch64", IOS)
     run(*toolchain.command, "-O2", "-Werror", "-c", folder / "src/library.c", "-o", "library.o", cwd=tmp_path)
     run(*toolchain.program("ar"), "x", folder / "libnet_kernels.a", cwd=tmp_path)
-    objects = {path.name: lief.MachO.parse(str(path)).at(0) for path in tmp_path.glob("*.o")}
+    objects = {path.name: lief.parse(path) for path in tmp_path.glob("*.o")}
     assert {name.split("_")[1] for name in objects if name[0] == "_"} == {"dotprod", "neon", "geometry"}
     for binary in objects.values():
         assert (binary.build_version.platform.name, list(binary.build_version.minos)) == ("IOS", [15, 0, 0])

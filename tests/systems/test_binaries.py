@@ -48,12 +48,12 @@ def check_signature(path, signature):
 
 
 def macos_exports(path, machine):
-    binary = lief.MachO.parse(str(path)).at(0)
+    binary = lief.parse(path)
     assert binary.header.cpu_type.name == machine.upper()
     assert (binary.build_version.platform.name, list(binary.build_version.minos)) == ("MACOS", [12, 0, 0])
     loaded = {each.name for each in binary.libraries if each.command.name != "ID_DYLIB"}
     assert loaded == {"/usr/lib/libSystem.B.dylib"}
-    looked_up = {each.name for each in binary.imported_symbols if not each.library}
+    looked_up = {each.name for each in binary.imported_symbols if each.library_ordinal != 1}
     assert all(name.lstrip("_").startswith("Py") for name in looked_up) and bool(looked_up) == (path.suffix == ".so")
     if path.suffix == ".dylib":
         assert binary.get(lief.MachO.LoadCommand.TYPE.ID_DYLIB).name == "@rpath/libnet.dylib"

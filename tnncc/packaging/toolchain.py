@@ -41,16 +41,15 @@ _IN_ORDER = ["-mtune=cortex-a53", "-fschedule-insns", "-fsched-pressure", "-move
 _OUT_OF_ORDER = ["-fno-schedule-insns"]
 # The same for clang. Unrolling and scheduling both load inputs early, which takes the registers of accumulators.
 _CLANG_FLAGS = ["-finline-hint-functions", "-fno-unroll-loops", "-mllvm", "-enable-misched=false"]
-# zig takes one -mcpu, with LLVM's features, in place of Arm's -march and -mfpu.
+# In place of these flags for Arm, zig takes one -mcpu with LLVM's features. It would silently ignore the last.
 _ZIG_FEATURES = {
-    "armv8-a": "",
-    "armv8.2-a": "+v8_2a",
-    "fp16": "+fullfp16",
-    "dotprod": "+dotprod",
-    "i8mm": "+i8mm",
-    "armv7-a": "-neon-d32+vfp3d16",
-    "vfpv3-d16": "",
-    "neon": "+neon+d32",
+    "-march=armv8-a": "",
+    "-march=armv8.2-a+fp16+dotprod": "+v8_2a+fullfp16+dotprod",
+    "-march=armv8.2-a+fp16+dotprod+i8mm": "+v8_2a+fullfp16+dotprod+i8mm",
+    "-march=armv7-a": "",
+    "-mfpu=vfpv3-d16": "-neon-d32+vfp3d16",
+    "-mfpu=neon": "+neon+d32",
+    "-ffixed-x18": "+reserve_x18",
 }
 
 
@@ -97,11 +96,10 @@ class Zig(Toolchain):
 
     def _target_flags(self, of_isa: Sequence[str] = ()) -> list[str]:
         flags = [flag.replace("x86-64", "x86_64") for flag in super()._target_flags(of_isa)]
-        of_arm = [flag for flag in flags if flag.startswith(("-march=arm", "-mfpu="))]
-        if not of_arm:
+        features = [_ZIG_FEATURES[flag] for flag in flags if flag in _ZIG_FEATURES]
+        if not features:
             return flags
-        features = "".join(_ZIG_FEATURES[word] for flag in of_arm for word in flag.partition("=")[2].split("+"))
-        return [*(flag for flag in flags if flag not in of_arm), f"-mcpu=baseline{features}"]
+        return [*(flag for flag in flags if flag not in _ZIG_FEATURES), f"-mcpu=baseline{''.join(features)}"]
 
 
 def find_toolchain(machine: Machine, system: System = LINUX) -> Toolchain:
