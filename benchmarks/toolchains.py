@@ -60,7 +60,7 @@ def measure(name: str, precision: str, options: argparse.Namespace) -> float:
     tnncc.compile(graph, by_gcc / "net", isa=isa)
     with mock.patch.dict(os.environ, {} if options.wine else {"CC": f"{find_zig()} cc"}):
         tnncc.compile(graph, by_zig / "net", isa=isa, target="windows-x86_64" if options.wine else "native")
-    other = ["wine", str(WINDOWS / "python/python.exe")] if options.wine else [sys.executable]
+    other = ["wine", str(WINDOWS / "python/python.exe"), "-E"] if options.wine else [sys.executable]
     first, second = race({by_gcc: [sys.executable], by_zig: other}, options.threads, options.rounds)
     print(f"{name:14} {precision}  gcc {first:7.2f} ms  zig {second:7.2f} ms  {second / first:.3f}", flush=True)
     return second / first

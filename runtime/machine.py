@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import platform
 import sys
 import sysconfig
@@ -28,6 +29,8 @@ SUPPORTED = "Linux, Windows and macOS on x86-64 and arm64, and Linux on Armv7"
 
 
 def process_system() -> str:
+    if os.name == "nt":  # where `platform` would start a process
+        return "windows"
     return _PYTHON_SYSTEMS.get(platform.system(), platform.system())
 
 

@@ -71,7 +71,8 @@ def extension_file(module: str, system: str) -> str:
 
 def _load_extension(folder: Path, package: str, entry: dict[str, Any]) -> Any:
     path = folder / extension_file(entry["module"], process_system())
-    if not path.is_file() or zlib.crc32(path.read_bytes()) != entry["module_crc"]:  # loading it could crash
+    checked = slice(*entry["module_checked"])
+    if not path.is_file() or zlib.crc32(path.read_bytes()[checked]) != entry["module_crc"]:  # loading it could crash
         raise ImportError(f"{path} is missing or damaged: {_ADVICE}")
     spec = importlib.util.spec_from_file_location(f"{package}.{EXTENSION_NAME}", path)
     assert spec and spec.loader

@@ -3,8 +3,8 @@
 import io
 import json
 import os
+import secrets
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,10 +43,12 @@ def read_text(path: Path, limit: int = limits.TEXT_BYTES) -> str:
 @contextmanager
 def staging(target: Path) -> Iterator[Path]:
     """A folder beside `target` to build in, from which a rename is atomic. It is removed afterwards."""
-    folder = None
+    folder, name = None, f".tnncc-{secrets.token_hex(6)}"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(prefix=".tnncc-", dir=target.parent))
+        # Not `mkdtemp`: on Windows, what is made inside its folder stays unreadable for other users.
+        (target.parent / name).mkdir()
+        folder = target.parent / name
         yield folder
     except OSError as error:
         raise BuildError(f"cannot write {target}: {error.strerror or error}") from None

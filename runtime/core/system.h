@@ -35,7 +35,7 @@ static inline int wait_queue_of(const uint32_t *word) { return (int)((uintptr_t)
 /* These two return memory that is aligned to a page, or else null with errno set. A forked child gets its own copy. */
 static void *map_zeros(size_t bytes);
 /* Maps the first `bytes` of a file, read-only. `length` gets the file's own size, which may be less.
- * The path is as the system has it, or on Windows in UTF-8. */
+ * The path is as the system has it, which on Windows may also be UTF-8. */
 static void *map_file(const char *path, size_t bytes, int64_t *length);
 static void unmap(void *memory, size_t bytes);
 

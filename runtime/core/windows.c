@@ -95,11 +95,13 @@ static void *map(HANDLE file, uint64_t bytes, DWORD protection, DWORD access) {
 static void *map_zeros(size_t bytes) { return map(INVALID_HANDLE_VALUE, bytes, PAGE_READWRITE, FILE_MAP_WRITE); }
 
 static int open_to_read(const char *path) {
-    const int length = MultiByteToWideChar(CP_UTF8, 0, path, -1, NULL, 0);
+    const int flags = _O_RDONLY | _O_BINARY | _O_NOINHERIT;
+    const int length = MultiByteToWideChar(CP_UTF8, MB_ERR_INVALID_CHARS, path, -1, NULL, 0);
+    if (!length) return _open(path, flags); /* it is in the program's own code page, as `argv` is */
     wchar_t *wide = malloc(length * sizeof *wide);
     if (!wide) return -1;
     MultiByteToWideChar(CP_UTF8, 0, path, -1, wide, length);
-    const int file = _wopen(wide, _O_RDONLY | _O_BINARY | _O_NOINHERIT);
+    const int file = _wopen(wide, flags);
     free(wide);
     return file;
 }

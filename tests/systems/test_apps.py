@@ -67,6 +67,11 @@ def test_the_archive_for_ios_and_its_sources(tmp_path):
     assert "_sysctlbyname" in needed and needed <= set(re.findall(r"\w+", libc))
 
 
+def test_a_build_of_the_sources_for_another_target_says_what_to_do(android):
+    done = run(find_zig(), "cc", "-target", "x86_64-linux-musl", "-E", android / "src/library.c", check=False)
+    assert done.returncode and "compiled for android-arm64: build the app for that alone" in done.stderr
+
+
 def test_there_is_no_python_package(android, tmp_path):
     with pytest.raises(ImportError, match="compiled for Android aarch64, but this is Linux"):
         tnncc.load_package(android)

@@ -10,6 +10,7 @@ from system_builds import PICTURES, classifier, declared_functions, needs, run, 
 
 import harness
 import tnncc
+from tnncc.runtime.package import read_manifest
 
 TAGS = {
     "windows-x86_64": "win_amd64",
@@ -71,6 +72,22 @@ def test_formats_versions_exports_and_imports(built):
     }[system]
     assert exports(next(folder.glob(extension)), machine) == {"PyInit_tnncc_core"}
     assert exports(folder / library, machine) == declared_functions(folder / "net.h")
+
+
+def test_the_checksum_covers_the_kernels_and_not_what_signing_changes(built):
+    target, folder, _ = built
+    entry = read_manifest(folder)["variants"][0]
+    (path,), (start, stop) = folder.glob(f"{entry['module']}.*"), entry["module_checked"]
+    binary = lief.parse(path)
+    if target.startswith("macos"):
+        headers, text, signed = (
+            32 + binary.header.sizeof_cmds + 16,
+            binary.get_section("__text"),
+            binary.get_segment("__LINKEDIT").file_offset,
+        )
+    else:
+        headers, text, signed = binary.sizeof_headers, binary.get_section(".text"), path.stat().st_size
+    assert headers <= start <= text.offset + 4096 and text.offset + text.size <= stop == signed
 
 
 def test_the_wheel_has_the_tag_and_only_the_python_package(built):

@@ -66,8 +66,15 @@ def test_an_int8_model_is_stable_enough_to_compare():
     assert len(output["places"]) == 360
 
 
-def test_an_output_that_hangs_on_near_ties_is_not_compared(tmp_path):
-    text = "(float[1,600] x) => (float[1,600] y) { large = Mul(x, gain)  y = Sin(large) }"
-    graph = driver.simplified(tnncc.load(write_onnx(tmp_path / "m.onnx", text, gain=np.float32(1e4))))
+def test_the_largest_numbers_are_always_compared():
+    b = tnncc.GraphBuilder()
+    graph = driver.simplified(b.build(b.input("x", (1, 5000)) * np.float32([1] * 4321 + [1e6] + [1] * 678)))
+    assert 4321 in prepare_self_test(graph, rounds=False)["outputs"][0]["places"]
+
+
+@pytest.mark.parametrize(("input", "last"), [("float", "Sin(large)"), ("uint8", "Sin(large)"), ("float", "Sub(f, f)")])
+def test_an_output_that_hangs_on_near_ties_or_is_zero_is_not_compared(tmp_path, input, last):
+    text = f"({input}[1,600] x) => (float[1,600] y) {{ f = Cast<to = 1>(x)  large = Mul(f, gain)  y = {last} }}"
+    graph = driver.simplified(tnncc.load(write_onnx(tmp_path / "m.onnx", text, gain=np.float32(10000.3))))
     with pytest.warns(tnncc.TnnccWarning, match="no self-test, as .* near ties"):
         assert prepare_self_test(graph, rounds=False) is None

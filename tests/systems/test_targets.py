@@ -58,7 +58,7 @@ def test_on_a_mac_native_is_macos_and_the_older_names_are_still_linux(on_a_mac):
 
 def test_run_and_check_refuse_a_system_that_is_not_this_one(tmp_path):
     path = tnncc.save(classifier(), tmp_path / "m.tnnir")[0]
-    for command in (["check", path], ["run", path, "x.npy"]):
+    for command in (["check", path], ["run", path, harness.ROOT / "tests/fixtures/quantizer/calibration/00.png"]):
         assert "cannot run code for macOS" in harness.cli(*command, "--target", "macos-arm64", check=False).stderr
 
 

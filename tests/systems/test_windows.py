@@ -56,7 +56,8 @@ def test_the_c_example_gives_linuxs_bytes(built, library):
     example = harness.ROOT / "examples/classify.c"
     run("gcc", example, "-Iclassifier", "classifier/libclassifier.a", "-o", "classify", cwd=folder / "linux")
     zig_cc("x86_64-windows-gnu", example, "-I.", library, "-o", "classify.exe", cwd=folder / "classifier")
-    printed = wine("classify.exe", "weights.bin", "cat.ppm", cwd=folder / "classifier").stdout
+    shutil.copy(folder / "classifier/weights.bin", folder / "classifier/mes poids à moi.bin")
+    printed = wine("classify.exe", "mes poids à moi.bin", "cat.ppm", cwd=folder / "classifier").stdout
 
     expected = run(folder / "linux/classify", "linux/classifier/weights.bin", "classifier/cat.ppm", cwd=folder).stdout
     assert printed == expected and len(set(printed.splitlines())) == 5

@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -18,12 +17,12 @@ from tnncc.errors import BuildError
 
 
 class Host(ABC):
-    ending_signals: ClassVar[tuple[signal.Signals, ...]]  # besides Ctrl-C, those that ask a program to end
+    ending_signals: ClassVar[tuple[int, ...]]  # besides Ctrl-C, those that ask a program to end
     locks_loaded_files: ClassVar[bool] = False  # whether a file that a process has loaded cannot be replaced
     _group_options: ClassVar[dict[str, Any]]  # with which Popen starts a process group
 
     @abstractmethod
-    def signals_deferred(self, numbers: Sequence[signal.Signals]) -> AbstractContextManager[None]: ...
+    def signals_deferred(self, numbers: Sequence[int]) -> AbstractContextManager[None]: ...
 
     @abstractmethod
     def split_command(self, text: str) -> list[str]:

@@ -16,7 +16,7 @@ class Posix(Host):
     _group_options: ClassVar[dict[str, Any]] = {"process_group": 0}
 
     @contextmanager
-    def signals_deferred(self, numbers: Sequence[signal.Signals]) -> Iterator[None]:
+    def signals_deferred(self, numbers: Sequence[int]) -> Iterator[None]:
         previous = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
         try:
             yield

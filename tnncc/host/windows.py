@@ -4,7 +4,6 @@ import contextlib
 import os
 import shlex
 import shutil
-import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -13,16 +12,16 @@ from typing import Any, ClassVar
 
 from tnncc.host.base import Host
 
-_CREATE_NEW_PROCESS_GROUP = 0x200
+_SIGBREAK = 21  # Ctrl-Break, or a console that is closed
 _LEFT_BEHIND = "left-behind"  # marks a temporary folder that could not be removed
 
 
 class Windows(Host):
-    ending_signals = (signal.SIGTERM,)
+    ending_signals = (_SIGBREAK,)
     locks_loaded_files = True
-    _group_options: ClassVar[dict[str, Any]] = {"creationflags": _CREATE_NEW_PROCESS_GROUP}
+    _group_options: ClassVar[dict[str, Any]] = {}  # in our own group, a compiler hears Ctrl-C even while we wait for it
 
-    def signals_deferred(self, numbers: Sequence[signal.Signals]) -> contextlib.AbstractContextManager[None]:
+    def signals_deferred(self, numbers: Sequence[int]) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()  # there is no signal mask
 
     def split_command(self, text: str) -> list[str]:

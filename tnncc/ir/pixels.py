@@ -89,5 +89,5 @@ YUV_MATRICES = {key: YuvMatrix(*(round(x * 4096) / 4096 for x in row)) for key, 
 def from_yuv(y: Lanes, u: Lanes, v: Lanes, matrix: Sequence[Lanes]) -> list[Lanes]:
     """`u` and `v` have had 128 taken off. `matrix` has the fields of a `YuvMatrix`."""
     black, gain, red_v, green_v, green_u, blue_u = matrix
-    luma = (y.at_least(black) - black) * gain
+    luma = y.at_least(black).fma(gain, black * gain * -1)
     return [x.clamp(0, 255) for x in (v.fma(red_v, luma), u.fma(green_u, v.fma(green_v, luma)), u.fma(blue_u, luma))]

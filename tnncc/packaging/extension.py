@@ -1,5 +1,6 @@
 """Links a package's one extension module: the runtime's core, its binding for Python, and every variant's kernels."""
 
+import struct
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,11 +14,15 @@ from tnncc.packaging.toolchain import Toolchain
 from tnncc.packaging.workspace import workspace
 from tnncc.runtime import core
 from tnncc.runtime.package import EXTENSION_NAME, extension_file
+from tnncc.targets.systems import LINUX, WINDOWS, System
+
+_HEADER_BYTES = 4096
 
 
 class Extension(NamedTuple):
     name: str  # of its file, less the suffix
     library: bytes
+    checked: tuple[int, int]  # the range of its bytes that the package's checksum covers
 
 
 def compile_binding(toolchain: Toolchain, stop: threading.Event | None = None) -> Objects:
@@ -46,4 +51,14 @@ def link_extension(
             library = link_shared(place, toolchain, arguments, extension_file("extension", toolchain.system.name))
         cache.remember(key, library)
     # The loader never reads a path twice, so a rebuilt model must not have the name of the one before.
-    return Extension(f"_kernels_{key[:10]}", library)
+    return Extension(f"_kernels_{key[:10]}", library, _unsigned_part(library, toolchain.system))
+
+
+def _unsigned_part(library: bytes, system: System) -> tuple[int, int]:
+    """What stays the same when an app's maker signs it. That changes the headers, and appends or replaces a tail."""
+    if system is LINUX:
+        return 0, len(library)
+    if system is WINDOWS:
+        return _HEADER_BYTES, len(library)
+    (tail,) = struct.unpack_from("<32xQ", library, library.index(b"__LINKEDIT\0"))  # that segment's place in the file
+    return _HEADER_BYTES, tail

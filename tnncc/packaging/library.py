@@ -15,6 +15,7 @@ from tnncc.packaging.tables import library_tables
 from tnncc.packaging.toolchain import Toolchain
 from tnncc.packaging.workspace import Workspace, workspace
 from tnncc.runtime import core
+from tnncc.targets.catalog import Platform
 from tnncc.targets.systems import Linking
 
 _TEMPLATES = resources.files("tnncc.packaging.c")
@@ -45,12 +46,20 @@ def build_library(
         if linking := toolchain.system.linking:
             return {f"{name}.h": header, **_linked(place, name, list(objects), toolchain, linking)}
         archive = f"lib{name}_kernels.a"
+        sources["library.c"] = _target_check(toolchain) + sources["library.c"]
         return {
             f"{name}.h": header,
             archive: link_static(place, toolchain, objects, archive),
             "CMakeLists.txt": _template("NAME.cmake", name, FLAGS=" ".join(_SOURCE_FLAGS)),
             **{f"src/{path}": text for path, text in sources.items()},
         }
+
+
+def _target_check(toolchain: Toolchain) -> bytes:
+    """Otherwise a build for an emulator, or for each of Gradle's default ABIs, would end in a linker's riddle."""
+    target = Platform(toolchain.machine, toolchain.system).name
+    message = f"this model was compiled for {target}: build the app for that alone, or rebuild it with another --target"
+    return f'#if !({toolchain.system.source_condition})\n#error "{message}"\n#endif\n\n'.encode()
 
 
 def _linked(

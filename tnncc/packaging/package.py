@@ -171,7 +171,8 @@ def _python_files(built: "_Built", toolchain: Toolchain) -> tuple[dict[str, byte
     for source in resources.files("tnncc.runtime").iterdir():
         if source.name.endswith(".py"):
             files[f"_runtime/{source.name}"] = source.read_bytes()
-    return files, {"module": extension.name, "module_crc": zlib.crc32(extension.library)}
+    checksum = zlib.crc32(extension.library[slice(*extension.checked)])
+    return files, {"module": extension.name, "module_crc": checksum, "module_checked": extension.checked}
 
 
 def _replace(folder: Path, new: Path, moves: Mapping[Path, Path], attic: Path) -> None:

@@ -4,6 +4,7 @@ It has to be small. So each input is a short `pattern` of bytes, repeated. Of ea
 `values` at some `places`, and the sum of squared errors that is `allowed` there.
 """
 
+import itertools
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -12,12 +13,12 @@ import numpy as np
 
 from tnncc.errors import Error, TnnccWarning
 from tnncc.ir.graph import Graph
-from tnncc.ir.interpreter import interpret, random_inputs
-from tnncc.ir.types import Array
+from tnncc.ir.interpreter import interpret, random_inputs, trace
+from tnncc.ir.types import FLOATS, Array
 from tnncc.runtime.image import picture_index
 
 _PATTERN_LENGTH = 1021  # a prime, so that it lines up with no row and no channel
-_PLACES = 500
+_PLACES, _LARGEST = 500, 10
 # Errors are relative to an output's root mean square. Rounding to 16 or 8 bits magnifies the smallest difference.
 _FLOAT_TOLERANCE, _ROUNDED_TOLERANCE = 1e-3, 0.1
 _NUDGE = 0.01  # of the tolerance
@@ -30,13 +31,13 @@ def prepare_self_test(graph: Graph, rounds: bool) -> dict[str, Any] | None:
     patterns = {name: x.reshape(-1)[:_PATTERN_LENGTH] for name, x in noise.items()}
     inputs = {name: np.resize(patterns[name], x.shape) for name, x in noise.items()}
     try:
-        expected, nudged = interpret(graph, inputs), interpret(graph, _nudged(inputs, tolerance * _NUDGE))
+        expected, nudged = interpret(graph, inputs), _after_a_nudge(graph, inputs, tolerance * _NUDGE)
     except Error as error:
         _warn_of_no_test(f"the model refuses noise as its input ({error})")
         return None
     outputs = [_expectation(y, nudged[name], tolerance) for name, y in expected.items()]
     if not any(y["places"] for y in outputs):
-        _warn_of_no_test("on noise, each output is empty or depends on near ties")
+        _warn_of_no_test("on noise, each output is empty, is zero or depends on near ties")
         return None
     given = [{"shape": inputs[name].shape, "pattern": pattern.tobytes().hex()} for name, pattern in patterns.items()]
     return {"inputs": given, "outputs": outputs}
@@ -55,18 +56,33 @@ def _as_pictures(noise: dict[str, Array], graph: Graph) -> dict[str, Array]:
     return noise
 
 
-def _nudged(inputs: Mapping[str, Array], share: float) -> dict[str, Array]:
+def _after_a_nudge(graph: Graph, inputs: Mapping[str, Array], share: float) -> dict[str, Array]:
+    """The outputs if the float inputs are slightly off. If there are none, the first float that is computed is."""
     rng = np.random.default_rng(1)
-    floats = {name: x for name, x in inputs.items() if x.dtype.kind == "f"}
-    return {**inputs, **{name: (x * rng.normal(1, share, x.shape)).astype(x.dtype) for name, x in floats.items()}}
+
+    def nudged(x: Array) -> Array:
+        return np.asarray(x * rng.normal(1, share, x.shape), x.dtype)
+
+    given = {x: nudged(inputs[x.name]) for x in graph.inputs if x.type.dtype in FLOATS}
+    if not given:
+        computed = ((node, x) for node, x in trace(graph, inputs) if node.is_computed and not node.owner)
+        floats = ((node, nudged(x)) for node, x in computed if node.type.dtype in FLOATS)
+        given = dict(itertools.islice(floats, 1))
+    outputs = set(graph.outputs.values())
+    values = {node: x for node, x in trace(graph, inputs, given) if node in outputs}
+    return {name: values[node] for name, node in graph.outputs.items()}
 
 
 def _expectation(y: Array, nudged: Array, tolerance: float) -> dict[str, Any]:
-    """An output that a nudge of the input upsets, as a ranking of near ties, is not compared."""
+    """An output of zeros proves nothing. One that a nudge upsets, as a ranking of near ties, could fail for nothing."""
     flat = y.reshape(-1).astype(np.float64)
     finite = np.flatnonzero(np.isfinite(flat))
-    places = np.sort(np.random.default_rng(0).choice(finite, min(len(finite), _PLACES), replace=False))
+    # The largest are always among them, or the tail of a softmax would set the scale.
+    by_size = finite[np.argsort(-np.abs(flat[finite]), kind="stable")]
+    others = np.random.default_rng(0).permutation(by_size[_LARGEST:])
+    places = np.sort([*by_size[:_LARGEST], *others[: _PLACES - _LARGEST]]).astype(np.int64)
     allowed = float(np.square(flat[places] * tolerance).sum())
-    if nudged.shape != y.shape or not np.square(nudged.reshape(-1)[places] - flat[places]).sum() <= allowed / 2:
+    is_steady = nudged.shape == y.shape and np.square(nudged.reshape(-1)[places] - flat[places]).sum() <= allowed / 2
+    if not (allowed and is_steady):
         places = places[:0]
     return {"shape": y.shape, "places": places.tolist(), "values": flat[places].tolist(), "allowed": allowed}

@@ -136,7 +136,7 @@ def _named_by_cc(machine: Machine, system: System) -> Toolchain | None:
     if not (found := shutil.which(words[0])):
         raise BuildError(f"CC is set to '{words[0]}', which was not found")
     command = (str(Path(found).absolute()), *words[1:])  # the build runs in another folder
-    builds_for = _ask(command, "-dumpmachine")
+    builds_for = "Visual Studio" if Path(found).stem.lower() == "cl" else _ask(command, "-dumpmachine")
     if not (re.match(PORTS[machine].triplet_pattern, builds_for) and re.search(system.triplet_pattern, builds_for)):
         wanted = machine if system is LINUX else Platform(machine, system).name
         warnings.warn(f"CC builds for {builds_for}, not {wanted}, so it is not used", TnnccWarning, stacklevel=3)

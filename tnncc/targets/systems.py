@@ -31,6 +31,7 @@ class System:
     gcc_flags: tuple[str, ...] = ()
     unusable_features: tuple[str, ...] = ()  # of a CPU, which the runtime does not ask this system for
     linking: Linking | None = None  # without it there is no Python package, and the app's own build links the model
+    source_condition: str = ""  # holds in the preprocessor of that build, if it is for the right target
     has_self_test: bool = True
 
 
@@ -88,6 +89,7 @@ ANDROID = System(
     triplet_pattern="android",
     zig_system="linux-musl",  # the kernels are freestanding, so any libc's headers will do
     flags=("-ffixed-x18",),  # Android keeps a shadow call stack there
+    source_condition="defined(__aarch64__) && defined(__linux__)",
 )
 IOS = System(
     name="ios",
@@ -96,6 +98,7 @@ IOS = System(
     triplet_pattern="ios",
     zig_system="ios.15.0",
     zig_headers="any-darwin-any",
+    source_condition="defined(__aarch64__) && defined(__APPLE__) && !defined(__APPLE_EMBEDDED_SIMULATOR__)",
 )
 
 SYSTEMS = {system.name: system for system in (LINUX, WINDOWS, MACOS, ANDROID, IOS)}

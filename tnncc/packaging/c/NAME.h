@@ -106,7 +106,7 @@ typedef struct NAME_model NAME_model;
 const char *NAME_error(void);
 
 /* Maps the file `weights.bin`, which must not be written to until the model is destroyed. `threads` counts the
- * caller's own. With 0, and at most, it is the number of CPUs that the process may use. On Windows the path is UTF-8. */
+ * caller's own. With 0, and at most, it is the number of CPUs that the process may use. */
 tnncc_status NAME_create(const char *weights_path, int threads, NAME_model **model);
 
 /* The same from that file's content. If it is aligned to 64 bytes it is used in place, and must outlive the model.

@@ -203,30 +203,40 @@ cdef inline void gather_yuv_lines(
         )
 
 
-cdef void scale_row(
+cdef void scale_scattered_row(
     float* levels, Run* run, const Frame* frame, Py_ssize_t row, const int32_t* columns, const float* across, int count
 ) noexcept nogil:
-    """Part of an upright row at the input's width, as `RUN` levels of each colour. A grey input takes luma as it is."""
+    """As `scale_row`, for a frame that is turned, or whose luma has chroma in between."""
     cdef int size = 3 if run.format <= BGR else 4 if run.format <= BGRA else 2 if run.format >= YUYV else 1
     cdef const uint8_t* first = frame.planes[0] + (run.format == UYVY)
     cdef Line line = line_of(first, frame.pitches[0], size, frame.width, frame.height, run.turns, row)
     cdef Py_ssize_t last = (frame.height if run.turns & 1 else frame.width) - 1
-    cdef bint is_in_order = not run.turns and run.format < YUYV
     if run.format >= NV12 and CHANNELS > 1:
-        if is_in_order:
-            gather_yuv(run, frame, row, columns, count)
-        else:
-            gather_yuv_lines(run, frame, line, last, row, columns, count)
-        mix_yuv(levels, count, run, columns if is_in_order else run.odd, across)
-        return
-    if not is_in_order:
-        gather_line(run, line, last, columns, count, size)
-    elif size == 3:  # each call has its step as a constant
-        gather_packed(run, line.start, columns, count, 3, frame.width)
-    elif size == 4:
-        gather_packed(run, line.start, columns, count, 4, frame.width)
+        gather_yuv_lines(run, frame, line, last, row, columns, count)
+        mix_yuv(levels, count, run, run.odd, across)
     else:
-        gather_packed(run, line.start, columns, count, 1, frame.width)
+        gather_line(run, line, last, columns, count, size)
+        mix_packed(levels, count, run, columns, across)
+
+
+cdef void scale_row(
+    float* levels, Run* run, const Frame* frame, Py_ssize_t row, const int32_t* columns, const float* across, int count
+) noexcept nogil:
+    """Part of an upright row at the input's width, as `RUN` levels of each colour. A grey input takes luma as it is."""
+    if run.turns or run.format >= YUYV:
+        scale_scattered_row(levels, run, frame, row, columns, across, count)
+        return
+    cdef const uint8_t* pixels = frame.planes[0] + row * frame.pitches[0]
+    if run.format >= NV12 and CHANNELS > 1:
+        gather_yuv(run, frame, row, columns, count)
+        mix_yuv(levels, count, run, columns, across)
+        return
+    if run.format <= BGR:  # each call has its step as a constant
+        gather_packed(run, pixels, columns, count, 3, frame.width)
+    elif run.format <= BGRA:
+        gather_packed(run, pixels, columns, count, 4, frame.width)
+    else:
+        gather_packed(run, pixels, columns, count, 1, frame.width)
     mix_packed(levels, count, run, columns, across)
 
 
