@@ -96,7 +96,8 @@ class Zig(Toolchain):
 
     def _target_flags(self, of_isa: Sequence[str] = ()) -> list[str]:
         flags = [flag.replace("x86-64", "x86_64") for flag in super()._target_flags(of_isa)]
-        features = [_ZIG_FEATURES[flag] for flag in flags if flag in _ZIG_FEATURES]
+        last_of_each = {flag.partition("=")[0]: flag for flag in flags if flag in _ZIG_FEATURES}
+        features = [_ZIG_FEATURES[flag] for flag in last_of_each.values()]
         if not features:
             return flags
         return [*(flag for flag in flags if flag not in _ZIG_FEATURES), f"-mcpu=baseline{''.join(features)}"]
