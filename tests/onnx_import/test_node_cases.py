@@ -1,6 +1,5 @@
 """ONNX's own node tests: each is answered rightly or refused clearly, and only for a reason that docs/ops.md gives."""
 
-import contextlib
 import dataclasses
 import functools
 import re
@@ -15,7 +14,6 @@ import harness
 import tnncc
 from tnncc import driver
 from tnncc.formats.onnx.node import OPS
-from tnncc.ir.fitting import bind_sizes
 from tnncc.targets.target import resolve_target
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*the model computes in:tnncc.TnnccWarning")
@@ -160,8 +158,11 @@ def that_fit_free_sizes(cases):
     """The test above says which do not."""
     fitting = []
     for case, graph in with_free_sizes(cases):
-        with contextlib.suppress(tnncc.ShapeError):
-            bind_sizes(graph, [case.inputs[x.name].shape for x in graph.inputs])
+        try:
+            tnncc.interpret(graph, case.inputs)
+        except tnncc.ShapeError:
+            assert "linear_attention" in case.name
+        else:
             fitting.append((case, graph))
     return fitting
 
