@@ -379,3 +379,11 @@ def test_a_profile_has_a_time_for_each_step_of_the_manifest(net, folder):
     steps, seconds = net.Model().profile({"picture": X})
     assert steps == [step | {"runs": 1} for step in read_manifest(folder)["variants"][0]["steps"]]
     assert seconds.shape == (len(steps),) and (seconds >= 0).all() and seconds.sum() > 0
+
+
+def test_an_extension_with_bytes_added_is_refused(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "net")
+    with next(copy.glob("*.abi3.so")).open("ab") as extension:
+        extension.write(b"\0")
+    with pytest.raises(ImportError, match="missing or damaged"):
+        tnncc.load_package(copy)

@@ -22,7 +22,7 @@ _HEADER_BYTES = 4096
 class Extension(NamedTuple):
     name: str  # of its file, less the suffix
     library: bytes
-    checked: tuple[int, int]  # the range of its bytes that the package's checksum covers
+    checked: tuple[int, int | None]  # the slice of its bytes that the package's checksum covers
 
 
 def compile_binding(toolchain: Toolchain, stop: threading.Event | None = None) -> Objects:
@@ -51,14 +51,15 @@ def link_extension(
             library = link_shared(place, toolchain, arguments, extension_file("extension", toolchain.system.name))
         cache.remember(key, library)
     # The loader never reads a path twice, so a rebuilt model must not have the name of the one before.
-    return Extension(f"_kernels_{key[:10]}", library, _unsigned_part(library, toolchain.system))
+    return Extension(f"_kernels_{key[:10]}", library, _checked_part(library, toolchain.system))
 
 
-def _unsigned_part(library: bytes, system: System) -> tuple[int, int]:
-    """What stays the same when an app's maker signs it. That changes the headers, and appends or replaces a tail."""
+def _checked_part(library: bytes, system: System) -> tuple[int, int | None]:
+    """What code signing leaves as it is. Signing changes a file's headers, and appends to its end or replaces that."""
     if system is LINUX:
-        return 0, len(library)
+        return 0, None
     if system is WINDOWS:
         return _HEADER_BYTES, len(library)
-    (tail,) = struct.unpack_from("<32xQ", library, library.index(b"__LINKEDIT\0"))  # that segment's place in the file
-    return _HEADER_BYTES, tail
+    # The signature is in the last segment, whose file offset lies 32 bytes after its name.
+    (last_segment,) = struct.unpack_from("<32xQ", library, library.index(b"__LINKEDIT\0"))
+    return _HEADER_BYTES, last_segment

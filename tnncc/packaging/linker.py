@@ -16,7 +16,7 @@ def link_shared(place: Workspace, toolchain: Toolchain, arguments: Sequence[str]
 
 
 def link_static(place: Workspace, toolchain: Toolchain, objects: Iterable[str], output: str) -> bytes:
-    place.run([*toolchain.program("ar"), "rcs", output, *objects])
+    place.run([*toolchain.program("ar"), toolchain.system.ar_flags, output, *objects])
     return place.read(output)
 
 

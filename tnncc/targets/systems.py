@@ -29,6 +29,7 @@ class System:
     zig_headers: str | None = None  # a folder of zig's libc headers, for a target that it finds none for
     flags: tuple[str, ...] = ()
     gcc_flags: tuple[str, ...] = ()
+    ar_flags: str = "rcs"
     unusable_features: tuple[str, ...] = ()  # of a CPU, which the runtime does not ask this system for
     linking: Linking | None = None  # without it there is no Python package, and the app's own build links the model
     source_condition: str = ""  # holds in the preprocessor of that build, if it is for the right target
@@ -41,6 +42,7 @@ LINUX = System(
     machines=("x86_64", "aarch64", "armv7l"),
     triplet_pattern="linux(?!-android)",
     zig_system="linux-gnu{abi}.2.28",
+    ar_flags="rcsD",  # otherwise some builds of GNU ar store the time, and no two archives are the same
     linking=Linking(
         wheel_platforms={machine: f"manylinux_2_{{glibc}}_{machine}" for machine in ("x86_64", "aarch64", "armv7l")},
         shared_library="lib{name}.so",
