@@ -49,7 +49,7 @@ class FrameBatch(ctypes.Structure):
 
 
 class Camera(NamedTuple):
-    """What a frame's pixels do not tell."""
+    """A frame's colour encoding and orientation."""
 
     colorspace: str = "bt601"
     full_range: bool = False

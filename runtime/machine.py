@@ -24,7 +24,7 @@ _REBUILDS = {
 }
 _USUAL_FEATURES = {"avx2", "fma", "f16c", "asimd", "neon"}
 _PYTHON_SYSTEMS = {"Linux": "linux", "Windows": "windows", "Darwin": "macos"}
-_TITLES = {"linux": "Linux", "windows": "Windows", "macos": "macOS", "android": "Android", "ios": "iOS"}
+TITLES = {"linux": "Linux", "windows": "Windows", "macos": "macOS", "android": "Android", "ios": "iOS"}
 SUPPORTED = "Linux, Windows and macOS on x86-64 and arm64, and Linux on Armv7"
 
 
@@ -54,7 +54,7 @@ def target_name(machine: str, system: str) -> str:
 
 
 def describe(machine: str, system: str) -> str:
-    return f"{_TITLES.get(system, system)} {machine}"
+    return f"{TITLES.get(system, system)} {machine}"
 
 
 def system_of(manifest: Mapping[str, Any]) -> str:

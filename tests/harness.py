@@ -9,6 +9,7 @@ import functools
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -69,8 +70,18 @@ def skip_unless_runnable(target):
         pytest.skip(reason)
 
 
-def _finished(command, check, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=TIMEOUT, **options)
+def needs(*programs):
+    if missing := [program for program in programs if not shutil.which(program)]:
+        pytest.skip(f"{missing[0]} is not installed")
+
+
+def declared_functions(header):
+    return set(re.findall(rf"\b({header.stem}_\w+)\(", header.read_text()))
+
+
+def run(*command, check=True, timeout=TIMEOUT, **options):
+    """The finished process, which must have succeeded unless `check` is off."""
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=timeout, **options)
     assert not (check and done.returncode), f"exit status {done.returncode}:\n{done.stdout}{done.stderr}"
     return done
 
@@ -80,7 +91,7 @@ def emulated_python(machine, cpu, *arguments, cwd=None, check=True):
 
     Returns the finished process, which must have succeeded unless `check` is off.
     """
-    return _finished([*emulator.emulated_python(machine, cpu), *arguments], check, cwd=cwd)
+    return run(*emulator.emulated_python(machine, cpu), *arguments, check=check, cwd=cwd)
 
 
 def arm64_python(*arguments, cpu="cortex-a72", **options):
@@ -95,7 +106,7 @@ def armhf_python(*arguments, cpu="cortex-a7", **options):
 
 def native_python(*arguments, cwd=None, env=None, check=True):
     """As `emulated_python`, with this Python. `env` is added to the environment."""
-    return _finished([sys.executable, *arguments], check, cwd=cwd, env={**os.environ, **(env or {})})
+    return run(sys.executable, *arguments, check=check, cwd=cwd, env={**os.environ, **(env or {})})
 
 
 def cli(*arguments, cwd=None, check=True):

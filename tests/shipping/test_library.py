@@ -13,6 +13,7 @@ import pytest
 
 import harness
 import tnncc
+from harness import declared_functions, needs
 from onnx_models import noise, write_onnx
 from tnncc.packaging.machines import PORTS
 from tnncc.runtime.frames import FORMATS, PLANAR_YUV
@@ -58,11 +59,6 @@ def by_python(folder):
 
 def sanitizing(sanitizer):
     return ["gcc", f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "--param=asan-globals=0", "-Wno-tsan"]
-
-
-def needs(*programs):
-    if missing := [program for program in programs if not shutil.which(program)]:
-        pytest.skip(f"{missing[0]} is not installed")
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +113,7 @@ def test_the_shared_library_needs_only_libc_and_exports_only_the_header(built):
 
     needed = re.findall(r"NEEDED.*\[(.*)\]", output("readelf", "-d"))
     assert all(name.startswith(("libc.", "libpthread.", "ld-")) for name in needed)
-    declared = set(re.findall(r"(first_\w+)\(", (built / "first/first.h").read_text()))
+    declared = declared_functions(built / "first/first.h")
     assert {line.split()[-1] for line in output("nm", "-D", "--defined-only").splitlines()} == declared
 
 

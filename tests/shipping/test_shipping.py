@@ -1,10 +1,10 @@
 """Packages for other machines, wheels, the toolchain and the build cache."""
 
+import functools
 import json
 import os
 import re
 import shutil
-import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from tiny_package import CHECK, FIXTURES, TINY, check_wheel, compile_tiny, on_x86
 
+import harness
 import tnncc
 from harness import ROOT, arm64_python, armhf_python, assert_compiles_right, cli, native_python
 from tnncc import cache, driver
@@ -24,11 +25,7 @@ from tnncc.packaging.weights import WeightStore
 from tnncc.targets.catalog import host_machine
 from tnncc.targets.target import resolve_target
 
-
-def run(*command, check=True, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=1800, **options)
-    assert not (check and done.returncode), done.stdout + done.stderr
-    return done
+run = functools.partial(harness.run, timeout=1800)  # installs take long
 
 
 def contents(folder):

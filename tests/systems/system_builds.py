@@ -1,7 +1,6 @@
 """The model that these tests build for each system, and the tools that run it."""
 
 import os
-import re
 import shutil
 import subprocess
 
@@ -10,6 +9,7 @@ import pytest
 
 import harness
 import tnncc
+from harness import run
 from tnncc.host.zig import find_zig
 
 PICTURES = {"mean": 120, "scale": 1 / 60, "resize": "letterbox"}
@@ -29,22 +29,6 @@ def in_int8(graph):
     return tnncc.quantize(graph, samples, for_tnn=False)
 
 
-def declared_functions(header):
-    return set(re.findall(rf"\b({header.stem}_\w+)\(", header.read_text()))
-
-
-def needs(*programs):
-    if missing := [program for program in programs if not shutil.which(program)]:
-        pytest.skip(f"{missing[0]} is not installed")
-
-
-def run(*command, check=True, **options):
-    options |= {"stdin": subprocess.DEVNULL, "capture_output": True, "encoding": "utf-8", "errors": "replace"}
-    done = subprocess.run(list(map(str, command)), timeout=harness.TIMEOUT, **options)
-    assert not (check and done.returncode), f"exit status {done.returncode}:\n{done.stdout}{done.stderr}"
-    return done
-
-
 def zig_cc(target, *arguments, cwd):
     """With the flags of tnncc's own builds, since for any others zig would spend minutes on its C runtime again."""
     run(find_zig(), "cc", "-target", target, "-O2", "-g0", "-s", "-fPIC", *arguments, cwd=cwd)
@@ -55,6 +39,7 @@ def wine(*command, env=None, **options):
         pytest.skip("Wine or its Python is missing: run scripts/setup-wine")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "TNNCC"))}
     environment |= _WINE | {"LC_ALL": "C.UTF-8", "PYTHONIOENCODING": "utf-8"} | (env or {})
+    options |= {"stdin": subprocess.DEVNULL, "encoding": "utf-8", "errors": "replace"}
     return run("wine", *command, env=environment, **options)
 
 

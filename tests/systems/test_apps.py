@@ -8,10 +8,11 @@ from pathlib import Path
 import lief
 import numpy as np
 import pytest
-from system_builds import PICTURES, classifier, in_int8, needs, run
+from system_builds import PICTURES, classifier, in_int8
 
 import harness
 import tnncc
+from harness import needs, run
 from tnncc.host.zig import find_zig
 from tnncc.packaging.toolchain import find_toolchain
 from tnncc.targets.systems import IOS

@@ -6,10 +6,11 @@ import zipfile
 
 import lief
 import pytest
-from system_builds import PICTURES, classifier, declared_functions, needs, run, zig_cc
+from system_builds import PICTURES, classifier, zig_cc
 
 import harness
 import tnncc
+from harness import declared_functions, needs, run
 from tnncc.runtime.package import read_manifest
 
 TAGS = {

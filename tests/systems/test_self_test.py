@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from system_builds import classifier, in_int8, run
+from system_builds import classifier, in_int8
 
 import harness
 import tnncc
+from harness import run
 from onnx_models import write_onnx
 from tnncc import driver
 from tnncc.packaging.package import Products

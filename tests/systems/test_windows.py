@@ -5,10 +5,11 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
-from system_builds import PICTURES, classifier, in_int8, run, windows_python, wine, zig_cc
+from system_builds import PICTURES, classifier, in_int8, windows_python, wine, zig_cc
 
 import harness
 import tnncc
+from harness import run
 from onnx_models import noise, write_onnx
 from tnncc.host.zig import find_zig
 from tnncc.targets import probe

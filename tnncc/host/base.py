@@ -19,7 +19,8 @@ from tnncc.errors import BuildError
 class Host(ABC):
     ending_signals: ClassVar[tuple[int, ...]]  # besides Ctrl-C, those that ask a program to end
     locks_loaded_files: ClassVar[bool] = False  # whether a file that a process has loaded cannot be replaced
-    _group_options: ClassVar[dict[str, Any]]  # with which Popen starts a process group
+    prefers_zig: ClassVar[bool] = True  # to the system's own compiler. A Mac's `gcc` may only offer to install Xcode
+    _group_options: ClassVar[dict[str, Any]]  # for Popen, so that `_kill_group` can end all that a command starts
 
     @abstractmethod
     def signals_deferred(self, numbers: Sequence[int]) -> AbstractContextManager[None]: ...
@@ -37,6 +38,10 @@ class Host(ABC):
     def cpu_info(self) -> str:
         """Text that names an Arm core, where the system has that."""
         return ""
+
+    def libc_version(self) -> tuple[str, ...]:
+        """Empty, unless a library that was built with one version may fail to load with another."""
+        return ()
 
     def temporary_folder(self) -> AbstractContextManager[str]:
         """It is removed afterwards, even if a library in it is still loaded."""

@@ -1,6 +1,7 @@
 """What Linux does better than other POSIX systems."""
 
 import ctypes
+import platform
 import threading
 from pathlib import Path
 
@@ -11,6 +12,11 @@ _MFD_CLOEXEC = 1
 
 
 class Linux(Posix):
+    prefers_zig = False
+
+    def libc_version(self) -> tuple[str, ...]:
+        return platform.libc_ver()
+
     def cpu_info(self) -> str:
         path = Path("/proc/cpuinfo")
         return path.read_text() if path.exists() else ""

@@ -19,7 +19,8 @@ _LEFT_BEHIND = "left-behind"  # marks a temporary folder that could not be remov
 class Windows(Host):
     ending_signals = (_SIGBREAK,)
     locks_loaded_files = True
-    _group_options: ClassVar[dict[str, Any]] = {}  # in our own group, a compiler hears Ctrl-C even while we wait for it
+    # A compiler stays in our process group, so that Ctrl-C reaches it. Our wait for it cannot be interrupted.
+    _group_options: ClassVar[dict[str, Any]] = {}
 
     def signals_deferred(self, numbers: Sequence[int]) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()  # there is no signal mask

@@ -128,8 +128,12 @@ class _Run:
 
 def interpret(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
     """The graph's outputs by name, computed with numpy."""
+    return outputs_of(graph, trace(graph, inputs))
+
+
+def outputs_of(graph: Graph, traced: Iterator[tuple[Value, Array]]) -> dict[str, Array]:
     wanted = set(graph.outputs.values())
-    values = {node: value for node, value in trace(graph, inputs) if node in wanted}
+    values = {node: value for node, value in traced if node in wanted}
     return {name: values[node] for name, node in graph.outputs.items()}
 
 

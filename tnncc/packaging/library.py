@@ -15,7 +15,6 @@ from tnncc.packaging.tables import library_tables
 from tnncc.packaging.toolchain import Toolchain
 from tnncc.packaging.workspace import Workspace, workspace
 from tnncc.runtime import core
-from tnncc.targets.catalog import Platform
 from tnncc.targets.systems import Linking
 
 _TEMPLATES = resources.files("tnncc.packaging.c")
@@ -56,8 +55,8 @@ def build_library(
 
 
 def _target_check(toolchain: Toolchain) -> bytes:
-    """Otherwise a build for an emulator, or for each of Gradle's default ABIs, would end in a linker's riddle."""
-    target = Platform(toolchain.machine, toolchain.system).name
+    """An `#error` for an app's build for another target, such as an emulator. The linker's own error is obscure."""
+    target = toolchain.platform.name
     message = f"this model was compiled for {target}: build the app for that alone, or rebuild it with another --target"
     return f'#if !({toolchain.system.source_condition})\n#error "{message}"\n#endif\n\n'.encode()
 
@@ -74,10 +73,10 @@ def _linked(
     arguments = [*linking.thread_flags, *(flag.format(name=name) for flag in linking.library_flags), *objects]
     if linking.import_library:
         functions = re.findall(r"^\w.*[ *]NAME(_\w+)\(", (_TEMPLATES / "NAME.h").read_text(), re.MULTILINE)
-        arguments.append(write_definitions(place, shared, [name + function for function in functions]))
+        exports = write_definitions(place, shared, [name + function for function in functions])
+        files[linked_against] = write_import_library(place, toolchain, exports, linked_against)
+        arguments.append(exports)
     files[shared] = link_shared(place, toolchain, arguments, shared)
-    if linking.import_library:
-        files[linked_against] = write_import_library(place, toolchain, arguments[-1], linked_against)
     values = {"SHARED": shared, "LINKED": linked_against, "THREADS": " ".join(linking.thread_flags)}
     return files | {path.replace("NAME", name): _template(path, name, **values) for path in _FINDERS}
 

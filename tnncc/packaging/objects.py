@@ -55,13 +55,13 @@ def compile_cython(
     stop: threading.Event | None = None,
 ) -> Objects:
     """`prefix` must be what `prefix_for` gives for these sources, headers and flags, as it is the cache's key too."""
-    of_python = python_api.headers(python_api.header_folder())
     compiler = [*toolchain.command, *flags, *python_api.FLAGS, f"-DPREFIX={prefix}"]
     stopped = stop or threading.Event()
 
     def compiled(source: str) -> tuple[str, bytes]:
         stem, key = Path(source).stem, cache.key_of(prefix, source)
         if (data := cache.cached(key)) is None:
+            of_python = python_api.headers(python_api.header_folder())
             with workspace(product, {**headers, **of_python, source: sources[source]}) as place:
                 place.cythonize(source, stopped)
                 place.run([*compiler, "-c", f"{stem}.c", "-o", f"{stem}.o"], stopped)

@@ -30,7 +30,6 @@ from tnncc.packaging.weights import WeightStore
 from tnncc.packaging.wheel import wheel_name, write_wheel
 from tnncc.runtime.machine import system_of
 from tnncc.runtime.package import FORMAT_VERSION, extension_file
-from tnncc.targets.catalog import Platform
 from tnncc.targets.isa import Core
 from tnncc.targets.probe import usable_cpus
 
@@ -117,14 +116,12 @@ def write_package(
     variants: Iterable[Generated], weights: WeightStore, toolchain: Toolchain, folder: Path, products: Products
 ) -> Path:
     """Build variants, whose constants go to `weights` as they are made. Returns `folder`, or the wheel beside it."""
-    folder, platform = folder.resolve(), Platform(toolchain.machine, toolchain.system)
+    folder = folder.resolve()
     check_replaceable(folder)
     if PORTS[toolchain.machine].bits == 32:
         variants = _within_32_bits(variants, weights)
     built = _build(variants, toolchain, folder.name if products.library else None)
-    files, module = _python_files(built, toolchain)
-    if files and products.self_test:
-        files["__main__.py"] = _MAIN.encode()
+    files, module = _python_files(built, toolchain, products)
 
     with staging(folder) as scratch:
         new = scratch / "package"
@@ -149,11 +146,12 @@ def write_package(
             (new / name).write_bytes(data)
         moves, outdated = {new: folder}, None
         if products.wheel:
-            archive = write_wheel(new, folder.name, platform, scratch, left_out=for_c)  # it may need a newer libc
+            # The C library may need a newer libc than the wheel's tag promises.
+            archive = write_wheel(new, folder.name, toolchain.platform, scratch, left_out=for_c)
             moves[archive] = folder.with_name(archive.name)
             old = _manifest_in(folder)
             if (old.get("machine"), system_of(old)) == (toolchain.machine, toolchain.system.name):
-                outdated = folder.with_name(wheel_name(folder, folder.name, platform))
+                outdated = folder.with_name(wheel_name(folder, folder.name, toolchain.platform))
         _replace(folder, new, moves, scratch)
         # A wheel's name changes with its content, and `pip install *.whl` refuses two versions.
         if outdated and outdated not in moves.values():
@@ -161,13 +159,15 @@ def write_package(
     return list(moves.values())[-1]
 
 
-def _python_files(built: "_Built", toolchain: Toolchain) -> tuple[dict[str, bytes], dict[str, Any]]:
-    """Those of the Python package, and what the manifest says of its extension. An app's system gets neither."""
+def _python_files(built: "_Built", toolchain: Toolchain, products: Products) -> tuple[dict[str, bytes], dict[str, Any]]:
+    """The Python package's files, and what the manifest says of its extension. Android and iOS get neither."""
     if not built.binding:
         return {}, {}
     extension = link_extension(built.binding, built.entries, built.kernels, toolchain)
     files = {"__init__.py": _INIT.encode(), "py.typed": b"", **built.sources}
     files[extension_file(extension.name, toolchain.system.name)] = extension.library
+    if products.self_test:
+        files["__main__.py"] = _MAIN.encode()
     for source in resources.files("tnncc.runtime").iterdir():
         if source.name.endswith(".py"):
             files[f"_runtime/{source.name}"] = source.read_bytes()

@@ -41,7 +41,7 @@ _IN_ORDER = ["-mtune=cortex-a53", "-fschedule-insns", "-fsched-pressure", "-move
 _OUT_OF_ORDER = ["-fno-schedule-insns"]
 # The same for clang. Unrolling and scheduling both load inputs early, which takes the registers of accumulators.
 _CLANG_FLAGS = ["-finline-hint-functions", "-fno-unroll-loops", "-mllvm", "-enable-misched=false"]
-# In place of these flags for Arm, zig takes one -mcpu with LLVM's features. It would silently ignore the last.
+# In place of these flags for Arm, zig takes one -mcpu with LLVM's features. It ignores -ffixed-x18 without a word.
 _ZIG_FEATURES = {
     "-march=armv8-a": "",
     "-march=armv8.2-a+fp16+dotprod": "+v8_2a+fullfp16+dotprod",
@@ -61,6 +61,10 @@ class Toolchain:
     system: System = LINUX
     # The repr is part of every cache key. This is left out of it, so that all levels share one build of the runtime.
     kernel_optimization: str = field(default="-O2", repr=False)
+
+    @property
+    def platform(self) -> Platform:
+        return Platform(self.machine, self.system)
 
     def runtime_flags(self) -> list[str]:
         """For code that runs before the CPU is known, and so on every CPU of the machine."""
@@ -96,6 +100,7 @@ class Zig(Toolchain):
 
     def _target_flags(self, of_isa: Sequence[str] = ()) -> list[str]:
         flags = [flag.replace("x86-64", "x86_64") for flag in super()._target_flags(of_isa)]
+        # As in gcc, a later -march or -mfpu replaces an earlier one.
         last_of_each = {flag.partition("=")[0]: flag for flag in flags if flag in _ZIG_FEATURES}
         features = [_ZIG_FEATURES[flag] for flag in last_of_each.values()]
         if not features:
@@ -105,7 +110,7 @@ class Zig(Toolchain):
 
 def find_toolchain(machine: Machine, system: System = LINUX) -> Toolchain:
     """The compiler in `CC` if it builds for this target. Otherwise gcc, from Linux for Linux, and failing that zig."""
-    python_api.header_folder()
+    python_api.header_folder()  # so that missing headers are reported before any work is done
     if named := _named_by_cc(machine, system):
         return named
     port, host = PORTS[machine], host_platform()
@@ -120,11 +125,12 @@ def find_toolchain(machine: Machine, system: System = LINUX) -> Toolchain:
             f"building for {system.title} needs zig, which was not found: run `pip install ziglang`, "
             f"or set CC to a C compiler for {Platform(machine, system).name}"
         )
-    cross_packages = f"gcc-{port.triplet.replace('_', '-')} libc6-dev-{port.name}-cross"
-    raise BuildError(
-        f"the C compiler {gcc} was not found: on Debian and Ubuntu, run "
-        f"`apt install {'gcc libc6-dev' if gcc == 'gcc' else cross_packages}`, or anywhere `pip install ziglang`"
-    )
+    if machine == host.machine:
+        packages = "gcc libc6-dev"
+    else:
+        packages = f"gcc-{port.triplet.replace('_', '-')} libc6-dev-{port.name}-cross"
+    advice = f"on Debian and Ubuntu, run `apt install {packages}`, or anywhere `pip install ziglang`"
+    raise BuildError(f"the C compiler {gcc} was not found: {advice}")
 
 
 def _named_by_cc(machine: Machine, system: System) -> Toolchain | None:

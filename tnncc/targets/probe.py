@@ -20,10 +20,8 @@ from tnncc.errors import TnnccWarning
 from tnncc.host import HOST
 from tnncc.host.zig import find_zig
 from tnncc.runtime import core
-from tnncc.runtime.machine import process_system
 
 Command = tuple[str, ...]
-_IS_LINUX = process_system() == "linux"
 
 
 def missing_features(features: Iterable[str]) -> list[str]:
@@ -37,10 +35,9 @@ def usable_cpus() -> int:
 
 
 def _probe() -> ctypes.CDLL | None:
-    compilers: list[Command] = [(path,) for name in ("gcc", "cc", "clang") if (path := shutil.which(name))]
-    if zig := find_zig():
-        # Elsewhere than on Linux it comes first: a Mac's `gcc` may only offer to install Xcode.
-        compilers.insert(len(compilers) if _IS_LINUX else 0, (zig, "cc", "-mcpu=baseline"))
+    own = [(path,) for name in ("gcc", "cc", "clang") if (path := shutil.which(name))]
+    of_zig = [(zig, "cc", "-mcpu=baseline")] if (zig := find_zig()) else []
+    compilers: list[Command] = [*of_zig, *own] if HOST.prefers_zig else [*own, *of_zig]
     # `CC` comes last, as it may be a cross compiler.
     compilers += [(path,) for name in os.environ.get("CC", "").split()[:1] if (path := shutil.which(name))]
     return _probe_built_by(tuple(compilers))
@@ -60,7 +57,7 @@ def _probe_built_by(compilers: tuple[Command, ...]) -> ctypes.CDLL | None:
 
 def _built(compiler: Command) -> bytes:
     command = [*compiler, "-shared", "-fPIC", "-O1", "-s", "-w", *core.FLAGS, "host.c", "-o", "host.bin"]
-    key = cache.key_of(command, platform.machine(), _IS_LINUX and platform.libc_ver(), core.sources())
+    key = cache.key_of(command, platform.machine(), HOST.libc_version(), core.sources())
     if (library := cache.cached(key)) is None:
         with HOST.temporary_folder() as folder:
             for name, text in core.sources().items():

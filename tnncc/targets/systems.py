@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tnncc.runtime.machine import TITLES
 from tnncc.targets.isa import Machine
 
 
@@ -22,7 +23,6 @@ class Linking:
 @dataclass(frozen=True, kw_only=True)
 class System:
     name: str  # in a manifest, and at the start of a target's name
-    title: str
     machines: tuple[Machine, ...]
     triplet_pattern: str  # is found in what a compiler for it says to -dumpmachine
     zig_system: str  # the end of zig's name for the target, with the oldest version that is supported
@@ -35,10 +35,13 @@ class System:
     source_condition: str = ""  # holds in the preprocessor of that build, if it is for the right target
     has_self_test: bool = True
 
+    @property
+    def title(self) -> str:
+        return TITLES[self.name]
+
 
 LINUX = System(
     name="linux",
-    title="Linux",
     machines=("x86_64", "aarch64", "armv7l"),
     triplet_pattern="linux(?!-android)",
     zig_system="linux-gnu{abi}.2.28",
@@ -55,7 +58,6 @@ LINUX = System(
 )
 WINDOWS = System(
     name="windows",
-    title="Windows",
     machines=("x86_64", "aarch64"),
     triplet_pattern="mingw|windows.*-gnu",
     zig_system="windows-gnu",
@@ -70,7 +72,6 @@ WINDOWS = System(
 )
 MACOS = System(
     name="macos",
-    title="macOS",
     machines=("aarch64", "x86_64"),
     triplet_pattern="darwin|macos",
     zig_system="macos.12.0",
@@ -86,7 +87,6 @@ MACOS = System(
 )
 ANDROID = System(
     name="android",
-    title="Android",
     machines=("aarch64",),
     triplet_pattern="android",
     zig_system="linux-musl",  # the kernels are freestanding, so any libc's headers will do
@@ -95,7 +95,6 @@ ANDROID = System(
 )
 IOS = System(
     name="ios",
-    title="iOS",
     machines=("aarch64",),
     triplet_pattern="ios",
     zig_system="ios.15.0",

@@ -67,7 +67,7 @@ def resolve_target(
         raise UnsupportedError("--cpu chooses the instruction set, so it cannot go with --isa")
     platform = PLATFORMS.get(target) or host_platform()
     if cpu:
-        platform, cores = _tuned(cpu, target)
+        platform, cores = _tuned(cpu, target, platform)
     elif names:
         cores = _named(names, platform)
     elif target == "native":
@@ -105,20 +105,18 @@ def _usable(cores: Sequence[Core], platform: Platform, are_required: bool) -> li
 
 
 def _word_for(machines: Sequence[Machine], system: System = LINUX) -> str:
-    """The name of a target for one of these machines, which is of this system if that has one."""
+    """The `--target` for the first of these machines: that of `system`, or Linux's if `system` has none."""
     return Platform(machines[0], system if machines[0] in system.machines else LINUX).name
 
 
-def _tuned(cpu: str, target: str) -> tuple[Platform, list[Core]]:
+def _tuned(cpu: str, target: str, platform: Platform) -> tuple[Platform, list[Core]]:
     name = cpu.strip().lower().replace("_", "-")
     if not (core := CPUS.get(name)):
         raise UnsupportedError(f"unknown CPU '{cpu}': choose from {', '.join(CPUS)}")
     (machine,) = core.isa.machines
     if target == "native":
-        host = host_platform()
-        system = CPU_SYSTEMS.get(name, host.system if host.machine == machine else LINUX)
+        system = CPU_SYSTEMS.get(name, platform.system if platform.machine == machine else LINUX)
         return Platform(machine, system), with_fallback(core)
-    platform = PLATFORMS[target]
     if platform.machine != machine:
         right = _word_for([machine], platform.system)
         raise UnsupportedError(f"--cpu {cpu} builds for --target {right}, not {target}: drop one of them")

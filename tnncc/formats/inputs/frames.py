@@ -27,11 +27,14 @@ def _yuv_planes(frame: Frame) -> list[Array]:
     """Y, U and V, each with a sample for every pixel."""
     name, height, width = frame.format, frame.height, frame.pixels.shape[1]
     if name in PACKED_YUV:
-        luma, chroma = frame.pixels[..., name.index("y")], frame.pixels[..., name.index("u")]
+        even_bytes, odd_bytes = np.moveaxis(frame.pixels, 2, 0)
+        luma, chroma = (even_bytes, odd_bytes) if name == "yuyv" else (odd_bytes, even_bytes)
         return [luma, *(chroma[:, first::2].repeat(2, 1) for first in (0, 1))]
     chroma, half = frame.pixels[height:], (height // 2, width // 2)
-    planes = chroma.reshape(2, *half) if name == "i420" else np.moveaxis(chroma.reshape(*half, 2), 2, 0)
-    return [frame.pixels[:height, :, 0], *planes[:: -1 if name == "nv21" else 1].repeat(2, 1).repeat(2, 2)]
+    u, v = chroma.reshape(2, *half) if name == "i420" else np.moveaxis(chroma.reshape(*half, 2), 2, 0)
+    if name == "nv21":
+        u, v = v, u
+    return [frame.pixels[:height, :, 0], *(plane.repeat(2, 0).repeat(2, 1) for plane in (u, v))]
 
 
 def _upright_planes(frame: Frame) -> list[Array]:
@@ -39,8 +42,8 @@ def _upright_planes(frame: Frame) -> list[Array]:
     return [np.rot90(plane, -frame.camera.turns) for plane in planes]
 
 
-def _pixels(frame: Frame, rows: Array, columns: Array, channels: int) -> Pixel:
-    own = [plane[rows[:, None], columns] for plane in _upright_planes(frame)]
+def _pixels(frame: Frame, upright: list[Array], rows: Array, columns: Array, channels: int) -> Pixel:
+    own = [plane[rows[:, None], columns] for plane in upright]
     name, opaque = frame.format, np.full(own[0].shape, 255)
     if name in YUV and channels > 1:
         y, u, v = map(NumpyLanes, (own[0], own[1] - 128.0, own[2] - 128.0))
@@ -54,7 +57,8 @@ def fitted(frame: Frame, picture: PictureInput, height: int, width: int) -> Arra
     """One image of the input, in its own layout, as float32."""
     placement = Placement.of(frame.region, (height, width), picture.steps.resize)
     (columns, *sides, across), (rows, *ends, down) = _taps(placement, 0, width), _taps(placement, 1, height)
-    pairs = ([_pixels(frame, row, column, picture.channels) for column in sides] for row in ends)
+    upright = _upright_planes(frame)
+    pairs = ([_pixels(frame, upright, row, column, picture.channels) for column in sides] for row in ends)
     upper, lower = (mixed(left, right, NumpyLanes(across)) for left, right in pairs)
     inside = picture.finished(mixed(upper, lower, NumpyLanes(down[:, None])))
     planes = np.empty((picture.channels, height, width), np.float32)

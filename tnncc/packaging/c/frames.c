@@ -39,7 +39,7 @@ static tnncc_box region_of(tnncc_box given, int width, int height) {
 
 static tnncc_status place_frame(const tnncc_frame *frame, int index, int height, int width, tnncc_placement *placement) {
     if (check_frame(frame, index)) return TNNCC_BAD_ARGUMENT;
-    const bool is_sideways = frame->format & TNNCC_ROTATE_90;
+    const bool is_sideways = frame->format & TNNCC_ROTATE_90; /* TNNCC_ROTATE_270 has that bit too */
     const int upright_width = is_sideways ? frame->height : frame->width;
     const int upright_height = is_sideways ? frame->width : frame->height;
     const tnncc_box region = region_of(frame->region, upright_width, upright_height);

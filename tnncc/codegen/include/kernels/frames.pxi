@@ -65,7 +65,8 @@ cdef struct Run:
     float opaque  # the least alpha
     float matrix[6]  # a `YuvMatrix`
     int format, turns  # the frame's, which are clockwise
-    int32_t odd[RUN]  # as columns, these tell `mix_yuv` that the pixels to the left and right each have their own chroma
+    # At an odd column, `mix_yuv` gives the right pixel a chroma of its own. These stand in where every column needs that.
+    int32_t odd[RUN]
 
 
 cdef struct Line:  # where a plane has the samples for one row of the upright frame
@@ -163,7 +164,9 @@ cdef inline Line line_of(
 cdef inline int32_t pixel_at(const uint8_t* pixel, int size) noexcept nogil:
     if size == 4:
         return four_bytes_at(pixel)
-    return pixel[0] | pixel[1] << 8 | pixel[2] << 16 if size == 3 else pixel[0]
+    if size == 3:
+        return pixel[0] | pixel[1] << 8 | pixel[2] << 16
+    return pixel[0]
 
 
 cdef inline void gather_line(
@@ -181,12 +184,14 @@ cdef inline void gather_yuv_lines(
 ) noexcept nogil:
     """As `gather_yuv`, for a frame that is turned, or whose chroma lies among its luma."""
     cdef bint is_packed = run.format >= YUYV, is_sideways = run.turns & 1
-    # Packed chroma is halved only along the stored rows.
-    cdef int across = not (is_packed and is_sideways), down = is_sideways or not is_packed
+    # Shifts from upright pixels to chroma samples. Packed chroma is halved only along the stored rows.
+    cdef int across = 0 if is_packed and is_sideways else 1
+    cdef int down = 0 if is_packed and not is_sideways else 1
     cdef Py_ssize_t i, left, right, width = frame.width >> 1, height = frame.height if is_packed else frame.height >> 1
+    cdef int first_u = 1 if run.format == YUYV else 0
     cdef Line u, v
     if is_packed:
-        u = line_of(frame.planes[0] + (run.format == YUYV), frame.pitches[0], 4, width, height, run.turns, row >> down)
+        u = line_of(frame.planes[0] + first_u, frame.pitches[0], 4, width, height, run.turns, row >> down)
         v.start, v.step = u.start + 2, u.step
     elif run.format == I420:
         u = line_of(frame.planes[1], frame.pitches[1], 1, width, height, run.turns, row >> down)
@@ -208,7 +213,7 @@ cdef void scale_scattered_row(
 ) noexcept nogil:
     """As `scale_row`, for a frame that is turned, or whose luma has chroma in between."""
     cdef int size = 3 if run.format <= BGR else 4 if run.format <= BGRA else 2 if run.format >= YUYV else 1
-    cdef const uint8_t* first = frame.planes[0] + (run.format == UYVY)
+    cdef const uint8_t* first = frame.planes[0] + (1 if run.format == UYVY else 0)
     cdef Line line = line_of(first, frame.pitches[0], size, frame.width, frame.height, run.turns, row)
     cdef Py_ssize_t last = (frame.height if run.turns & 1 else frame.width) - 1
     if run.format >= NV12 and CHANNELS > 1:
