@@ -3,7 +3,28 @@
 from setuptools import find_packages, setup
 
 setup(
-    packages=[*find_packages(include=["tnncc", "tnncc.*"]), "tnncc.passes", "tnncc.runtime", "tnncc.runtime.core"],
+    packages=[
+        *find_packages(include=["tnncc", "tnncc.*"]),
+        "tnncc.passes",
+        "tnncc.runtime",
+        "tnncc.runtime.core",
+        "tnncc.runtime.web",
+    ],
     package_dir={"tnncc": "tnncc", "tnncc.passes": "passes", "tnncc.runtime": "runtime"},
-    package_data={"": ["*.pxi", "*/*.pxi", "*.pxd", "*.pyx", "*.c", "*.h", "*.pc", "*.cmake", "py.typed"]},
+    package_data={
+        "": [
+            "*.pxi",
+            "*/*.pxi",
+            "*.pxd",
+            "*.pyx",
+            "*.c",
+            "*.h",
+            "*.pc",
+            "*.cmake",
+            "*.js",
+            "*.mjs",
+            "*.ts",
+            "py.typed",
+        ]
+    },
 )

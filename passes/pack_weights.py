@@ -53,8 +53,9 @@ def _packed(b: Builder, op: Op, others: Sequence[Value]) -> tuple[Op, list[Value
     weights, bias, *extras = others
     dtype, filters = op.schedule.packed_type(weights.type.dtype), weights.data.reshape(as_image(weights.shape))
     if weights.type.dtype in QUANTIZED:
-        if any(op.input_zero):
-            bias = b.constant(bias.data + op.input_zero_term(filters))
+        repaid = op.schedule.bias_term(filters)
+        if any(op.input_zero) or np.any(repaid):
+            bias = b.constant(bias.data + op.input_zero_term(filters) + repaid)
         filters = op.centred(filters) if dtype in FLOATS else filters
     packed = op.schedule.pack(filters.astype(DTYPES[dtype], copy=False), op.groups)
     return ops.PackedConv(op, weights.shape), [b.constant(packed), bias, *extras]

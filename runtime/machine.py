@@ -24,7 +24,14 @@ _REBUILDS = {
 }
 _USUAL_FEATURES = {"avx2", "fma", "f16c", "asimd", "neon"}
 _PYTHON_SYSTEMS = {"Linux": "linux", "Windows": "windows", "Darwin": "macos"}
-TITLES = {"linux": "Linux", "windows": "Windows", "macos": "macOS", "android": "Android", "ios": "iOS"}
+TITLES = {
+    "linux": "Linux",
+    "windows": "Windows",
+    "macos": "macOS",
+    "android": "Android",
+    "ios": "iOS",
+    "web": "the web",
+}
 SUPPORTED = "Linux, Windows and macOS on x86-64 and arm64, and Linux on Armv7"
 
 
@@ -49,12 +56,14 @@ def process_machine() -> str:
 
 def target_name(machine: str, system: str) -> str:
     """As `--target` takes it."""
+    if system == "web":
+        return "wasm"
     word = _REBUILDS[machine].target
     return word if system == "linux" else f"{system}-{word}"
 
 
 def describe(machine: str, system: str) -> str:
-    return f"{TITLES.get(system, system)} {machine}"
+    return "WebAssembly" if system == "web" else f"{TITLES.get(system, system)} {machine}"
 
 
 def system_of(manifest: Mapping[str, Any]) -> str:

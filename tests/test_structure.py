@@ -14,6 +14,7 @@ BASE = {"errors", "limits", "files", "progress", "_version", "generated", "cache
 ALLOWED = {
     **{name: set() for name in BASE},
     "ir": set(),
+    "generated": {"ir"},
     "formats": {"ir", "runtime"},
     "codegen.emit": {"ir"},
     "microkernels": {"ir", "codegen.emit"},

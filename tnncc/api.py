@@ -295,9 +295,11 @@ def compile(
     toolchain, scheme = find_toolchain(*chosen.platform), Scheme.choose(OUR_KERNELS, exclude=exclude, all_int8=all_int8)
     check_replaceable(folder)
     system = chosen.platform.system
-    if wheel and not system.linking:
+    if system.form == "npm" and (wheel or library):
+        raise Error(f"a build for {system.title} is an npm package, so it has no {'--wheel' if wheel else '--library'}")
+    if system.form == "archive" and wheel:
         raise Error(f"a build for {system.title} is a C library with no Python package, so it has no --wheel")
-    library = library or not system.linking
+    library = library or system.form == "archive"
     if wheel:
         check_wheel_name(folder.resolve().name)
     if library:

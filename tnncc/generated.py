@@ -2,7 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
+
+from tnncc.ir.needs import Expansion
+from tnncc.ir.types import Array
+
+
+class KeepWeights(Protocol):
+    def __call__(self, data: Array, expansion: Expansion | None = None) -> int:
+        """Keeps a constant's elements, in C order. Returns the byte of the weights at which kernels will find them."""
 
 
 class Refusal(NamedTuple):

@@ -12,6 +12,8 @@
 #include "cpu.c"
 #if defined(_WIN32)
 #include "windows.c"
+#elif defined(__wasm__)
+#include "wasm.c"
 #elif defined(__linux__) && !defined(TNNCC_PLAIN_POSIX) /* the tests define that, to run what macOS does */
 #include "linux.c"
 #else

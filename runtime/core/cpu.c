@@ -78,6 +78,13 @@ static inline uint64_t float_mode(void) {
 static inline void set_float_mode(uint64_t mode) { __asm__ volatile("vmsr fpscr, %0" : : "r"((uint32_t)mode) : "memory"); }
 static inline void relax(void) { __asm__ volatile("yield"); }
 
+#elif defined(__wasm__) /* which has neither a mode nor a hint */
+
+#define FAST_FLOAT_MODE 0
+static inline uint64_t float_mode(void) { return 0; }
+static inline void set_float_mode(uint64_t mode) {}
+static inline void relax(void) {}
+
 #else
 #error "tnncc's runtime does not know this processor"
 #endif

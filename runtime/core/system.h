@@ -1,4 +1,4 @@
-/* All that the core asks of an operating system. `linux.c`, `posix.c` and `windows.c` implement it. */
+/* All that the core asks of an operating system. `linux.c`, `posix.c`, `windows.c` and `wasm.c` implement it. */
 #ifndef SYSTEM_H
 #define SYSTEM_H
 

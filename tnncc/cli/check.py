@@ -32,6 +32,7 @@ from tnncc.quantization.scheme import OUR_KERNELS, Scheme
 from tnncc.quantization.selection import check_excluded
 from tnncc.targets.catalog import runs_here
 from tnncc.targets.isa import Core
+from tnncc.targets.systems import WEB
 from tnncc.targets.target import Target
 from tnncc.tools import float_pairing, plot
 from tnncc.tools.check import CompiledCheck, without_bfloat
@@ -124,7 +125,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _runnable_variants(target: Target, graph: Graph) -> list[Core]:
     cores = driver.variants(target, [graph], find_toolchain(*target.platform))
-    runnable = [core for core in cores if is_emulated(target.machine) or runs_here(core.isa)]
+    runs_any = is_emulated(target.machine) or target.platform.system is WEB
+    runnable = [core for core in cores if runs_any or runs_here(core.isa)]
     if target.core in cores and target.core not in runnable:
         warnings.warn(f"this CPU cannot run {target.core.isa.name}, so that is not checked", TnnccWarning, stacklevel=2)
     if not runnable:

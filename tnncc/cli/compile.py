@@ -1,8 +1,9 @@
-"""Compile a model into a Python package that needs only numpy.
+"""Compile a model into a Python package that needs only numpy, or into an npm package.
 
 examples:
   tnncc compile resnet50.onnx --mean 123.675,116.28,103.53 --scale 0.017125,0.017507,0.017429
   tnncc compile model.tnnproto --cpu pi5 --precision fp16 --wheel
+  tnncc compile mobilenet.onnx --target wasm --resize crop
 """
 
 import argparse

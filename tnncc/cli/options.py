@@ -20,8 +20,10 @@ from tnncc.passes import pipeline
 from tnncc.passes.manager import Context, Pass, PassManager, watcher
 from tnncc.quantization.scheme import OUR_KERNELS, Scheme
 from tnncc.targets.catalog import CPUS, ISAS, TARGETS, host_platform, runs_here
+from tnncc.targets.systems import WEB
 from tnncc.targets.target import PRECISIONS, Target
 from tnncc.tools.emulator import emulated_root, is_emulated
+from tnncc.tools.node import find_node
 
 
 def add_model(parser: argparse.ArgumentParser, help: str = "a .onnx, .tnnproto or .tnnir file") -> None:
@@ -43,10 +45,6 @@ def add_request(parser: argparse.ArgumentParser) -> None:
 def add_target(parser: argparse.ArgumentParser) -> None:
     help = f"the machine and system to build for: {', '.join(TARGETS)} (default: native)"
     parser.add_argument("--target", choices=TARGETS, default="native", metavar="NAME", help=help)
-    add_isa(parser)
-
-
-def add_isa(parser: argparse.ArgumentParser) -> None:
     help = f"instruction sets, with commas between them: {', '.join(ISAS)}"
     parser.add_argument("--isa", action="append", default=[], metavar="NAME", help=help)
     help = f"choose the instruction set for a core or a board, and tune for it: {', '.join(CPUS)}"
@@ -56,7 +54,7 @@ def add_isa(parser: argparse.ArgumentParser) -> None:
 
 
 def target(arguments: argparse.Namespace) -> Target:
-    return api.chosen_target(getattr(arguments, "target", "native"), arguments.isa, arguments.cpu, arguments.precision)
+    return api.chosen_target(arguments.target, arguments.isa, arguments.cpu, arguments.precision)
 
 
 def add_threads(parser: argparse.ArgumentParser) -> None:
@@ -192,8 +190,11 @@ def pass_manager(arguments: argparse.Namespace, graph: Graph) -> PassManager:
 
 
 def runnable_target(arguments: argparse.Namespace) -> Target:
-    """Refuse, before a build, a target that runs neither natively nor emulated."""
+    """Refuse, before a build, a target that runs neither natively, nor emulated, nor in Node."""
     chosen = target(arguments)
+    if chosen.platform.system is WEB:
+        find_node()
+        return chosen
     if (system := chosen.platform.system) is not host_platform().system:
         advice = "a build for it carries a self-test" if system.has_self_test else "run tnncc there"
         raise Error(f"this computer cannot run code for {system.title}: leave out --target; {advice}")

@@ -15,9 +15,11 @@ from tnncc.ir.control import Control
 from tnncc.ir.graph import Graph
 from tnncc.ir.op import Op
 from tnncc.ir.parser import parse_graph
+from tnncc.ir.record import Record
+from tnncc.ir.schedule import Gemm, Winograd
 from tnncc.ir.types import DTYPES, Array, TensorType
 
-VERSION = 3
+VERSION = 4
 
 _HEADER = re.compile(r"^// tnnir (\d{1,9})(?:, weights ([0-9a-f]{64}))?[ \t]*$", re.MULTILINE)
 _EMBEDDED = re.compile(r"^// data (\S*)[ \t]*$", re.MULTILINE)
@@ -30,11 +32,19 @@ def _weights_path(path: Path) -> Path:
 
 def _oldest_format(graph: Graph) -> int:
     """That can hold the graph, so that earlier releases read as many files as they can."""
+    if any(_is_for_the_web(schedule) for node in graph for _, schedule in node.op.algorithms):
+        return 4
     has_new_sizes = any(size.grows or (size.least == 0 and size.bound is None) for size in graph.sizes)
     has_new_types = any(node.known_type and (node.type.dtype == "f64" or 0 in node.shape) for node in graph)
     if has_new_sizes or has_new_types or any(graph.checks.values()) or any(_needs_format_3(node.op) for node in graph):
         return 3
     return 2 if graph.sizes or graph.metadata or (graph.preprocessing and graph.preprocessing.resize) else 1
+
+
+def _is_for_the_web(schedule: Record | None) -> bool:
+    if isinstance(schedule, Gemm):
+        return schedule.complements or schedule.ones_apart
+    return isinstance(schedule, Winograd) and schedule.compact
 
 
 def _needs_format_3(op: Op) -> bool:

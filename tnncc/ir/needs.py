@@ -3,7 +3,18 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tnncc.ir.types import NO_PADS, Pads, Shape
+from tnncc.ir.types import NO_PADS, DType, Pads, Shape
+
+
+class Expansion(NamedTuple):
+    """A kernel reads a larger constant than the one that is stored. The runtime computes it when the model loads.
+
+    Each item along the constant's first axis is taken as a matrix, and multiplied by `matrix` from the left.
+    """
+
+    matrix: tuple[tuple[float, ...], ...]
+    shape: Shape  # of the result
+    dtype: DType
 
 
 class Need(NamedTuple):
@@ -19,6 +30,7 @@ class Need(NamedTuple):
     order: Shape | None = None  # a wish, for a result: its axes from outermost to innermost
     like_result: bool = False  # a wish, for an operand: the same order of axes as the result
     in_place: bool = False  # it is read only where the result is about to be written, so that may overwrite it
+    expansion: Expansion | None = None  # of a constant
 
 
 class Needs(NamedTuple):

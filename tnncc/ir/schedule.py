@@ -11,7 +11,7 @@ import numpy as np
 
 from tnncc.ir import winograd
 from tnncc.ir.index import ceil_div, most, round_up
-from tnncc.ir.needs import CHANNELS_LAST, Need
+from tnncc.ir.needs import CHANNELS_LAST, ROW_MAJOR, Expansion, Need
 from tnncc.ir.record import Record
 from tnncc.ir.sizes import require
 from tnncc.ir.types import ALIGNMENT, QUANTIZED, Array, DType, Pair, Shape
@@ -64,8 +64,16 @@ class ConvSchedule(Schedule):
         """How many filters are packed together."""
         return 1
 
-    def packed_type(self, weights: DType) -> DType:
+    def multiplied_type(self, weights: DType) -> DType:
+        """The type in which the kernel reads weights of this type."""
         return weights
+
+    def packed_type(self, weights: DType) -> DType:
+        return self.multiplied_type(weights)
+
+    def bias_term(self, weights: Array) -> Array | int:
+        """What each filter's bias must gain, for the way in which the kernel multiplies by these integer weights."""
+        return 0
 
     def packed_shape(self, weights: Shape, groups: int) -> Shape:
         raise NotImplementedError
@@ -82,6 +90,9 @@ class ConvSchedule(Schedule):
 
     def input_need(self, weights: Shape, itemsize: int) -> Need:
         return CHANNELS_LAST
+
+    def weights_need(self, weights: Shape, dtype: DType) -> Need:
+        return ROW_MAJOR
 
     def scratch(self, weights: Shape, itemsize: int) -> int:
         """In bytes, for each thread."""
@@ -113,6 +124,7 @@ class Gemm(ConvSchedule, name="gemm"):
     sum_lanes: int | None = None  # this many filters of ones end each panel, to repay the weights' zero points
     by_rows: bool = False  # no tile spans two rows, as a stage of `strips` needs
     part: int | None = None  # a tile reads several panels of this many filters, which narrower variants share
+    complements: bool = False  # for a negative weight, the kernel multiplies its magnitude by the input's complement
 
     @property
     def works_by_rows(self) -> bool:
@@ -136,6 +148,14 @@ class Gemm(ConvSchedule, name="gemm"):
     def panel(self) -> int:
         return self.part or self.cols
 
+    @property
+    def ones_apart(self) -> bool:
+        """Narrow panels do not each end with the filters of ones. Those make a last panel of their own."""
+        return bool(self.sum_lanes and self.part)
+
+    def bias_term(self, weights: Array) -> Array | int:
+        return -np.minimum(weights, 0).reshape(len(weights), -1).sum(1, np.int32) if self.complements else 0
+
     def packing(self, weights: Shape) -> Schedule:
         return Gemm(depth=self.depth, halved=self.halved, whole_rows=self.whole_rows, sum_lanes=self.sum_lanes)
 
@@ -156,13 +176,17 @@ class Gemm(ConvSchedule, name="gemm"):
     def packed_shape(self, weights: Shape, groups: int) -> Shape:
         runs, length = self.runs(weights)
         panels, steps = ceil_div(weights[0] // groups, self.panel), runs * round_up(length, self.chunk) // self.depth
+        if self.ones_apart:
+            return (groups, panels + 1, steps, self.panel, self.depth)
         return (groups, panels, steps, self.panel + (self.sum_lanes or 0), self.depth)
 
     def pack(self, weights: Array, groups: int) -> Array:
         runs = self.runs(weights.shape)
         filters = self.as_runs(weights).reshape(groups, -1, *runs)
         panels = _padded(filters, 1, self.panel).reshape(groups, -1, self.panel, *runs)
-        if self.sum_lanes:
+        if self.ones_apart:
+            panels = np.pad(panels, [(0, 0), (0, 1), (0, 0), (0, 0), (0, 0)], constant_values=1)
+        elif self.sum_lanes:
             panels = np.pad(panels, [(0, 0), (0, 0), (0, self.sum_lanes), (0, 0), (0, 0)], constant_values=1)
         steps = _padded(panels, 4, self.chunk).reshape(*panels.shape[:3], -1, self.depth)
         return self._regrouped(steps.swapaxes(2, 3), (self.halved, 2))
@@ -213,7 +237,7 @@ class Depthwise(ConvSchedule, name="depthwise"):
     def works_by_rows(self) -> bool:
         return True
 
-    def packed_type(self, weights: DType) -> DType:
+    def multiplied_type(self, weights: DType) -> DType:
         return self.weights
 
     def input_need(self, weights: Shape, itemsize: int) -> Need:
@@ -256,6 +280,9 @@ class Winograd(ConvSchedule, name="winograd"):
     Bytes take the `exact` form: both operands become 16-bit integers, and the 32-bit sums may wrap, since the result
     is the direct sum times a known gain, modulo 2^32. bfloat16 is transformed in float32. Only the smallest
     transforms can bear being rounded again, so for the others it stays `widened`.
+
+    Transformed weights are up to eight times as large. `compact` ones are packed alike but not transformed, which the
+    runtime does when it loads them.
     """
 
     patch: Pair = (2, 2)
@@ -268,6 +295,7 @@ class Winograd(ConvSchedule, name="winograd"):
     part: int | None = None  # as `Gemm` has it
     widened: bool = False
     sum_bytes: int = 4
+    compact: bool = False
 
     @property
     def panel(self) -> int:
@@ -286,16 +314,33 @@ class Winograd(ConvSchedule, name="winograd"):
     def _filter_matrix(self, weights: Shape) -> Array:
         return np.kron(*(axis.filter for axis in self.transforms(weights)))
 
-    def packed_type(self, weights: DType) -> DType:
+    def _packing_matrix(self, weights: Shape) -> Array:
+        return np.eye(math.prod(weights[2:])) if self.compact else self._filter_matrix(weights)
+
+    def multiplied_type(self, weights: DType) -> DType:
         return "i16" if self.exact else "f32" if self.widened else weights
+
+    def packed_type(self, weights: DType) -> DType:
+        return weights if self.compact else self.multiplied_type(weights)
 
     def packed_shape(self, weights: Shape, groups: int) -> Shape:
         require(groups == 1, "Winograd's kernel has no groups")
+        panels, *sizes, steps, width = self._transformed_shape(weights)
+        return (panels, *(weights[2:] if self.compact else sizes), steps, width)
+
+    def _transformed_shape(self, weights: Shape) -> Shape:
         sizes = [len(axis.filter) for axis in self.transforms(weights)]
         return (ceil_div(weights[0], self.panel), *sizes, ceil_div(weights[1], self.depth), self.panel * self.depth)
 
+    def weights_need(self, weights: Shape, dtype: DType) -> Need:
+        if not self.compact:
+            return ROW_MAJOR
+        matrix = tuple(map(tuple, self._filter_matrix(weights).tolist()))
+        expansion = Expansion(matrix, self._transformed_shape(weights), self.multiplied_type(dtype))
+        return ROW_MAJOR._replace(expansion=expansion)
+
     def pack(self, weights: Array, groups: int) -> Array:
-        matrix = self._filter_matrix(weights.shape)
+        matrix = self._packing_matrix(weights.shape)
         packed = np.empty(self.packed_shape(weights.shape, groups), weights.dtype)
         steps = _padded(_padded(weights, 0, self.panel), 1, self.depth)
         for panel, filters in zip(packed, steps.reshape(len(packed), self.panel, -1, self.depth, matrix.shape[1])):
@@ -303,7 +348,7 @@ class Winograd(ConvSchedule, name="winograd"):
         return packed
 
     def unpack(self, packed: Array, weights: Shape, groups: int) -> Array:
-        matrix = self._filter_matrix(weights)
+        matrix = self._packing_matrix(weights)
         cells = np.linalg.pinv(matrix) @ packed.reshape(len(packed), len(matrix), -1)
         cells = np.rint(cells).astype(np.int8) if self.exact else cells.astype(packed.dtype)
         filters = cells.reshape(len(packed), matrix.shape[1], -1, self.panel, self.depth).transpose(0, 3, 2, 4, 1)

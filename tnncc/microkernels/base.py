@@ -53,7 +53,7 @@ class Weights(NamedTuple):
 
     first: Pointer  # a variable, which the tile moves past each step that it has done
     pitch: Index  # elements between steps
-    starts: Sequence[int]  # of each vector, within a step
+    starts: Sequence[Index]  # of each vector, within a step
     counts: Sequence[int] | None = None  # the filters in each vector, if they are a plain matrix's and not packed
 
 
@@ -66,6 +66,7 @@ class Microkernel(ABC):
     lanes: int  # filters in a vector of sums
     depth: int = 1  # products that a step adds to each sum
     interleave: str = "{0}"  # a spelling: one step's weights, from a vector of float32 for each of its products
+    pays_with: tuple[str, ...] = ()  # features without which it runs, but slower than a plainer instruction set
 
     # Legal tiles, and their cost
 
@@ -122,13 +123,13 @@ class Microkernel(ABC):
         """Each row's sums start as the vectors `initial`, or else as zeros. They will get `length` products in all."""
 
     def packed(
-        self, first: Pointer, width: Index, columns: Iterable[int], panel: int | None = None, panel_pitch: int = 0
+        self, first: Pointer, width: Index, columns: Iterable[Index], panel: int | None = None, panel_pitch: int = 0
     ) -> Weights:
         """Packed weights with `width` filters in a step, of which a tile takes the vectors that start at `columns`.
 
         They may be in several panels of `panel` filters, which lie `panel_pitch` elements apart.
         """
-        places = (divmod(column, panel) if panel else (0, column) for column in columns)
+        places = ((column // panel, column % panel) if panel else (0, column) for column in columns)
         return Weights(first, width * self.depth, [index * panel_pitch + start * self.depth for index, start in places])
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from tnncc.errors import BuildError
 from tnncc.packaging.linker import link_shared, link_static, write_definitions, write_import_library
-from tnncc.packaging.objects import Objects, compile_cython, freestanding_headers, prefix_for
+from tnncc.packaging.objects import Objects, compile_geometry
 from tnncc.packaging.tables import library_tables
 from tnncc.packaging.toolchain import Toolchain
 from tnncc.packaging.workspace import Workspace, workspace
@@ -35,7 +35,7 @@ def build_library(
     name: str, manifest: Mapping[str, Any], kernels: Sequence[Objects], toolchain: Toolchain
 ) -> dict[str, bytes]:
     """The files to add to a package. `kernels` has the objects of each of the manifest's variants."""
-    geometry, header = _compile_geometry(name, toolchain), _template("NAME.h", name)
+    geometry, header = compile_geometry(toolchain, name), _template("NAME.h", name)
     objects = {path: data for each in (geometry, *kernels) for path, data in each.files.items()}
     tables = library_tables(manifest, [each.prefix for each in kernels], geometry.prefix)
     sources = {path: text for path, text in core.sources().items() if path.endswith((".c", ".h")) and path != "host.c"}
@@ -86,11 +86,3 @@ def _template(path: str, name: str, **values: str) -> bytes:
     for key, value in values.items():
         text = text.replace(f"@{key}@", value)
     return text.encode()
-
-
-def _compile_geometry(library: str, toolchain: Toolchain) -> Objects:
-    source, types = ((resources.files("tnncc.runtime") / f"geometry.{suffix}").read_bytes() for suffix in ("py", "pxd"))
-    headers, flags = freestanding_headers(), toolchain.runtime_flags()
-    prefix = prefix_for("geometry", toolchain, flags, source, types, headers, library)
-    headers[f"{prefix}.pxd"] = types
-    return compile_cython("the C library", prefix, {f"{prefix}.py": source}, headers, toolchain, flags)

@@ -17,6 +17,9 @@ class Port(NamedTuple):
 
 # With 64-bit time, the default of newer systems, reading the clock would need glibc 2.34.
 _ARMHF_BASELINE = ("-march=armv7-a", "-marm", "-mfloat-abi=hard", "-mfpu=vfpv3-d16", "-U_TIME_BITS")
+# What every browser with SIMD has. A newer clang's default has more.
+_WASM_FEATURES = ("simd128", "atomics", "bulk-memory", "mutable-globals", "nontrapping-fptoint", "sign-ext")
+_WASM_BASELINE = ("-mcpu=mvp", *(f"-m{feature}" for feature in _WASM_FEATURES))
 
 PORTS: dict[Machine, Port] = {
     "x86_64": Port("amd64", "x86_64-linux-gnu", "x86_64", 64, ("-march=x86-64",), zig_machine="x86_64"),
@@ -24,4 +27,5 @@ PORTS: dict[Machine, Port] = {
     "armv7l": Port(
         "armhf", "arm-linux-gnueabihf", "arm.*(eabihf|hl-)", 32, _ARMHF_BASELINE, zig_machine="arm", zig_abi="eabihf"
     ),
+    "wasm32": Port("wasm32", "wasm32-wasi", "wasm32", 32, _WASM_BASELINE, zig_machine="wasm32"),
 }

@@ -30,10 +30,12 @@ def variant_entry(graph: Graph, core: Core, module: Module) -> dict[str, Any]:
             entry["room"] = typical(size) // y.type.itemsize
         if size != y.type.nbytes or depends_on_data(y.shape):
             entry |= {"counted": True, "grows": not set(graph.input_sizes).issuperset(sizes_in(size))}
+    used = {getattr(schedule, "step", None) for node in graph for _, schedule in node.op.algorithms}
     return {
         "isa": core.isa.name,
         "cpu": core.name,
         "features": core.isa.features,
+        "pays_with": [feature for each in core.isa.microkernels if each.name in used for feature in each.pays_with],
         "inputs": inputs,
         "outputs": outputs,
         "arena_bytes": module.arena_bytes,

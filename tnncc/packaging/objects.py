@@ -4,7 +4,7 @@ import sys
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from importlib import metadata
+from importlib import metadata, resources
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,6 +33,15 @@ def compile_kernels(
     prefix = prefix_for(core.isa.name, toolchain, flags, units, headers, library)
     sources = {f"{prefix}_{index}.pyx": unit for index, unit in enumerate(units)}
     return compile_cython(f"the {core.isa.name} kernels", prefix, sources, headers, toolchain, flags, stop)
+
+
+def compile_geometry(toolchain: Toolchain, library: str | None = None) -> Objects:
+    """`runtime/geometry.py`, for the wrappers that have no Python."""
+    source, types = ((resources.files("tnncc.runtime") / f"geometry.{suffix}").read_bytes() for suffix in ("py", "pxd"))
+    headers, flags = freestanding_headers(), toolchain.runtime_flags()
+    prefix = prefix_for("geometry", toolchain, flags, source, types, headers, library)
+    headers[f"{prefix}.pxd"] = types
+    return compile_cython("the runtime", prefix, {f"{prefix}.py": source}, headers, toolchain, flags)
 
 
 def freestanding_headers() -> dict[str, bytes]:

@@ -1,4 +1,4 @@
-"""Writes the folder that users import: an extension, weights, a manifest and a copy of the runtime."""
+"""Writes the folder that users import: compiled kernels, weights, a manifest and a copy of the runtime."""
 
 import json
 import shutil
@@ -24,6 +24,7 @@ from tnncc.packaging.extension import compile_binding, link_extension
 from tnncc.packaging.library import build_library
 from tnncc.packaging.machines import PORTS
 from tnncc.packaging.manifest import variant_entry
+from tnncc.packaging.npm import npm_files
 from tnncc.packaging.objects import Objects, compile_kernels
 from tnncc.packaging.toolchain import Toolchain
 from tnncc.packaging.weights import WeightStore
@@ -139,6 +140,8 @@ def write_package(
         }
         for_c = build_library(folder.name, manifest, built.kernels, toolchain) if products.library else {}
         files |= for_c
+        if toolchain.system.form == "npm":
+            files |= npm_files(folder.name, manifest, built.kernels, weights, toolchain)
         manifest["files"] = sorted({name.partition("/")[0] for name in files} | {"manifest.json", "weights.bin"})
         files["manifest.json"] = json.dumps(manifest, indent=1).encode()
         for name, data in files.items():
@@ -160,7 +163,7 @@ def write_package(
 
 
 def _python_files(built: "_Built", toolchain: Toolchain, products: Products) -> tuple[dict[str, bytes], dict[str, Any]]:
-    """The Python package's files, and what the manifest says of its extension. Android and iOS get neither."""
+    """The Python package's files, and what the manifest says of its extension. Other forms of build get neither."""
     if not built.binding:
         return {}, {}
     extension = link_extension(built.binding, built.entries, built.kernels, toolchain)
@@ -191,14 +194,16 @@ def _within_32_bits(variants: Iterable[Generated], weights: WeightStore) -> Iter
     """Passes variants on while the package fits. A call maps all of the weights, and the largest variant's arena."""
     arena = tensors = 0
     for variant in variants:
-        graph, _, module = variant
+        graph, core, module = variant
+        constants = weights.size + weights.expanded_bytes(core.isa.name)
         arena = max(arena, module.arena_bytes + module.scratch_bytes)
         tensors = max(tensors, sum(typical(x.type.nbytes) for x in (*graph.inputs, *graph.outputs.values())))
-        if (total := weights.size + arena + tensors) > limits.PROCESS_BYTES_32_BIT:
+        if (total := constants + arena + tensors) > limits.PROCESS_BYTES_32_BIT:
+            wider = "" if "wasm32" in core.isa.machines else ", or a 64-bit system and --target arm64"
             raise LimitError(
                 f"the model is too large for a 32-bit process: it needs {_mib(total)}, over the limit of "
-                f"{_mib(limits.PROCESS_BYTES_32_BIT)} (weights {_mib(weights.size)}, arena {_mib(arena)}, inputs and "
-                f"outputs {_mib(tensors)}): use a smaller --input-shape, --int8, or a 64-bit system and --target arm64"
+                f"{_mib(limits.PROCESS_BYTES_32_BIT)} (weights {_mib(constants)}, arena {_mib(arena)}, inputs and "
+                f"outputs {_mib(tensors)}): use a smaller --input-shape or --int8{wider}"
             )
         yield variant
 

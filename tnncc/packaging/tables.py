@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tnncc import limits
+from tnncc.packaging.weights import WeightStore
 from tnncc.runtime.image import channel_axis
 from tnncc.runtime.package import STAMP_BYTES, weights_stamp
 
@@ -35,18 +37,48 @@ def description_source(variants: Sequence[Entry], prefixes: Sequence[str], linka
     return "\n".join([*lines, ""])
 
 
-def library_tables(manifest: Entry, prefixes: Sequence[str], geometry_prefix: str) -> str:
-    """All that `library.c` expects of `tables.h`."""
+def _common_tables(manifest: Entry, prefixes: Sequence[str], geometry_prefix: str) -> list[str]:
     variants, weights = manifest["variants"], manifest["weights"]
     stamp = _escaped(weights_stamp(weights["sha256"]))
     weights_file = _braced([f"{weights['bytes']}u", stamp, STAMP_BYTES, weights["sampled"], f"{weights['checksum']}u"])
-    metadata = [_escaped(text) for pair in manifest["metadata"].items() for text in pair]
-    lines = [
+    return [
         f"#define PREFIX {geometry_prefix}",
         description_source(variants, prefixes, linkage="static"),
         f"enum {{ INPUTS = {len(variants[0]['inputs'])}, OUTPUTS = {len(variants[0]['outputs'])} }};",
         f"enum {{ TABLE_WORDS = {_most_table_words(variants)} }};",
         f"static const WeightsFile WEIGHTS = {weights_file};",
+    ]
+
+
+def wasm_tables(
+    manifest: Entry, prefixes: Sequence[str], geometry_prefix: str, weights: WeightStore, stack_bytes: int
+) -> str:
+    """All that `binding.c` expects of `tables.h`. The manifest has only the variants of one instruction set."""
+    variants, resize = manifest["variants"], str(manifest["preprocessing"]["resize"])
+    isa, tensors = variants[0]["isa"], len(variants[0]["inputs"]) + len(variants[0]["outputs"])
+    constants = {
+        "EXPANDED_BYTES": weights.expanded_bytes(isa),
+        "STACK_BYTES": stack_bytes,
+        "MOST_EXTENTS": tensors * limits.RANK,
+        "MOST_STEPS": max(len(variant["steps"]) for variant in variants),
+        "CROPS": resize == "crop",
+        "LETTERBOXES": resize.startswith("letterbox"),
+        "AT_TOP_LEFT": resize == "letterbox-top-left",
+    }
+    lines = [
+        *_common_tables(manifest, prefixes, geometry_prefix),
+        *(f"enum {{ {name} = {int(value)} }};" for name, value in constants.items()),
+        _array("Expansion", "EXPANSIONS", map(_braced, [*weights.expansions(isa), [0]])),
+    ]
+    return "\n".join([*lines, ""])
+
+
+def library_tables(manifest: Entry, prefixes: Sequence[str], geometry_prefix: str) -> str:
+    """All that `library.c` expects of `tables.h`."""
+    variants = manifest["variants"]
+    metadata = [_escaped(text) for pair in manifest["metadata"].items() for text in pair]
+    lines = [
+        *_common_tables(manifest, prefixes, geometry_prefix),
         f"static const Resize RESIZE = RESIZE_{str(manifest['preprocessing']['resize']).upper().replace('-', '_')};",
         _array("char *const", "METADATA", [*metadata, "NULL"]),
     ]

@@ -1,13 +1,17 @@
 """The constants of a package. Equal ones are stored once, whichever layers and variants read them."""
 
 import hashlib
+import math
 import zlib
+from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tnncc.ir.types import Array
+from tnncc.ir.index import round_up
+from tnncc.ir.needs import Expansion
+from tnncc.ir.types import DTYPES, Array
 from tnncc.runtime.package import STAMP_BYTES, weights_stamp
 
 _ALIGNMENT = 64
@@ -15,14 +19,46 @@ _PAGE = 4096
 _MOST_CHECKED = 32 << 20  # bytes. So that start-up stays quick, a larger file has only the start of each page checked
 
 
+class Expanded(NamedTuple):
+    """`Expansion` in `runtime/web/expansion.c`. Its first three fields are offsets from the start of the file."""
+
+    source: int
+    target: int  # negative, as expanded constants lie in front of the file
+    matrix: int
+    items: int
+    rows: int  # of the matrix
+    columns: int
+    length: int  # of a row of an item
+    from_bytes: int  # whether int8 becomes int16. Otherwise both are float32
+
+
 class WeightStore:
     def __init__(self) -> None:
         self._offsets: dict[bytes, int] = {}
         self._blocks: list[Array] = []
         self._end = STAMP_BYTES
+        self._expanded: dict[str, dict[tuple[int, Expansion], Expanded]] = defaultdict(dict)
 
-    def add(self, data: Array) -> int:
-        """The offset in the file of these elements, in C order."""
+    def add(self, data: Array, expansion: Expansion | None = None, isa: str = "") -> int:
+        """Where kernels find these elements, in C order, or their expansion. A process expands only for its own ISA."""
+        source, own = self._stored(data), self._expanded[isa]
+        if not expansion:
+            return source
+        if (source, expansion) not in own:
+            size = round_up(math.prod(expansion.shape) * DTYPES[expansion.dtype].itemsize, _ALIGNMENT)
+            matrix, target = np.array(expansion.matrix, np.float32), -self.expanded_bytes(isa) - size
+            rows, columns = matrix.shape
+            sizes = len(data), rows, columns, data[0].size // columns
+            own[source, expansion] = Expanded(source, target, self._stored(matrix), *sizes, int(data.dtype == np.int8))
+        return own[source, expansion].target
+
+    def expansions(self, isa: str) -> list[Expanded]:
+        return list(self._expanded[isa].values())
+
+    def expanded_bytes(self, isa: str) -> int:
+        return max((-each.target for each in self.expansions(isa)), default=0)
+
+    def _stored(self, data: Array) -> int:
         block = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
         key = hashlib.sha256(block.data).digest()
         if key not in self._offsets:

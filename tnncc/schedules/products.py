@@ -99,7 +99,11 @@ def recurrent(core: Core, weights: TensorType, data: Array | None, starts: Tenso
                     yield cycles, RecurrentTiles(microkernel.name, rows, units, None if data is None else layout)
 
     def is_able(microkernel: Microkernel) -> bool:
-        return microkernel.takes_plain_matrices if data is None else microkernel.is_exact(data[:, :, None, None])
+        if data is None:
+            return microkernel.takes_plain_matrices
+        filters = data[:, :, None, None]
+        needs_bias = microkernel.weight_layout(filters.shape).complements
+        return microkernel.is_exact(filters) and not needs_bias
 
     microkernels = core.isa.microkernels_for(core.isa.byte_type if weights.dtype in BYTES else weights.dtype)
     found = [option for microkernel in filter(is_able, microkernels) for option in options(microkernel)]

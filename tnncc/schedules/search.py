@@ -52,6 +52,8 @@ def tiled(
     """
     best = _estimate(core, problem, schedule, line)
     lanes, others = core.isa.microkernel(schedule.step).lanes, []
+    if core.isa.compact_weights:
+        return best.schedule.replace(part=lanes)
     for panel in (panel for panel in sorted(panels) if panel % lanes == 0):
         widths = [panel] if problem.weight_zeros else range(panel, MOST_VECTORS * lanes + 1, panel)
         for cols in widths:

@@ -41,11 +41,14 @@ def candidates(core: Core, problem: Problem, weights: Array | None) -> Iterator[
                 depth=microkernel.depth,
                 widened=held_as != problem.dtype,
                 sum_bytes=DTYPES[microkernel.sums].itemsize,
+                compact=core.isa.compact_weights,
             )
     if weights is not None and _TRANSFORMED_BYTES in core.isa.vectors and _has_exact_form(problem, weights):
         patches = [patch for patch in _patches(problem, 6) if set(patch) <= {2, 4}]
         for microkernel, patch in itertools.product(core.isa.vector_microkernels_for(_TRANSFORMED_BYTES), patches):
-            yield Winograd(microkernel.name, patch, exact=True, depth=microkernel.depth)
+            yield Winograd(
+                microkernel.name, patch, exact=True, depth=microkernel.depth, compact=core.isa.compact_weights
+            )
 
 
 def _patches(problem: Problem, points: int) -> Iterator[Pair]:

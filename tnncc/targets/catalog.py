@@ -9,13 +9,15 @@ from tnncc.errors import UnsupportedError
 from tnncc.host import HOST
 from tnncc.ir.types import DType
 from tnncc.runtime.machine import SUPPORTED, describe, process_machine, process_system, target_name
-from tnncc.targets import arm, armv7, generic, x86
+from tnncc.targets import arm, armv7, generic, wasm, x86
 from tnncc.targets.isa import ISA, Core, Machine
 from tnncc.targets.probe import missing_features
 from tnncc.targets.systems import LINUX, MACOS, SYSTEMS, System
 
 # Best first.
-TYPICAL = {core.isa.name: core for core in (*x86.TYPICAL, *arm.TYPICAL, *armv7.TYPICAL, generic.ANY_CORE)}
+TYPICAL = {
+    core.isa.name: core for core in (*x86.TYPICAL, *arm.TYPICAL, *armv7.TYPICAL, *wasm.TYPICAL, generic.ANY_CORE)
+}
 ISAS = {name: core.isa for name, core in TYPICAL.items()}
 CPUS = {core.name: core for core in arm.PARTS.values()} | arm.BOARDS | arm.APPLE_CHIPS | x86.CPUS
 # The systems that some of those names imply.
@@ -40,6 +42,7 @@ _MACHINE_DEFAULTS = {
     "x86_64": [TYPICAL[name] for name in ("amx", "avx512bf16", "avx512", "avx512bw", "avxvnni", "avx2")],
     "aarch64": [TYPICAL[name] for name in ("i8mm", "dotprod", "neon")],
     "armv7l": [TYPICAL["armv7"]],
+    "wasm32": wasm.TYPICAL,
 }
 _PLATFORM_DEFAULTS = {"macos-arm64": [arm.APPLE_M], "ios-arm64": [arm.APPLE_M, TYPICAL["neon"]]}
 
@@ -52,7 +55,7 @@ def default_cores(platform: Platform) -> list[Core]:
 def host_platform() -> Platform:
     machine, system = process_machine(), process_system()
     for platform in _ALL:
-        if (platform.machine, platform.system.name) == (machine, system) and platform.system.linking:
+        if (platform.machine, platform.system.name) == (machine, system) and platform.system.form == "python":
             return platform
     raise UnsupportedError(f"tnncc runs on {SUPPORTED}, not on {describe(machine, system)}")
 

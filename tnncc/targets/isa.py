@@ -11,7 +11,7 @@ from tnncc.microkernels.base import Microkernel
 from tnncc.microkernels.depthwise import DepthwiseMicrokernel
 from tnncc.microkernels.vector import VectorMicrokernel
 
-Machine = Literal["x86_64", "aarch64", "armv7l"]
+Machine = Literal["x86_64", "aarch64", "armv7l", "wasm32"]
 Named = TypeVar("Named", Microkernel, DepthwiseMicrokernel)
 
 
@@ -32,6 +32,9 @@ class ISA:
     fallback: "ISA | None" = None  # to build beside it, if the system may refuse this one on a CPU that has it
     pays_with: tuple[str, ...] = ()  # the features of the only CPUs on which it is faster than `base`
     release: str = ""  # a statement that ends each forward pass
+    # For weights that are downloaded. All panels are one vector wide, so that any tile of any variant can read the same
+    # ones, and Winograd's transform waits until the model loads.
+    compact_weights: bool = False
 
     @property
     def lanes(self) -> int:

@@ -1,10 +1,14 @@
-"""The operating systems that models are built for. Each is an entry here, and one of three files in `runtime/core`."""
+"""The operating systems that models are built for. Each is an entry here, and one file in `runtime/core`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from tnncc.runtime.machine import TITLES
 from tnncc.targets.isa import Machine
+
+# What a build is: a Python package, an archive of kernels that an app's own build links, or an npm package.
+Form = Literal["python", "archive", "npm"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,8 +35,9 @@ class System:
     gcc_flags: tuple[str, ...] = ()
     ar_flags: str = "rcs"
     unusable_features: tuple[str, ...] = ()  # of a CPU, which the runtime does not ask this system for
-    linking: Linking | None = None  # without it there is no Python package, and the app's own build links the model
-    source_condition: str = ""  # holds in the preprocessor of that build, if it is for the right target
+    form: Form = "python"
+    linking: Linking | None = None  # of a Python package
+    source_condition: str = ""  # holds in the preprocessor of an app's build, if that is for the right target
     has_self_test: bool = True
 
     @property
@@ -91,6 +96,7 @@ ANDROID = System(
     triplet_pattern="android",
     zig_system="linux-musl",  # the kernels are freestanding, so any libc's headers will do
     flags=("-ffixed-x18",),  # Android keeps a shadow call stack there
+    form="archive",
     source_condition="defined(__aarch64__) && defined(__linux__)",
 )
 IOS = System(
@@ -99,7 +105,17 @@ IOS = System(
     triplet_pattern="ios",
     zig_system="ios.15.0",
     zig_headers="any-darwin-any",
+    form="archive",
     source_condition="defined(__aarch64__) && defined(__APPLE__) && !defined(__APPLE_EMBEDDED_SIMULATOR__)",
 )
+WEB = System(
+    name="web",
+    machines=("wasm32",),
+    triplet_pattern="wasi",
+    zig_system="wasi",  # only for its headers: nothing of its libc is linked
+    flags=("-fno-PIC",),
+    form="npm",
+    has_self_test=False,  # `tnncc check` runs these builds in Node
+)
 
-SYSTEMS = {system.name: system for system in (LINUX, WINDOWS, MACOS, ANDROID, IOS)}
+SYSTEMS = {system.name: system for system in (LINUX, WINDOWS, MACOS, ANDROID, IOS, WEB)}

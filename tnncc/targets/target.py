@@ -23,7 +23,7 @@ from tnncc.targets.catalog import (
     without_unused_precision,
 )
 from tnncc.targets.isa import Core, Machine
-from tnncc.targets.systems import LINUX, System
+from tnncc.targets.systems import LINUX, SYSTEMS, System
 
 PRECISIONS: dict[str, DType] = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
 
@@ -105,8 +105,9 @@ def _usable(cores: Sequence[Core], platform: Platform, are_required: bool) -> li
 
 
 def _word_for(machines: Sequence[Machine], system: System = LINUX) -> str:
-    """The `--target` for the first of these machines: that of `system`, or Linux's if `system` has none."""
-    return Platform(machines[0], system if machines[0] in system.machines else LINUX).name
+    """The `--target` for the first of these machines: that of `system`, or else that of the first system to have it."""
+    machine = machines[0]
+    return next(Platform(machine, each).name for each in (system, *SYSTEMS.values()) if machine in each.machines)
 
 
 def _tuned(cpu: str, target: str, platform: Platform) -> tuple[Platform, list[Core]]:

@@ -10,11 +10,12 @@ import numpy as np
 from tnncc.errors import ShapeError
 from tnncc.ir.parser import size_value
 from tnncc.ir.types import Array
-from tnncc.packaging.loading import load_package
 from tnncc.runtime.package import read_manifest
 from tnncc.targets.catalog import TYPICAL
+from tnncc.tools.node import NodeModel
 from tnncc.tools.old_packages import profiler_of
 from tnncc.tools.peak import kind_of, measure_peaks
+from tnncc.tools.run import loaded_model
 
 _WARM_UP_RUNS = 2
 _FEWEST_RUNS, _MOST_RUNS = 5, 10_000
@@ -27,9 +28,14 @@ def benchmark(
 
     An input that `shapes` lacks has the one that the model describes, but for the sizes that it shares with another.
     """
-    model = load_package(folder).Model(threads)
+    with loaded_model(folder, threads) as model:
+        return _report(model, read_manifest(folder)["variants"][0]["inputs"], seconds, layers, shapes)
+
+
+def _report(
+    model: Any, entries: list[dict[str, Any]], seconds: float, layers: bool, shapes: Mapping[str, Sequence[Any]]
+) -> dict[str, Any]:
     profile = profiler_of(model)
-    entries = read_manifest(folder)["variants"][0]["inputs"]
     arrays, sizes = _inputs(entries, shapes)
     inputs = {x["name"]: array for x, array in zip(entries, arrays)}
     try:
@@ -42,7 +48,8 @@ def benchmark(
         model(*arrays)
         return time.perf_counter() - start
 
-    times = _milliseconds(time_call, seconds)
+    is_in_node = isinstance(model, NodeModel)
+    times = _milliseconds(model.time_again if is_in_node else time_call, seconds)
     operations = sum(step["operations"] for step in steps)
     report = {
         "isa": model.isa,
@@ -57,7 +64,7 @@ def benchmark(
     }
     if layers:
         step_times = _milliseconds(lambda: profile(inputs).seconds, seconds)
-        peaks = measure_peaks(TYPICAL[model.isa], model.threads)
+        peaks = {} if is_in_node else measure_peaks(TYPICAL[model.isa], model.threads)
         report |= {"peak_gflops": peaks, "layers": _steps(steps, step_times, peaks)}
     return report
 
@@ -107,7 +114,8 @@ def _rate(operations: int, milliseconds: float) -> float:
 def _steps(steps: list[dict[str, Any]], times: Array, peaks: dict[str, float]) -> list[dict[str, Any]]:
     medians, rows = np.median(times, 0), []
     for step, median, best in zip(steps, medians, times.min(0)):
-        rate, peak = _rate(step["operations"], median), peaks.get(kind_of(step["dtype"]), peaks["float"])
+        rate, peak = _rate(step["operations"], median), peaks.get(kind_of(step["dtype"]), peaks.get("float"))
         share = median / max(medians.sum(), 1e-6)
-        rows.append(step | {"ms": median, "min_ms": best, "share": share, "gflops": rate, "of_peak": rate / peak})
+        of_peak = rate / peak if peak else None
+        rows.append(step | {"ms": median, "min_ms": best, "share": share, "gflops": rate, "of_peak": of_peak})
     return rows

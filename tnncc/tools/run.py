@@ -3,6 +3,7 @@
 import io
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,26 +20,32 @@ from tnncc.packaging.loading import load_package
 from tnncc.runtime.image import AxisRange, misfit
 from tnncc.runtime.machine import system_of
 from tnncc.runtime.package import read_manifest
+from tnncc.targets.systems import WEB
 from tnncc.tools.emulator import is_emulated, run_emulated
+from tnncc.tools.node import node_model
 
 SAVED_FORMATS = (".npz", ".npy", ".txt")
 _FEW_VALUES = 16
 
 
 def run_package(folder: Path, samples: Iterable[Sample], threads: int | None = None) -> Iterator[Sample]:
-    """The outputs for each sample. An Arm package is emulated on other machines."""
+    """The outputs for each sample. An Arm package is emulated on other machines, and an npm package runs in Node."""
     manifest = read_manifest(folder)
     if system_of(manifest) == "linux" and is_emulated(manifest["machine"]):
-        return iter(run_emulated(folder, samples))
-    model = load_package(folder).Model(threads)
+        yield from run_emulated(folder, samples)
+        return
+    with loaded_model(folder, threads) as model:
+        for sample in samples:
+            try:
+                yield model.run(sample)
+            except ValueError as error:  # sizes that do not fit together
+                raise ShapeError(str(error)) from None
 
-    def run(sample: Sample) -> Sample:
-        try:
-            return model.run(sample)
-        except ValueError as error:  # sizes that do not fit together
-            raise ShapeError(str(error)) from None
 
-    return map(run, samples)
+def loaded_model(folder: Path, threads: int | None) -> AbstractContextManager[Any]:
+    if system_of(read_manifest(folder)) == WEB.name:
+        return node_model(folder, threads)
+    return nullcontext(load_package(folder).Model(threads))
 
 
 def declared_preprocessing(folder: Path) -> Preprocessing:

@@ -84,7 +84,10 @@ class Vectors:
     def store(self, pointer: Pointer, values: Sequence[str], count: int, offset: int = 0) -> None:
         """Store a run of `count` elements. Bytes are rounded to even, moved by `offset` and clamped."""
         holder, name = self._holder(pointer)
-        values = holder.converted(self, values)
+        if pointer.itemsize < 4 and holder.has(small := f"small_from_{self.dtype}"):
+            values = [holder(small, value) for value in values]
+        else:
+            values = holder.converted(self, values)
         if offset:
             values = [holder("add", value, holder("splat", offset)) for value in values]
         start = 0

@@ -6,7 +6,7 @@ A tile is two blocks of pixels by one panel of filters.
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tnncc.codegen.emit.tensors import MemRef, Pointer
+from tnncc.codegen.emit.tensors import MemRef, Pointer, Span
 from tnncc.codegen.kernels.amx_blocks import Block, Blocks
 from tnncc.codegen.kernels.bands import Bands
 from tnncc.codegen.kernels.epilogue import Loaded
@@ -67,7 +67,7 @@ class _AmxConv:
         self.rows = code.index("rows", ceil_div(blocks.length, maximum(blocks.per_line, 1)))
         self.microkernel = microkernel.configured(code, self.rows, self.schedule.chunk)
         self.stored = StoredSums(code, microkernel, vectors=2)
-        self.columns = layer.columns(self.stored.v, min(layer.filters, self.schedule.cols))
+        self.columns = layer.columns(self.stored.v, Span(0, min(layer.filters, self.schedule.cols)))
         self.steps_per_turn = self.schedule.chunk // self.schedule.depth
         self.turns = weights.shape[2] // self.steps_per_turn
         self.lookahead = None

@@ -71,7 +71,7 @@ class _GemmConv:
         if y.strides[0] and leaves_cache(code.core, y.type.nbytes):  # a strip has no stride between images
             epilogue.prefetch(rows, panel.size)
 
-        columns = layer.columns(v, panel.size)
+        columns = layer.columns(v, panel)
         biases = [v.load(self.bias.at(channel + start), count) for start, count in v.chunks(panel.size)]
         initial = biases + [v("splat", 0)] * (len(columns) - len(biases))
         tile = self.microkernel.start(code, rows, len(columns), math.prod(layer.op.weights[1:]), initial)

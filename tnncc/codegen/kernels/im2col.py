@@ -11,7 +11,7 @@ from tnncc.codegen.emit.tensors import MemRef, Pointer, Span, merge_axes
 from tnncc.codegen.emit.vectors import Vectors
 from tnncc.codegen.kernels.epilogue import Epilogue, window_origins
 from tnncc.codegen.kernels.kernel import Kernel
-from tnncc.ir.index import Index
+from tnncc.ir.index import Index, round_up
 from tnncc.ir.ops.conv import PackedConv, as_image
 from tnncc.ir.schedule import Gemm
 from tnncc.microkernels.base import Rows, Tile
@@ -70,9 +70,14 @@ class Im2col:
     def rows_from(self, run: Pointer) -> Rows:
         return Rows(run, self.origins.strides[-1], self.run_length, self.x.strides[1] or 1, self.schedule.may_overread)
 
-    def columns(self, v: Vectors, filters: int) -> list[int]:
+    def columns(self, v: Vectors, filters: Span) -> list[Index]:
         """Where each of a tile's vectors starts in its panel. With weight zero points, a last one sums the inputs."""
-        return [*range(0, filters, v.lanes), *([self.schedule.cols] if self._zeros else [])]
+        columns: list[Index] = [*range(0, filters.size, v.lanes)]
+        if self.schedule.ones_apart:
+            columns.append(round_up(self.filters, self.schedule.panel) - filters.start)
+        elif self._zeros:
+            columns.append(self.schedule.cols)
+        return columns
 
     def less_weight_zeros(self, v: Vectors, sums: Sequence[str], channel: Index, filters: int) -> Sequence[str]:
         """One pixel's sums for so many filters, from its vector for each of `columns`."""

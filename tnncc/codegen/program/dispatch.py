@@ -1,7 +1,6 @@
 """Says where each value lies, and asks for the kernels that compute a node."""
 
 from collections import defaultdict
-from collections.abc import Callable
 
 from tnncc.codegen.emit.functions import Library
 from tnncc.codegen.emit.tensors import MemRef, Pointer
@@ -27,6 +26,7 @@ from tnncc.codegen.kernels import (
 from tnncc.codegen.kernels.halo import fill_halo
 from tnncc.codegen.kernels.kernel import Kernel, build_kernel
 from tnncc.codegen.program.size_table import SizeTable
+from tnncc.generated import KeepWeights
 from tnncc.ir.control import Load, Store
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.memory import constant_order, external_buffers
@@ -36,8 +36,6 @@ from tnncc.ir.ops.shape import Copy
 from tnncc.ir.strides import dense_strides
 from tnncc.ir.types import Array, Layout, Shape, dtype_of
 from tnncc.targets.isa import Core
-
-KeepWeights = Callable[[Array], int]  # keeps a constant's elements, in C order, and says at which byte of the weights
 
 
 class Dispatcher:
@@ -86,6 +84,9 @@ class Dispatcher:
         return self._table(x.data).pointer if x.is_constant else self._placed(x, x.type.placed).pointer
 
     def _operand(self, x: Value, need: Need, y: MemRef) -> MemRef:
+        if expansion := need.expansion:
+            address = Pointer("weights", "u8") + self.store(x.data, expansion)
+            return MemRef(address.cast(expansion.dtype), expansion.shape, dense_strides(expansion.shape))
         if x.is_constant:
             return self._constant(x.data, constant_order(x.type.rank, need, y.strides))
         return self._placed(x, x.type.placed)

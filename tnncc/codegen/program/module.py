@@ -8,12 +8,12 @@ from typing import Any
 
 from tnncc.codegen.emit.functions import Definition, Library
 from tnncc.codegen.kernels.frames import frame_functions
-from tnncc.codegen.program.dispatch import Dispatcher, KeepWeights
+from tnncc.codegen.program.dispatch import Dispatcher
 from tnncc.codegen.program.size_table import SizeTable, find_shapes_function, fit_function, slots_constant
 from tnncc.codegen.program.stages import forward_function
 from tnncc.codegen.program.steps import Program
 from tnncc.codegen.program.units import split_into_units
-from tnncc.generated import Module
+from tnncc.generated import KeepWeights, Module
 from tnncc.ir.graph import Graph, Value
 from tnncc.ir.index import ceiling, is_symbolic, largest, round_up
 from tnncc.ir.memory import arena_bytes

@@ -68,8 +68,9 @@ class Conv(WithEpilogue, Windowed, name="conv"):
         rows, columns = self.schedule.overshoot(as_image(result.shape))
         halo = (top, left, bottom + rows * self.stride[0], right + columns * self.stride[1])
         image = self.schedule.input_need(weights, operands[0].itemsize)._replace(halo=halo, fill=self.input_zero)
-        scratch = self.schedule.scratch(weights, DTYPES[self.schedule.packed_type(operands[0].dtype)].itemsize)
-        return self.needs_with([image, ROW_MAJOR, ROW_MAJOR], operands, scratch)
+        scratch = self.schedule.scratch(weights, DTYPES[self.schedule.multiplied_type(operands[0].dtype)].itemsize)
+        filters = self.schedule.weights_need(weights, operands[1].dtype)
+        return self.needs_with([image, filters, ROW_MAJOR], operands, scratch)
 
     def infer_raw(self, x: TensorType, weights: TensorType, bias: TensorType) -> TensorType:
         rank = 2 if isinstance(self, Dense) else 4
@@ -188,7 +189,8 @@ class PackedConv(Windowed, name="packed_conv"):
         weights = self.schedule.unpack(packed, as_image(self.weights), self.conv.groups)
         if bias.dtype.kind == "i":
             weights = weights + along(self.conv.weight_zero, 0, 4) if packed.dtype.kind == "f" else weights
-            weights, bias = weights.astype(f"i{inputs.itemsize}"), bias - self.conv.input_zero_term(weights)
+            bias = bias - self.conv.input_zero_term(weights) - self.schedule.bias_term(weights)
+            weights = weights.astype(f"i{inputs.itemsize}")
         return weights.reshape(self.weights), bias
 
     def reference(self, x: Array, packed: Array, bias: Array, *extra: Array) -> Array:
