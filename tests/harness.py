@@ -27,10 +27,12 @@ from tnncc.ir.graph import Graph
 from tnncc.ir.interpreter import interpret, random_inputs
 from tnncc.ir.sizes import with_sizes
 from tnncc.packaging.machines import PORTS
+from tnncc.packaging.npm import ARRAYS
 from tnncc.packaging.toolchain import find_toolchain
 from tnncc.passes.manager import Context, PassManager
 from tnncc.runtime.package import read_manifest
 from tnncc.targets.catalog import TYPICAL, host_machine, runs_here
+from tnncc.targets.systems import WEB
 from tnncc.tools import emulator
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -58,9 +60,16 @@ def machine_for(target):
     return host_machine() if host_machine() in target.isa.machines else target.isa.machines[-1]
 
 
+def toolchain_for(target):
+    machine = machine_for(target)
+    return find_toolchain(machine, WEB) if machine in WEB.machines else find_toolchain(machine)
+
+
 def why_not_runnable(target):
-    """What keeps `target` from running here, natively or under the emulator, or None."""
-    if emulator.is_emulated(machine := machine_for(target)):
+    """What keeps `target` from running here, natively, under the emulator or in Node, or None."""
+    if (machine := machine_for(target)) in WEB.machines:
+        return None if shutil.which("node") else "node is not installed: run scripts/setup-web"
+    if emulator.is_emulated(machine):
         return why_not_emulated(machine)
     return None if runs_here(target.isa) else f"this CPU cannot run {target.name}"
 
@@ -147,8 +156,8 @@ def prefixed(arrays):
 
 
 def build_package(lowered, target, folder):
-    """Build an already lowered graph, to run natively or under the emulator."""
-    return driver.build_package([(lowered, target)], find_toolchain(machine_for(target)), folder)
+    """Build an already lowered graph, for `run_package`."""
+    return driver.build_package([(lowered, target)], toolchain_for(target), folder)
 
 
 @functools.cache
@@ -157,6 +166,35 @@ def _fork_runner(machine, cpu):
     runner = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     atexit.register(runner.communicate)
     return runner
+
+
+def _run_in_python(folder, samples, scratch, env):
+    """For each output of each sample, its arrays from all the runs."""
+    manifest, files = read_manifest(folder), [scratch / "inputs.npz", scratch / "outputs.npz"]
+    np.savez(files[0], *(x for sample in samples for x in sample))
+    if (machine := manifest["machine"]) == host_machine():
+        native_python("-X", "faulthandler", ROOT / "tests/run_package.py", folder, *files, env=env)
+    else:
+        runner = _fork_runner(machine, emulator.oldest_cpu(machine, manifest["variants"][0]["features"]))
+        print(json.dumps([str(path) for path in (scratch / "log", folder, *files)]), file=runner.stdin, flush=True)
+        status = int(runner.stdout.readline())
+        assert status == 0, f"exit status {status}:\n{(scratch / 'log').read_text()}"
+    with np.load(files[1]) as stored:
+        return [stored[f"arr_{index}"] for index in range(len(stored))]
+
+
+def _run_in_node(folder, samples, scratch):
+    """The same for an npm package, which has no pages to fence its tensors with."""
+
+    def written(x, file):
+        x.tofile(scratch / file)
+        return {"file": file, "array": ARRAYS[x.dtype.name], "shape": x.shape}
+
+    listed = [[written(x, f"{i}_{j}.in") for j, x in enumerate(sample)] for i, sample in enumerate(samples)]
+    (scratch / "inputs.json").write_text(json.dumps(listed))
+    run("node", ROOT / "tests/run_package.mjs", folder, scratch)
+    runs = json.loads((scratch / "outputs.json").read_text())
+    return [[np.fromfile(scratch / y["file"], y["type"]).reshape(y["shape"]) for y in ys] for ys in zip(*runs)]
 
 
 def run_package(folder, inputs, env=None):
@@ -168,20 +206,14 @@ def run_package(folder, inputs, env=None):
     """
     samples = inputs if isinstance(inputs, list) else [inputs]
     manifest = read_manifest(folder)
-    machine, variant = manifest["machine"], manifest["variants"][0]
+    variant = manifest["variants"][0]
+    arrays = [[np.asarray(each[x["name"]], x["dtype"]) for x in variant["inputs"]] for each in samples]
     with tempfile.TemporaryDirectory() as scratch:
-        files = [Path(scratch, "inputs.npz"), Path(scratch, "outputs.npz")]
-        np.savez(files[0], *(np.asarray(each[x["name"]], x["dtype"]) for each in samples for x in variant["inputs"]))
-        if machine == host_machine():
-            native_python("-X", "faulthandler", ROOT / "tests/run_package.py", folder, *files, env=env)
+        if manifest["machine"] in WEB.machines:
+            results = iter(_run_in_node(folder, arrays, Path(scratch)))
         else:
-            runner, log = _fork_runner(machine, emulator.oldest_cpu(machine, variant["features"])), Path(scratch, "log")
-            print(json.dumps([str(path) for path in (log, folder, *files)]), file=runner.stdin, flush=True)
-            status = int(runner.stdout.readline())
-            assert status == 0, f"exit status {status}:\n{log.read_text()}"
-        with np.load(files[1]) as stored:
-            arrays = (stored[f"arr_{index}"] for index in range(len(stored)))
-            runs = [{y["name"]: next(arrays) for y in variant["outputs"]} for _ in samples]
+            results = iter(_run_in_python(folder, arrays, Path(scratch), env))
+    runs = [{y["name"]: next(results) for y in variant["outputs"]} for _ in samples]
     unsteady = [name for each in runs for name, ys in each.items() if len({y.tobytes() for y in ys}) > 1]
     assert not unsteady, f"these depend on the number of threads, or on what memory held before: {unsteady}"
     outputs = [{name: results[0] for name, results in each.items()} for each in runs]

@@ -18,7 +18,7 @@ from tnncc.packaging.toolchain import find_toolchain, zig_toolchain
 from tnncc.passes.manager import Context, PassManager
 from tnncc.schedules import packing_plan
 from tnncc.targets.catalog import CPUS, TYPICAL, host_core, host_machine
-from tnncc.targets.systems import LINUX
+from tnncc.targets.systems import LINUX, WEB
 
 
 def usual_cases(family, target):
@@ -54,6 +54,8 @@ def test_tiles_and_orders_that_are_tuned_for_a_core(family, cpu):
 @pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 def test_with_zig_in_place_of_gcc(family, target, monkeypatch):
+    if target.isa.machines == WEB.machines:
+        pytest.skip("WebAssembly is always built with zig")
     monkeypatch.setattr(harness, "find_toolchain", lambda machine: zig_toolchain(find_zig(), machine, LINUX))
     family.check(usual_cases(family, target), target)
 

@@ -32,6 +32,14 @@ class Broadcast(VectorMicrokernel):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class HoistedBroadcast(Broadcast):
+    """For a compiler that may move all of a step's loads in front of its arithmetic, as Node 20 and 22 do."""
+
+    def registers(self, rows: int, vectors: int) -> int:
+        return rows * vectors + vectors + rows + self.spare_registers
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class SaturatingBroadcast(Broadcast):
     """Adds neighbouring products of bytes in 16 bits first (vpmaddubsw), so it cannot take all weights."""
 

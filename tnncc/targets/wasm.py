@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tnncc.codegen.emit.spellings import VectorType
-from tnncc.microkernels.broadcast import Broadcast
+from tnncc.microkernels.broadcast import HoistedBroadcast
 from tnncc.microkernels.depthwise import FloatChannels
 from tnncc.microkernels.sign_magnitude import SignMagnitude
 from tnncc.targets.isa import FLOAT_HELPERS, INT_HELPERS, ISA, WIDE_STORES, Core, helpers
@@ -34,7 +34,7 @@ _SHORTS = {
     "store_i16": "wasm_v128_store({0}, {1})",
 }
 
-_MULTIPLY_ADD = Broadcast(
+_MULTIPLY_ADD = HoistedBroadcast(
     name="mul_add",
     inputs="f32",
     weights="f32",
@@ -48,7 +48,7 @@ _MULTIPLY_ADD = Broadcast(
     spare_registers=1,
 )
 _FUSED = replace(_MULTIPLY_ADD, name="madd", multiply_add="fused({1}, {2}, {0})")
-_SHORT_PAIRS = Broadcast(
+_SHORT_PAIRS = HoistedBroadcast(
     name="dot16",
     inputs="i16",
     weights="i16",
@@ -92,9 +92,10 @@ SIMD128 = ISA(
     name="simd128",
     machines=("wasm32",),
     features=("simd128",),
-    flags=(),
+    # Strength reduction keeps constant offsets out of loads, and gives rows pointers of their own, which engines spill.
+    flags=("-mllvm", "-disable-lsr"),
     headers=("wasm",),
-    registers=14,  # of x86's 16, V8 keeps one for itself, and it spills a tile that needs all of the rest
+    registers=15,  # x86 has the fewest, and V8 keeps one of them for itself
     vectors={
         "f32": VectorType("floats", 4, _FLOATS),
         "i32": VectorType("ints", 4, _INTS),
@@ -110,7 +111,7 @@ RELAXED = replace(
     SIMD128,
     name="relaxed",
     features=("simd128", "relaxed_simd"),
-    flags=("-mrelaxed-simd",),
+    flags=(*SIMD128.flags, "-mrelaxed-simd"),
     vectors={**SIMD128.vectors, "f32": VectorType("floats", 4, _FLOATS | {"fma": "fused({*})"})},
     microkernels=(_FUSED, _BYTE_DOT, _BYTE_PAIRS, _SHORT_PAIRS),
     depthwise_microkernels=(FloatChannels(name="madd", lanes=4, sums="f32"),),
