@@ -1,5 +1,7 @@
 """Asks the cost model how to compute each layer that multiplies."""
 
+from dataclasses import replace
+
 from tnncc.errors import located
 from tnncc.ir import ops
 from tnncc.ir.graph import Graph, Value
@@ -40,5 +42,6 @@ def _conv_schedule(node: Value, context: Context) -> Schedule:
         layer = DepthwiseLayer(node.op, x.type.dtype, weights.data, bias.data)
         if schedule := depthwise.best_schedule(context.core, layer):
             return schedule
-    problem, filters = Problem.of(node.op, node.operand_types, node.type), weights.data.reshape(as_image(weights.shape))
+    problem = replace(Problem.of(node.op, node.operand_types, node.type), has_constant_bias=bias.is_constant)
+    filters = weights.data.reshape(as_image(weights.shape))
     return search.best_algorithm(context.core, problem, filters, context.packing.packings(weights))

@@ -12,24 +12,23 @@ function probe(...instructions) {
   return Uint8Array.of(0, 0x61, 0x73, 0x6d, 1, 0, 0, 0, ...sections.flat(), 0x0a, body.length + 2, 1, body.length, ...body);
 }
 
-const ZEROS = [0x41, 0, 0xfd, 0x0f]; // i8x16.splat(0)
-const LOWEST = [0x41, 0x80, 0x7f, 0xfd, 0x0f]; // i8x16.splat(-128)
-const ALL_ONES = [0x41, 0x7f, 0xfd, 0x0f]; // i8x16.splat(-1)
-const RELAXED_DOT = [0xfd, 0x93, 0x02]; // i32x4.relaxed_dot_i8x16_i7x16_add_s
-const dotOf = (bytes) => new WebAssembly.Instance(new WebAssembly.Module(probe(...LOWEST, ...bytes, ...ZEROS, ...RELAXED_DOT))).exports.f();
+const splat = (...signedLeb) => [0x41, ...signedLeb, 0xfd, 0x0f]; // i8x16.splat(i32.const)
+const [ZEROS, ONES, MINUS_ONES, LOWEST] = [splat(0), splat(1), splat(0x7f), splat(0x80, 0x7f)];
+const dot = (a, b) => probe(...a, ...b, ...ZEROS, 0xfd, 0x93, 0x02); // i32x4.relaxed_dot_i8x16_i7x16_add_s
+const resultOf = (bytes) => new WebAssembly.Instance(new WebAssembly.Module(bytes)).exports.f();
 
 const FEATURES = {
   simd128: () => WebAssembly.validate(probe(...ZEROS)),
-  relaxed_simd: () => WebAssembly.validate(probe(...ZEROS, ...ZEROS, ...ZEROS, ...RELAXED_DOT)),
+  relaxed_simd: () => WebAssembly.validate(dot(ZEROS, ZEROS)),
   // An engine that lacks such an instruction adds pairs of products in 16 bits, where these overflow.
   // VNNI gives the first sum, and Arm's sdot the second.
-  native_dot: () => dotOf(ALL_ONES) === 4 * -128 * 255 || dotOf(LOWEST) === 4 * -128 * -128,
+  native_dot: () => resultOf(dot(LOWEST, MINUS_ONES)) === 4 * -128 * 255 || resultOf(dot(LOWEST, LOWEST)) === 4 * -128 * -128,
 };
 
 const hasAll = (features) => features.every((feature) => FEATURES[feature]());
 
 /** `builds` has one for each instruction set, best first. `isa` may insist on one. */
-export function chooseBuild(builds, isa) {
+export async function chooseBuild(builds, isa) {
   if (typeof WebAssembly === "undefined") throw new Error("WebAssembly is missing or switched off here, and the model needs it");
   const wanted = builds.filter((build) => isa === undefined || build.isa === isa);
   if (!wanted.length) throw new Error(`the model was compiled for ${builds.map((build) => build.isa).join(" and ")}, not for ${isa}`);
@@ -38,7 +37,16 @@ export function chooseBuild(builds, isa) {
   }
   const runnable = wanted.filter((build) => hasAll(build.features));
   if (!runnable.length) throw new Error("this engine has no relaxed SIMD: use a build for simd128, which a plain --target wasm includes");
-  return runnable.find((build) => hasAll(build.paysWith)) ?? runnable[0];
+  const build = runnable.find((each) => hasAll(each.paysWith)) ?? runnable[0];
+  if (!hasAll(build.paysWith)) await avoidFaultyDot();
+  return build;
+}
+
+/** Where it must emulate the dot product, the baseline compiler of Node 20's V8 overwrites the sums. */
+async function avoidFaultyDot() {
+  if (resultOf(dot(ONES, ONES)) === 4) return;
+  if (!isNode) throw new Error("this browser's relaxed dot product gives wrong results: use a build for simd128");
+  (await importFromNode("node:v8")).setFlagsFromString("--no-liftoff");
 }
 
 const PAGE_BYTES = 1 << 16;

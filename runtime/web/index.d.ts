@@ -23,7 +23,7 @@ $other_inputs}
 
 export interface TensorInfo {
   readonly name: string;
-  readonly type: "float32" | "float64" | "float16" | "int8" | "uint8" | "int32" | "int64" | "bool";
+  readonly type: "float32" | "float64" | "float16" | "int8" | "uint8" | "int16" | "int32" | "int64" | "bool";
   /** If a size is dynamic, this is one shape that the model takes. */
   readonly shape: readonly number[];
   /** The least and the most along each axis. */

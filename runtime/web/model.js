@@ -15,7 +15,7 @@ const abandoned = new FinalizationRegistry((caller) => caller.stop());
 export async function loadModel(description, { threads = USUAL_THREADS, seed, isa, weights = description.weights.url, onProgress } = {}) {
   if (!Number.isInteger(threads) || threads < 1) throw new RangeError(`threads must be a whole number from 1, not ${threads}`);
   const ownSeed = BigInt(seed ?? Math.floor(Math.random() * 2 ** 53));
-  const build = chooseBuild(description.builds, isa);
+  const build = await chooseBuild(description.builds, isa);
   const downloads = new AbortController();
   let starting;
   try {

@@ -15,6 +15,7 @@ from tnncc.formats.inputs.samples import InputReader
 from tnncc.ir.pixels import RESIZES, Preprocessing
 from tnncc.runtime.frames import FORMATS, Camera, Frame
 from tnncc.runtime.placement import Box, Placement
+from tnncc.targets.systems import WEB
 from tnncc.tools.emulator import is_emulated
 
 STEPS = {"mean": (10, 20, 30), "scale": (0.5, 0.25, 2), "bgr": True, "resize": "letterbox", "fill": (1, 2, 3)}
@@ -194,6 +195,8 @@ LAYOUTS = [((1, 9, 21, 3), "u8"), ((1, 4, 9, 21), "f32"), ((1, 9, 21, 1), "i8"),
 
 @pytest.mark.parametrize("turn", [0, *(pytest.param(turn, marks=pytest.mark.slow) for turn in (1, 2))])
 def test_layouts_and_types_in_turn_on_every_isa(target, turn, tmp_path):
+    if target.isa.machines == WEB.machines:
+        pytest.skip("JavaScript gives only RGBA, which tests/web checks")
     shape, dtype = LAYOUTS[(list(harness.TYPICAL).index(target.name) + turn) % len(LAYOUTS)]
     steps, machine = {"mean": (60,), "scale": (1.5,), "resize": "letterbox"}, harness.machine_for(target)
     graph = echo(shape, tnncc.ir.types.DTYPES[dtype])

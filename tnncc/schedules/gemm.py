@@ -16,11 +16,14 @@ from tnncc.targets.isa import Core
 def candidates(core: Core, problem: Problem, weights: Array | None) -> Iterator[Gemm]:
     """One for each microkernel that is exact for these weights. With no weights, all are taken to be."""
     for microkernel in core.isa.vector_microkernels_for(problem.dtype):
+        layout = microkernel.weight_layout(problem.weights, problem.groups, problem.dilation)
+        if layout.complements and not problem.has_constant_bias:
+            continue
         if weights is None or microkernel.is_exact(weights, problem.groups, problem.dilation):
             # Whichever of the weights and the input is too large for the cache is read only once.
             cached = min(core.cache_bytes // 2, max(problem.input_bytes, core.cache_bytes // 8))
             weights_outer = _weight_bytes(problem, microkernel) > cached
-            yield microkernel.weight_layout(problem.weights, problem.groups, problem.dilation).replace(
+            yield layout.replace(
                 weights_outer=weights_outer,
                 band=band(core, problem, DTYPES[microkernel.inputs].itemsize) if weights_outer else None,
                 sum_lanes=microkernel.lanes if problem.weight_zeros else None,

@@ -29,6 +29,7 @@ class Problem:
     dtype: DType = "f32"  # of the input
     is_symbolic: bool = False  # whether the result's size may be far from this one
     most_pixels: float = 0  # that the result can have, in all its images
+    has_constant_bias: bool = True  # a dynamically quantized model may compute it
 
     @classmethod
     def of(cls, conv: Conv, operands: Sequence[TensorType], result: TensorType) -> "Problem":

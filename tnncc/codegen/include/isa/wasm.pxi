@@ -72,7 +72,8 @@ cdef extern from "wasm_simd128.h" nogil:
 
     /* Four weights for each of four filters, from the first two of each and then the last two. */
     #define load_quads(p) wasm_i16x8_shuffle(wasm_v128_load64_zero(p), wasm_v128_load64_zero((p) + 8), 0, 8, 1, 9, 2, 10, 3, 11)
-    #define negatives(weights) wasm_i8x16_lt(weights, wasm_i8x16_splat(0))
+    /* A comparison with zero would become a shift of bytes, which x86 lacks. */
+    #define negatives(weights) wasm_i8x16_lt(weights, wasm_i8x16_abs(weights))
     #define dot_bytes(sum, inputs, magnitudes, negatives) wasm_i32x4_relaxed_dot_i8x16_i7x16_add((inputs) ^ (negatives), magnitudes, sum)
     """
     ctypedef struct floats: pass
