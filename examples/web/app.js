@@ -1,6 +1,7 @@
 // Classifies a photo, or the camera's picture. serve.py puts the compiled model and its labels beside this file.
 
 const GUESSES = 5;
+const WARM_UP_RUNS = 3; // the browser optimises the kernels while the first ones run
 const LONGEST_SIDE = 720; // the canvas shrinks a photo with antialiasing, which the model's own resize lacks
 const CAMERA_FAULTS = {
   NotAllowedError: "Permission for it was refused.",
@@ -135,9 +136,10 @@ try {
   element("threads").textContent = model.threads;
   element("isa").textContent = model.isa;
   element("one-thread").hidden = Boolean(self.crossOriginIsolated);
-  element("choose").disabled = element("camera").disabled = false;
   element("loading").hidden = true;
-  await classifyFile(await (await fetched("cat.png")).blob());
+  const cat = await (await fetched("cat.png")).blob();
+  for (let run = 0; run < WARM_UP_RUNS; run++) await classifyFile(cat);
+  element("choose").disabled = element("camera").disabled = false;
 } catch (error) {
   element("progress").hidden = true;
   element("progress-text").textContent = "Nothing can be classified.";

@@ -34,6 +34,7 @@ async function drop(path) {
 }
 
 await page.goto(given.url);
+await page.waitForSelector("#choose:enabled");
 const seen = { first: await best(), threads: await page.textContent("#threads"), errors };
 seen.chosen = await bestAfter(() => page.setInputFiles("#file", given.coffee));
 seen.dropped = await bestAfter(() => drop(given.cat));

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -24,6 +25,16 @@ def test_run_takes_a_package_or_a_model(package, folder):
     for words in ([package], ["m.tnnir", "--target", "wasm", "--isa", "relaxed"]):
         harness.cli("run", words[0], "x.npy", *words[1:], "-o", "y.npz", cwd=folder)
         harness.assert_same_outputs(dict(np.load(folder / "y.npz")), tnncc.interpret(*small_network()), 1e-4)
+
+
+def test_tensors_that_are_larger_than_a_pipe_holds(tmp_path):
+    harness.needs("node")
+    b, x = tnncc.GraphBuilder(), np.arange(1 << 20, dtype=np.float32)
+    package = tnncc.compile(b.build({"y": b.input("x", x.shape) * 2}), tmp_path / "m", target="wasm", isa="simd128")
+    np.save(tmp_path / "x.npy", x)
+    command = [sys.executable, "-m", "tnncc", "run", package, "x.npy", "--threads", "2", "-o", "y.npy"]
+    harness.run(*command, cwd=tmp_path, timeout=60)
+    assert np.array_equal(np.load(tmp_path / "y.npy"), x * 2)
 
 
 def test_check_runs_both_instruction_sets(folder):

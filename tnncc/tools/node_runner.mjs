@@ -2,7 +2,7 @@
 //
 // Each message, in either direction, is the length of some JSON, that JSON, and the bytes of the tensors that it lists.
 
-import { readSync, writeSync } from "node:fs";
+import { readSync } from "node:fs";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { setFlagsFromString } from "node:v8";
@@ -26,7 +26,7 @@ function receive() {
 function send(message, arrays = []) {
   const text = Buffer.from(JSON.stringify(message));
   const parts = [new Uint8Array(Uint32Array.of(text.length).buffer), text, ...arrays.map((data) => new Uint8Array(data.buffer))];
-  for (const part of parts) for (let sent = 0; sent < part.length; ) sent += writeSync(1, part, sent);
+  return new Promise((resolve) => process.stdout.write(Buffer.concat(parts), resolve));
 }
 
 async function serve() {
@@ -34,7 +34,7 @@ async function serve() {
   if (options.needsRelaxed && parseFloat(process.versions.v8) < 11.4) setFlagsFromString("--experimental-wasm-relaxed-simd");
   const { load } = await import(pathToFileURL(join(folder, "index.js")));
   const model = await load({ threads: options.threads ?? undefined });
-  send({ isa: model.isa, threads: model.threads });
+  await send({ isa: model.isa, threads: model.threads });
 
   let inputs;
   while (true) {
@@ -48,9 +48,9 @@ async function serve() {
       const result = await (action === "profile" ? model.profile(inputs) : model.run(inputs));
       const outputs = action === "run" ? model.outputs.map(({ name }) => result[name]) : [];
       const answers = { run: { shapes: outputs.map(({ shape }) => shape) }, profile: result, time: { milliseconds: performance.now() - start } };
-      send(answers[action], outputs.map(({ data }) => data));
+      await send(answers[action], outputs.map(({ data }) => data));
     } catch (error) {
-      send({ refusal: error.message });
+      await send({ refusal: error.message });
     }
   }
 }
