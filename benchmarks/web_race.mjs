@@ -24,13 +24,16 @@ const ENGINES = {
     Object.assign(ort.env.wasm, { numThreads: threads });
     const loading = isNode ? await read(onnx) : located(onnx).href;
     const session = await ort.InferenceSession.create(loading, { executionProviders: ["wasm"], logSeverityLevel: 3 });
-    return async (data) => Object.values(await session.run({ [input]: new ort.Tensor("float32", data, shape) }))[0].data;
+    return async (data) =>
+      Object.values(await session.run({ [input]: new ort.Tensor("float32", data, shape) }))[0].data;
   },
 };
 
 async function firstResult(task, data) {
   const start = performance.now();
-  await (await ENGINES[task.engine](task))(data);
+  await (
+    await ENGINES[task.engine](task)
+  )(data);
   return { milliseconds: performance.now() - start };
 }
 
@@ -43,7 +46,7 @@ async function race(task, data) {
       await new Promise((resume) => setTimeout(resume, PAUSE));
       await run(data); // wakes its threads and refills the caches
       const times = [];
-      for (const first = performance.now(); times.length < 2 || performance.now() - first < 1000 * task.seconds; ) {
+      for (const first = performance.now(); times.length < 2 || performance.now() - first < 1000 * task.seconds;) {
         const start = performance.now();
         await run(data);
         times.push(performance.now() - start);
@@ -52,7 +55,8 @@ async function race(task, data) {
     }
   }
   const results = {};
-  for (const { name, run, turns } of entrants) results[name] = { milliseconds: Math.min(...turns), isa: run.isa, output: [...(await run(data))] };
+  for (const { name, run, turns } of entrants)
+    results[name] = { milliseconds: Math.min(...turns), isa: run.isa, output: [...(await run(data))] };
   return results;
 }
 

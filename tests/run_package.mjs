@@ -8,7 +8,11 @@ import { pathToFileURL } from "node:url";
 import { setFlagsFromString } from "node:v8";
 
 // Threads, and the byte that fills the memory of calls. run_package.py says why there are three.
-const RUNS = [[1, 0xff], [2, 0x7f], [1, 0xfe]];
+const RUNS = [
+  [1, 0xff],
+  [2, 0x7f],
+  [1, 0xfe],
+];
 const POISONED_PAGES = 512;
 
 if (parseFloat(process.versions.v8) < 11.4) setFlagsFromString("--experimental-wasm-relaxed-simd");
@@ -19,7 +23,10 @@ WebAssembly.Memory = new Proxy(WebAssembly.Memory, { construct: (Memory, [limits
 const [folder, scratch] = process.argv.slice(2);
 const { load } = await import(pathToFileURL(join(folder, "index.js")));
 const samples = JSON.parse(readFileSync(join(scratch, "inputs.json")));
-const tensorOf = ({ file, array, shape }) => ({ data: new globalThis[array](new Uint8Array(readFileSync(join(scratch, file))).buffer), shape });
+const tensorOf = ({ file, array, shape }) => ({
+  data: new globalThis[array](new Uint8Array(readFileSync(join(scratch, file))).buffer),
+  shape,
+});
 
 const runs = [];
 for (const [run, [threads, poison]] of RUNS.entries()) {

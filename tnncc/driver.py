@@ -115,7 +115,7 @@ def build_package(
         if graph.preprocessing and (index := picture_index(shapes)) is not None:
             picture = picture_input(graph.preprocessing, shapes[index], graph.inputs[index].type.dtype)
         with progress.stage(f"Generating {core.name} kernels"):
-            store = functools.partial(weights.add, isa=core.isa.name)
+            store = functools.partial(weights.add, isa=core.isa)
             return Generated(graph, core, generate(graph, core, store, picture))
 
     return write_package(itertools.starmap(generated, lowered), weights, toolchain, folder, products or Products())

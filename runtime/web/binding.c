@@ -46,7 +46,9 @@ EXPORT("reserveWeights") char *reserve_weights(int most_threads) {
     team = new_team(most_threads, TABLE_WORDS);
     call = map_zeros(sizeof *call);
     char *memory = map_zeros(EXPANDED_BYTES + WEIGHTS.bytes);
-    return weights = team && call && memory ? memory + EXPANDED_BYTES : NULL;
+    if (!team || !call || !memory) return NULL;
+    weights = memory + EXPANDED_BYTES;
+    return weights;
 }
 
 EXPORT("newStack") char *new_stack(void) {
@@ -63,9 +65,9 @@ EXPORT("start") void start(int threads) {
 
 EXPORT("serve") void serve_team(int index) { serve(team, index); }
 
-EXPORT("expand") void expand(void) {
-    lead(team, (Job){.work = expand_weights, .weights = weights, .arena = (char *)EXPANSIONS}, 0);
-}
+static void expand_weights(Thread *thread) { expand_all(EXPANSIONS, thread); }
+
+EXPORT("expand") void expand(void) { lead(team, (Job){.work = expand_weights, .weights = weights}, 0); }
 
 /* Planning a call. JavaScript first writes the inputs' shapes, as `Fit` takes them. */
 
@@ -84,6 +86,8 @@ EXPORT("choose") int choose(void) {
     if (variant >= 0) call->variant = &DESCRIPTION.variants[variant];
     return variant;
 }
+
+EXPORT("forgetCapacities") void forget_capacities(void) { memset(call->capacities, 0, sizeof call->capacities); }
 
 /* Returns the address of the next `bytes`. It is 64 bits wide, so that a sum beyond the memory does not wrap. */
 static char *take(uint64_t *end, uint64_t bytes) {
@@ -119,7 +123,8 @@ EXPORT("writeFramesTo") void write_frames_to(int input, int height, int width) {
 
 /* The edges are those of a region of the upright frame. Returns the box in the input to which that is scaled. */
 EXPORT("placeFrame")
-const Box *place_frame(int index, const uint8_t *rgba, int width, int height, int turns, int left, int top, int right, int bottom) {
+const Box *place_frame(
+    int index, const uint8_t *rgba, int width, int height, int turns, int left, int top, int right, int bottom) {
     const FrameBatch *batch = &call->frames;
     int64_t box[4];
     EXPORTED(place_box)(right - left, bottom - top, batch->width, batch->height, CROPS, LETTERBOXES, AT_TOP_LEFT, box);

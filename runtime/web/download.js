@@ -8,7 +8,8 @@ const WEIGHTS_FAULTS = { 3: "is damaged or belongs to another build", 4: "is dam
 export const damaged = (source, fault, cause) => new Error(`${source} ${fault}: ${ADVICE}`, { cause });
 
 const isBytes = (source) => ArrayBuffer.isView(source) || source instanceof ArrayBuffer;
-export const bytesOf = (data) => (ArrayBuffer.isView(data) ? new Uint8Array(data.buffer, data.byteOffset, data.byteLength) : new Uint8Array(data));
+export const bytesOf = (data) =>
+  ArrayBuffer.isView(data) ? new Uint8Array(data.buffer, data.byteOffset, data.byteLength) : new Uint8Array(data);
 
 async function* chunksAt(url, signal) {
   if (isNode && !/^(https?|data|blob):/.test(url)) {
@@ -18,6 +19,9 @@ async function* chunksAt(url, signal) {
   }
   const response = await fetch(url, { signal });
   if (!response.ok) throw new Error(`the server answered ${response.status} ${response.statusText}`.trim());
+  if (response.headers.get("Content-Type")?.startsWith("text/html")) {
+    throw new Error("the server sent a web page in its place. Before Vite 8, list the package in optimizeDeps.exclude");
+  }
   const reader = response.body.getReader(); // Safari cannot iterate over a stream
   for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) yield chunk.value;
 }
@@ -29,7 +33,9 @@ export class Download {
 
   /** `source` is a URL, a path in Node, or the bytes themselves. */
   constructor(source, size, signal) {
-    this.name = isBytes(source) ? "the block of weights" : String(source);
+    this.name = isBytes(source) ? "the block of weights" : (source.href ?? source);
+    if (typeof this.name !== "string")
+      throw new TypeError("weights must be a URL, a path, an ArrayBuffer or a view of one");
     this.size = size;
     this.#chunks = isBytes(source) ? [bytesOf(source)].values() : chunksAt(this.name, signal);
     this.#first = this.#next();

@@ -7,9 +7,13 @@ export const importFromNode = (name) => import(/* @vite-ignore */ /* webpackIgno
 
 /** A module that exports `f`, which returns the first 32 bits of the vector that these instructions leave. */
 function probe(...instructions) {
-  const body = [0, ...instructions, 0xfd, 0x1b, 0, 0x0b];
-  const sections = [[0x01, 5, 1, 0x60, 0, 1, 0x7f], [0x03, 2, 1, 0], [0x07, 5, 1, 1, 0x66, 0, 0]];
-  return Uint8Array.of(0, 0x61, 0x73, 0x6d, 1, 0, 0, 0, ...sections.flat(), 0x0a, body.length + 2, 1, body.length, ...body);
+  const header = [0, 0x61, 0x73, 0x6d, 1, 0, 0, 0];
+  const types = [0x01, 5, 1, 0x60, 0, 1, 0x7f]; // () -> i32
+  const functions = [0x03, 2, 1, 0];
+  const exports = [0x07, 5, 1, 1, 0x66, 0, 0];
+  const body = [0, ...instructions, 0xfd, 0x1b, 0, 0x0b]; // no locals, and at the end i32x4.extract_lane 0
+  const code = [0x0a, body.length + 2, 1, body.length, ...body];
+  return Uint8Array.of(...header, ...types, ...functions, ...exports, ...code);
 }
 
 const splat = (...signedLeb) => [0x41, ...signedLeb, 0xfd, 0x0f]; // i8x16.splat(i32.const)
@@ -22,21 +26,27 @@ const FEATURES = {
   relaxed_simd: () => WebAssembly.validate(dot(ZEROS, ZEROS)),
   // An engine that lacks such an instruction adds pairs of products in 16 bits, where these overflow.
   // VNNI gives the first sum, and Arm's sdot the second.
-  native_dot: () => resultOf(dot(LOWEST, MINUS_ONES)) === 4 * -128 * 255 || resultOf(dot(LOWEST, LOWEST)) === 4 * -128 * -128,
+  native_dot: () =>
+    resultOf(dot(LOWEST, MINUS_ONES)) === 4 * -128 * 255 || resultOf(dot(LOWEST, LOWEST)) === 4 * -128 * -128,
 };
 
 const hasAll = (features) => features.every((feature) => FEATURES[feature]());
 
 /** `builds` has one for each instruction set, best first. `isa` may insist on one. */
 export async function chooseBuild(builds, isa) {
-  if (typeof WebAssembly === "undefined") throw new Error("WebAssembly is missing or switched off here, and the model needs it");
+  if (typeof WebAssembly === "undefined")
+    throw new Error("WebAssembly is missing or switched off here, and the model needs it");
   const wanted = builds.filter((build) => isa === undefined || build.isa === isa);
-  if (!wanted.length) throw new Error(`the model was compiled for ${builds.map((build) => build.isa).join(" and ")}, not for ${isa}`);
+  if (!wanted.length)
+    throw new Error(`the model was compiled for ${builds.map((build) => build.isa).join(" and ")}, not for ${isa}`);
   if (!FEATURES.simd128()) {
-    throw new Error("this browser has no WebAssembly SIMD, which the model needs: Chrome 91, Firefox 89 and Safari 16.4 have it");
+    throw new Error(
+      "this browser has no WebAssembly SIMD, which the model needs: Chrome 91, Firefox 90 and Safari 16.4 have it",
+    );
   }
   const runnable = wanted.filter((build) => hasAll(build.features));
-  if (!runnable.length) throw new Error("this engine has no relaxed SIMD: use a build for simd128, which a plain --target wasm includes");
+  if (!runnable.length)
+    throw new Error("this engine has no relaxed SIMD: use a build for simd128, which a plain --target wasm includes");
   const build = runnable.find((each) => hasAll(each.paysWith)) ?? runnable[0];
   if (!hasAll(build.paysWith)) await avoidFaultyDot();
   return build;

@@ -74,7 +74,7 @@ export interface Model {
   runImage(picture: Picture | readonly Picture[], options?: ImageOptions): Promise<Outputs & Placed>;
   /** Runs once, as `run` does, and times each step. */
   profile(inputs: Inputs): Promise<Profile>;
-  /** Stops the workers, and lets the memory go. */
+  /** Stops the workers. The garbage collector can then free the memory. */
   dispose(): void;
 }
 

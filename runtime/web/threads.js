@@ -16,7 +16,8 @@ async function newWorker(onAnswer) {
   }
   const worker = new Worker(new URL("./worker.js", import.meta.url), { type: "module" }); // as bundlers expect it
   worker.onmessage = (event) => onAnswer(event.data);
-  worker.onerror = (event) => onAnswer({ error: event.message ?? "a worker did not start" });
+  worker.onerror = (event) => onAnswer({ error: event.message ?? "worker.js could not be loaded" });
+  worker.onmessageerror = () => onAnswer({ error: "the answer of a worker could not be read" });
   return worker;
 }
 
@@ -26,17 +27,23 @@ export class Team {
   #waiting = new Map(); // for each worker that has been asked something, how to settle that
   #failure = null;
 
-  /** Null if the page may not start workers, as when the package comes from another origin. */
-  static async start(module, memory, stacks) {
+  /** Null, with a warning, if the page may not start workers, as when the package comes from another origin. */
+  static async start(module, memory, count, newStack) {
     const team = new Team();
     try {
-      for (const _ of stacks) await team.#addWorker();
-      await Promise.all(team.#workers.map((worker, index) => team.#ask(worker, { module, memory, stack: stacks[index] })));
-    } catch {
+      const stacks = Array.from({ length: count }, () => newStack());
+      if (stacks.includes(0)) throw new Error("there is no memory for their stacks");
+      while (team.count < count) await team.#addWorker();
+      await Promise.all(
+        team.#workers.map((worker, index) => team.#ask(worker, { module, memory, stack: stacks[index] })),
+      );
+    } catch (error) {
+      console.warn(`The model runs on one thread, as its workers did not start: ${error.message}`);
       team.stop();
       return null;
     }
-    for (let index = 1; index < team.count; index++) team.#workers[index].postMessage({ name: "serve", values: [index] });
+    for (let index = 1; index < team.count; index++)
+      team.#workers[index].postMessage({ name: "serve", values: [index] });
     return team;
   }
 

@@ -16,6 +16,7 @@ function listenTo(port) {
       (result) => port.postMessage({ result }),
       (error) => port.postMessage({ error: error.message }),
     );
+  port.onmessageerror = () => port.postMessage({ error: "the page may not share its memory" });
 }
 
 if (isNode) importFromNode("node:worker_threads").then(({ parentPort }) => listenTo(parentPort));

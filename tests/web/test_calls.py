@@ -88,7 +88,9 @@ def test_free_sizes_a_loop_that_outgrows_its_memory_and_every_type(tmp_path):
       await messageOf(model.run({ ...inputs, flags: { data: Uint8Array.of(0, 2), shape: [2] } })),
       await messageOf(model.run({ ...inputs, n: { data: BigInt64Array.of(1n << 23n), shape: [] }, x: tensors(given.feeds[1]).x })),
     ];
-    return [results, refusals, await model.run(inputs)];"""  # noqa: E501
+    await model.run({ ...tensors(given.feeds[2]), n: { data: BigInt64Array.of(50000n), shape: [] } });
+    const wide = await model.run(tensors(given.feeds[1])); // which has no room for as many trips
+    return [results, refusals, wide];"""  # noqa: E501
     flags = ["--wasm-max-mem-pages=512"]
     results, refusals, again = in_node(LOAD + body, built(path, tmp_path), flags, feeds=as_bits)
     for feed, outputs in zip(feeds, results, strict=True):
@@ -97,7 +99,7 @@ def test_free_sizes_a_loop_that_outgrows_its_memory_and_every_type(tmp_path):
         harness.assert_same_outputs(arrays(outputs, expected), expected, 1e-4)
     for words, refusal in zip(["[4, 6]", "only 0 and 1", "not enough memory for these inputs"], refusals):
         assert words in refusal
-    assert again == results[0]
+    assert again == results[1]
 
 
 def test_a_seed_gives_pythons_random_numbers(tmp_path):

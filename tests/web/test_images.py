@@ -82,6 +82,18 @@ def test_mistakes(tmp_path):
     assert outputs["y"]["data"] == right[..., :3].ravel().tolist()
 
 
+def test_many_regions_share_one_copy_of_their_picture(tmp_path):
+    package = tnncc.compile(echo((40, 3, 5, 6)), tmp_path / "m", target="wasm", isa="simd128", resize="stretch")
+    body = """const image = { data: new Uint8Array(4e6).fill(9), width: 1000, height: 1000 };
+    const options = { region: Array(40).fill([0, 0, 9, 9]), inputs: tensors(given.inputs) };
+    const outputs = await (await load({ threads: 1 })).runImage(image, options);
+    return [[...new Set(outputs.y.data)], await messageOf((async () => outputs.toFrame([[1, 2], [3, 4]]))())];"""
+    inputs = entries({"factor": np.float32([1, 3])})
+    levels, nested = in_node(LOAD + body, package, ["--wasm-max-mem-pages=256"], inputs=inputs)
+    assert levels == [9]
+    assert "one flat list" in nested
+
+
 def test_a_model_without_a_picture(package):
     message = in_node(LOAD + "return messageOf((await load({ threads: 1 })).runImage({}));", package)
     assert 'needs a model with one picture input, not "x0": float32[1, 32, 12, 12]' in message

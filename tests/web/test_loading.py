@@ -10,6 +10,7 @@ from web_helpers import LOAD, SMALL_INPUTS, arrays, assert_runs_small_network, e
 import harness
 import tnncc
 from nets import Net
+from onnx_models import noise
 from tnncc.ir import ops
 from tnncc.runtime.package import read_manifest
 
@@ -47,6 +48,8 @@ def test_engines_and_options_that_will_not_do(package):
     assert "has no relaxed SIMD" in why_not_loaded(package, WITHOUT_RELAXED, isa="relaxed")
     assert "compiled for relaxed and simd128, not for avx2" in why_not_loaded(package, isa="avx2")
     assert "threads must be a whole number from 1, not 0" in why_not_loaded(package, threads=0)
+    assert "seed must be a whole number, not 0.5" in why_not_loaded(package, seed=0.5)
+    assert "weights must be a URL" in why_not_loaded(package, weights={})
     assert "not enough memory for the model" in why_not_loaded(package, flags=["--wasm-max-mem-pages=4"])
     assert "not enough memory for the weights" in why_not_loaded(package, flags=["--wasm-max-mem-pages=20"])
 
@@ -84,6 +87,7 @@ def test_weights_from_elsewhere_with_progress(package):
         for progress, outputs in in_node(LOAD + body, package, url=url, inputs=SMALL_INPUTS):
             assert progress == {"loaded": size, "total": size}
             assert_runs_small_network(outputs)
+        assert "the server sent a web page" in why_not_loaded(package, weights={"href": url})
         assert "none.bin: the server answered 404" in why_not_loaded(package, weights=f"{url}none.bin")
     assert f"cannot load {url}weights.bin" in why_not_loaded(package, weights=f"{url}weights.bin")
 
@@ -118,6 +122,23 @@ def test_two_shapes_on_two_isas_hold_each_weight_once_and_untransformed(layers, 
             _, outputs = in_node(WITH_RELAXED + LOAD + RUN, folder, inputs=entries(inputs), options={"isa": isa})
             expected = tnncc.interpret(graph, inputs)
             harness.assert_same_outputs(arrays(outputs, expected), expected, 1e-4 if layers is float_layers else 0)
+
+
+def test_halves_are_downloaded_as_halves_and_zeros_not_at_all(tmp_path):
+    harness.needs("node")
+    net = Net(0)
+    halves = [(noise(*shape) / 9).astype(np.float16) for shape in [(64, 64, 3, 3), (70, 64, 1, 1), (300,)]]
+    halves[2][:4] = [6e-8, -3e-5, -0.0, -65504]  # the first two are subnormal
+    y = net.tensor(1, 64, 12, 12)
+    for weights in halves[:2]:
+        y = net(ops.Conv(), y, weights.astype(np.float32), noise(len(weights)))
+    padded = net(ops.Concat(1), y, np.zeros((1, 200, 10, 10), np.float32))
+    graph, inputs = net.finish([padded, net(ops.Div(), net.tensor(300), halves[2].astype(np.float32))])
+    folder = tnncc.compile(graph, tmp_path / "net", target="wasm", isa="simd128")
+    assert (folder / "weights.bin").stat().st_size <= 1.1 * sum(weights.nbytes for weights in halves)
+    outputs, expected = harness.run_package(folder, inputs), tnncc.interpret(graph, inputs)
+    harness.assert_same_outputs(outputs, expected, 1e-5)
+    assert outputs["y1"].tobytes() == expected["y1"].tobytes()
 
 
 def test_a_graph_that_was_lowered_for_the_web_is_stored_whole(tmp_path):

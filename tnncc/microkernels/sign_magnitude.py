@@ -11,8 +11,6 @@ from tnncc.ir.schedule import Gemm
 from tnncc.ir.types import Array, Pair, Shape
 from tnncc.microkernels.vector import VectorMicrokernel, VectorTile
 
-_FEW_CHANNELS = 16  # a layer with fewer has so few weights that a package can afford to hold them twice
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SignMagnitude(VectorMicrokernel):
@@ -37,10 +35,8 @@ class SignMagnitude(VectorMicrokernel):
         return super().weight_layout(weights, groups, dilation).replace(halved=self.lanes, complements=True)
 
     def is_exact(self, weights: Array, groups: int = 1, dilation: Pair = (1, 1)) -> bool:
-        """It also passes over weights that could not be shared, as whole steps need more padding than pairs do."""
-        channels = weights.shape[1]
-        is_padded_like_pairs = -channels % self.depth == -channels % 2
-        return bool(weights.min() > np.iinfo(np.int8).min) and (is_padded_like_pairs or channels < _FEW_CHANNELS)
+        """The magnitude of -128 has 8 bits."""
+        return bool(weights.min() > np.iinfo(np.int8).min)
 
     def emit(self, tile: VectorTile, rows: Sequence[Pointer], count: int, weights: Sequence[Sequence[str]]) -> None:
         code, parts = tile.code, []

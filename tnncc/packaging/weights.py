@@ -13,10 +13,13 @@ from tnncc.ir.index import round_up
 from tnncc.ir.needs import Expansion
 from tnncc.ir.types import DTYPES, Array
 from tnncc.runtime.package import STAMP_BYTES, weights_stamp
+from tnncc.targets.isa import ISA
 
 _ALIGNMENT = 64
 _PAGE = 4096
 _MOST_CHECKED = 32 << 20  # bytes. So that start-up stays quick, a larger file has only the start of each page checked
+_SOURCE_TYPES = [np.float32, np.float16, np.int8]
+_WORTH_SHRINKING = 256  # elements
 
 
 class Expanded(NamedTuple):
@@ -29,7 +32,7 @@ class Expanded(NamedTuple):
     rows: int  # of the matrix
     columns: int
     length: int  # of a row of an item
-    from_bytes: int  # whether int8 becomes int16. Otherwise both are float32
+    source_type: int  # its place in `_SOURCE_TYPES`
 
 
 class WeightStore:
@@ -39,17 +42,29 @@ class WeightStore:
         self._end = STAMP_BYTES
         self._expanded: dict[str, dict[tuple[int, Expansion], Expanded]] = defaultdict(dict)
 
-    def add(self, data: Array, expansion: Expansion | None = None, isa: str = "") -> int:
+    def add(self, data: Array, expansion: Expansion | None = None, isa: ISA | None = None) -> int:
         """Where kernels find these elements, in C order, or their expansion. A process expands only for its own ISA."""
-        source, own = self._stored(data), self._expanded[isa]
+        if isa and isa.compact_weights and data.size >= _WORTH_SHRINKING:
+            data, expansion = _shrunk(data, expansion)
+        source = self._stored(data)
         if not expansion:
             return source
+        assert isa
+        own = self._expanded[isa.name]
         if (source, expansion) not in own:
             size = round_up(math.prod(expansion.shape) * DTYPES[expansion.dtype].itemsize, _ALIGNMENT)
-            matrix, target = np.array(expansion.matrix, np.float32), -self.expanded_bytes(isa) - size
+            matrix = np.array(expansion.matrix, np.float32)
             rows, columns = matrix.shape
-            sizes = len(data), rows, columns, data[0].size // columns
-            own[source, expansion] = Expanded(source, target, self._stored(matrix), *sizes, int(data.dtype == np.int8))
+            own[source, expansion] = Expanded(
+                source=source,
+                target=-self.expanded_bytes(isa.name) - size,
+                matrix=self._stored(matrix),
+                items=len(data),
+                rows=rows,
+                columns=columns,
+                length=data[0].size // columns,
+                source_type=_SOURCE_TYPES.index(data.dtype.type),
+            )
         return own[source, expansion].target
 
     def expansions(self, isa: str) -> list[Expanded]:
@@ -89,3 +104,15 @@ class WeightStore:
             while page := written.read(_PAGE):
                 checksum = zlib.adler32(page[:sampled], checksum)
         return {"bytes": self.size, "sha256": self.digest, "sampled": sampled, "checksum": checksum}
+
+
+def _shrunk(data: Array, expansion: Expansion | None) -> tuple[Array, Expansion | None]:
+    """What to store in place of a constant, and how to expand that. No bit is lost."""
+    if not expansion and not any(data.tobytes()):  # as padding is. The memory starts as zeros
+        return np.zeros((1, 0), np.float32), Expansion(((0.0,),), (data.nbytes,), "u8")
+    fits_halves = data.dtype == np.float32 and np.abs(data).max() <= np.finfo(np.float16).max
+    if not (fits_halves and np.array_equal(halves := data.astype(np.float16), data)):
+        return data, expansion
+    if expansion:
+        return halves, expansion
+    return halves.reshape(1, -1), Expansion(((1.0,),), (data.size,), "f32")

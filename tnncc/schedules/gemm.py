@@ -12,6 +12,8 @@ from tnncc.schedules.problem import Estimate, Problem, band, with_weight_traffic
 from tnncc.schedules.tiles import best_tile
 from tnncc.targets.isa import Core
 
+_FEW_CHANNELS = 16  # a layer with fewer has so few weights that a package can afford to hold them twice
+
 
 def candidates(core: Core, problem: Problem, weights: Array | None) -> Iterator[Gemm]:
     """One for each microkernel that is exact for these weights. With no weights, all are taken to be."""
@@ -19,6 +21,8 @@ def candidates(core: Core, problem: Problem, weights: Array | None) -> Iterator[
         layout = microkernel.weight_layout(problem.weights, problem.groups, problem.dilation)
         if layout.complements and not problem.has_constant_bias:
             continue
+        if core.isa.compact_weights and _pads_more_than_others(core, problem, microkernel):
+            continue  # another variant could not share its weights
         if weights is None or microkernel.is_exact(weights, problem.groups, problem.dilation):
             # Whichever of the weights and the input is too large for the cache is read only once.
             cached = min(core.cache_bytes // 2, max(problem.input_bytes, core.cache_bytes // 8))
@@ -28,6 +32,12 @@ def candidates(core: Core, problem: Problem, weights: Array | None) -> Iterator[
                 band=band(core, problem, DTYPES[microkernel.inputs].itemsize) if weights_outer else None,
                 sum_lanes=microkernel.lanes if problem.weight_zeros else None,
             )
+
+
+def _pads_more_than_others(core: Core, problem: Problem, microkernel: Microkernel) -> bool:
+    channels = problem.weights[1]
+    least = min(-channels % each.depth for each in core.isa.microkernels_for(problem.dtype))
+    return channels >= _FEW_CHANNELS and -channels % microkernel.depth > least
 
 
 def estimate(core: Core, problem: Problem, schedule: Gemm, line: Index, cols: int | None) -> Estimate:

@@ -10,7 +10,7 @@ import { setFlagsFromString } from "node:v8";
 const [folder, options] = [process.argv[2], JSON.parse(process.argv[3])];
 
 function fill(bytes) {
-  for (let filled = 0; filled < bytes.length; ) {
+  for (let filled = 0; filled < bytes.length;) {
     const count = readSync(0, bytes, filled, bytes.length - filled);
     if (!count) process.exit(); // Python is done
     filled += count;
@@ -25,13 +25,37 @@ function receive() {
 
 function send(message, arrays = []) {
   const text = Buffer.from(JSON.stringify(message));
-  const parts = [new Uint8Array(Uint32Array.of(text.length).buffer), text, ...arrays.map((data) => new Uint8Array(data.buffer))];
+  const parts = [
+    new Uint8Array(Uint32Array.of(text.length).buffer),
+    text,
+    ...arrays.map((data) => new Uint8Array(data.buffer)),
+  ];
   return new Promise((resolve) => process.stdout.write(Buffer.concat(parts), resolve));
 }
 
+const ACTIONS = {
+  async run(model, inputs) {
+    const byName = await model.run(inputs);
+    const outputs = model.outputs.map(({ name }) => byName[name]);
+    await send(
+      { shapes: outputs.map(({ shape }) => shape) },
+      outputs.map(({ data }) => data),
+    );
+  },
+  async profile(model, inputs) {
+    await send(await model.profile(inputs));
+  },
+  async time(model, inputs) {
+    const start = performance.now();
+    await model.run(inputs);
+    await send({ milliseconds: performance.now() - start });
+  },
+};
+
 async function serve() {
   // Node 20 has relaxed SIMD behind a flag. A package that can do without it runs as it would for a user.
-  if (options.needsRelaxed && parseFloat(process.versions.v8) < 11.4) setFlagsFromString("--experimental-wasm-relaxed-simd");
+  if (options.needsRelaxed && parseFloat(process.versions.v8) < 11.4)
+    setFlagsFromString("--experimental-wasm-relaxed-simd");
   const { load } = await import(pathToFileURL(join(folder, "index.js")));
   const model = await load({ threads: options.threads ?? undefined });
   await send({ isa: model.isa, threads: model.threads });
@@ -40,15 +64,14 @@ async function serve() {
   while (true) {
     const { action, tensors } = receive();
     if (tensors) {
-      const tensor = ({ array, shape, bytes }) => ({ data: new globalThis[array](fill(new Uint8Array(bytes)).buffer), shape });
+      const tensor = ({ array, shape, bytes }) => ({
+        data: new globalThis[array](fill(new Uint8Array(bytes)).buffer),
+        shape,
+      });
       inputs = Object.fromEntries(tensors.map((each, i) => [model.inputs[i].name, tensor(each)]));
     }
     try {
-      const start = performance.now();
-      const result = await (action === "profile" ? model.profile(inputs) : model.run(inputs));
-      const outputs = action === "run" ? model.outputs.map(({ name }) => result[name]) : [];
-      const answers = { run: { shapes: outputs.map(({ shape }) => shape) }, profile: result, time: { milliseconds: performance.now() - start } };
-      await send(answers[action], outputs.map(({ data }) => data));
+      await ACTIONS[action](model, inputs);
     } catch (error) {
       await send({ refusal: error.message });
     }
