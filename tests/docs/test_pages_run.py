@@ -74,6 +74,8 @@ def assert_quoted_from(text, source):
 def test_a_page(page, folder):
     if any("--target arm64" in block.text for block in blocks(page)) and (reason := harness.why_no_arm64()):
         pytest.skip(reason)
+    if any(block.language == "js" for block in blocks(page)):
+        harness.needs("node")
     code, python = "", [block for block in blocks(page) if block.language == "python"]
     for block in blocks(page):
         if block.role == "file":

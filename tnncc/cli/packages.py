@@ -38,7 +38,7 @@ def names_a_package(arguments: argparse.Namespace) -> bool:
     for name in _BUILD_OPTIONS:
         if getattr(arguments, name, None) not in (None, False, [], "fp32"):
             raise Error(f"{arguments.model} is compiled already: --{name.replace('_', '-')} needs the model's own file")
-    target, manifest = getattr(arguments, "target", "native"), read_manifest(arguments.model)
+    target, manifest = arguments.target, read_manifest(arguments.model)
     machine, system = manifest["machine"], system_of(manifest)
     if target != "native" and resolve_target(target).platform.name != target_name(machine, system):
         built_for = machine if system == "linux" else target_name(machine, system)
@@ -53,6 +53,6 @@ def package_of(arguments: argparse.Namespace) -> Iterator[Path]:
         yield arguments.model
         return
     shared = {name: getattr(arguments, name) for name in ("isa", "cpu", "precision", "int8", "exclude")}
-    graph, target = options.load_model(arguments), getattr(arguments, "target", "native")
+    graph, target = options.load_model(arguments), arguments.target
     with HOST.temporary_folder() as folder:
         yield api.compile(graph, Path(folder, "model"), target=target, **shared, **options.preprocessing(arguments))
