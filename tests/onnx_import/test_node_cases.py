@@ -114,6 +114,7 @@ def test_no_op_ignores_an_attribute_or_an_input_that_it_does_not_know():
 
 
 @pytest.mark.filterwarnings("ignore::tnncc.TnnccWarning")
+@pytest.mark.slow
 def test_no_wrong_answer_after_conversion_to_tnn(tmp_path):
     """TNN has no scalars, and fewer types, so only the numbers are compared."""
     converted, wrong = 0, []

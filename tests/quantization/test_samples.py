@@ -54,6 +54,7 @@ def test_pictures_without_a_mean_and_scale_get_a_warning(tmp_path):
         list(Samples(tmp_path, InputReader(READER.inputs)))
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_samples():
     b = tnncc.GraphBuilder()
     graph = b.build(b.conv(b.input("x", (1, 3, 48, 48)), np.ones((4, 3, 3, 3))))

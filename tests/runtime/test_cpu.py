@@ -12,7 +12,7 @@ import pytest
 import harness
 import tnncc
 from tnncc.packaging.machines import PORTS
-from tnncc.runtime import core
+from tnncc.runtime import core, web
 from tnncc.runtime.machine import process_machine
 from tnncc.targets import probe
 from tnncc.targets.catalog import ISAS
@@ -69,9 +69,11 @@ def test_the_oldest_cpu_that_suits_is_emulated(machine, features, name):
     assert oldest_cpu(machine, features) == name
 
 
-def test_the_core_can_test_for_every_feature():
+def test_the_runtime_can_test_for_every_feature():
     known = set(re.findall(r'\{"(\w+)",', b"".join(core.sources().values()).decode()))
-    assert known == {feature for isa in ISAS.values() for feature in (*isa.features, *isa.pays_with)}
+    known |= set(re.findall(r"^  (\w+): \(\) =>", web.sources("engine.js")["engine.js"].decode(), re.MULTILINE))
+    asked = {feature for isa in ISAS.values() for feature in (*isa.features, *isa.pays_with)}
+    assert known == asked | {name for isa in ISAS.values() for each in isa.microkernels for name in each.pays_with}
 
 
 WITH_A_MOCK_SYSTEM = r"""

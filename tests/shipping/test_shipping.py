@@ -185,6 +185,7 @@ def test_the_headers_hold_nothing_that_must_be_run():
         assert not [line for line in statements if line[0] != " "], path.name
 
 
+@pytest.mark.slow
 def test_source_does_not_grow_with_weights_or_with_repeated_blocks():
     def blocks(count):
         rng, b = np.random.default_rng(0), tnncc.GraphBuilder()

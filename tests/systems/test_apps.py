@@ -27,6 +27,7 @@ def android(tmp_path_factory):
     return tnncc.compile(in_int8(classifier()), folder, target="android-arm64", **PICTURES)
 
 
+@pytest.mark.slow
 def test_androids_sources_and_archive_build_with_cmake_and_run_with_musl(android, tmp_path):
     needs("cmake", "make", "qemu-aarch64")
     zig = find_zig()

@@ -22,7 +22,11 @@ TAGS = {
 CALLER = harness.ROOT / "tests/systems/self_test_caller.c"
 
 
-@pytest.fixture(scope="module", params=TAGS)
+# zig takes a minute to build its C runtime for each of Windows' machines.
+TARGETS = [pytest.param(name, marks=pytest.mark.slow) if name == "windows-arm64" else name for name in TAGS]
+
+
+@pytest.fixture(scope="module", params=TARGETS)
 def built(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("binaries") / "ein Ordner für Modelle" / "net"
     wheel = tnncc.compile(classifier(), folder, target=request.param, wheel=True, library=True, **PICTURES)

@@ -128,6 +128,7 @@ shutil.copy(sys.argv[sys.argv.index("-c") + 1], sys.path[0])
 sys.exit("reached the C compiler")"""
 
 
+@pytest.mark.slow
 def test_compile_gets_as_far_as_the_c_compiler(tnncc_on_windows):
     folder, on_windows = tnncc_on_windows
     assert "building for Windows needs zig" in on_windows("compile", "réseau.onnx", check=False).stderr

@@ -85,12 +85,15 @@ def test_tnns_files_give_tnns_bytes_in_the_interpreter(method):
     np.testing.assert_array_equal(by_tnn(method).results(), EXPECTED[method])
 
 
-def test_tnns_files_give_tnns_bytes_when_compiled(target):
+@pytest.mark.parametrize(
+    "methods", [SOUND_METHODS[:1], pytest.param(SOUND_METHODS[1:], marks=pytest.mark.slow)], ids=["first", "others"]
+)
+def test_tnns_files_give_tnns_bytes_when_compiled(target, methods):
     batch = {"input": EXPECTED["input"][:, 0]}
     shapes = {"input": batch["input"].shape}
-    graph = merged({method: tnncc.load(by_tnn(method).path, input_shapes=shapes) for method in SOUND_METHODS})
-    actual = run_compiled(graph, target, prefixed(dict.fromkeys(SOUND_METHODS, batch)))
-    assert_same_outputs(actual, {f"{method}/output": EXPECTED[method][:, 0] for method in SOUND_METHODS}, 0)
+    graph = merged({method: tnncc.load(by_tnn(method).path, input_shapes=shapes) for method in methods})
+    actual = run_compiled(graph, target, prefixed(dict.fromkeys(methods, batch)))
+    assert_same_outputs(actual, {f"{method}/output": EXPECTED[method][:, 0] for method in methods}, 0)
 
 
 @pytest.mark.parametrize("method", SOUND_METHODS)

@@ -69,6 +69,7 @@ def test_wrong_inputs_are_refused_and_do_no_harm(package):
     assert_runs_small_network(outputs)
 
 
+@pytest.mark.filterwarnings("ignore:.*computes in float64")
 def test_free_sizes_a_loop_that_outgrows_its_memory_and_every_type(tmp_path):
     text = """(int64 n, float[rows,8] x, bool[2] flags, float16[2] halves, uint8[2] bytes)
         => (float[] last, float[] all, int32[2] numbers, double[2] doubles, float16[2] negated) {
