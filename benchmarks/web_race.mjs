@@ -55,8 +55,9 @@ async function race(task, data) {
     }
   }
   const results = {};
-  for (const { name, run, turns } of entrants)
+  for (const { name, run, turns } of entrants) {
     results[name] = { milliseconds: Math.min(...turns), isa: run.isa, output: [...(await run(data))] };
+  }
   return results;
 }
 

@@ -42,8 +42,9 @@ export class Caller {
     const number = this.#calls++;
     let status;
     while ((status = await this.#threads.call("forward", this.#seed, number, isTimed)) === OUTGROWN) {
-      if (this.#core.refusal(index))
+      if (this.#core.refusal(index)) {
         throw new Error("there is not enough memory for the lengths that the model computes");
+      }
       this.#layOut(picture);
     }
     if (status) throw new Error(this.#cause(index, status, shapes));
@@ -98,8 +99,9 @@ export class Caller {
 
   /** It is empty if there is no more to say than that the variant is for other shapes. */
   #cause(index, refusal, shapes) {
-    if (refusal === TOO_LARGE)
+    if (refusal === TOO_LARGE) {
       return `inputs of shapes ${shapes.map(listed).join(", ")} need more memory than WebAssembly can address`;
+    }
     const { inputs, refusals } = this.variants[index];
     const [blamed, cause] = refusals[refusal - 1];
     const given = [...new Set(blamed)]
@@ -124,14 +126,8 @@ export class Caller {
     this.#core.writeFramesTo(input, height, width);
     for (const [i, frame] of frames.entries()) {
       const image = images[frame.image];
-      const box = this.#core.placeFrame(
-        i,
-        addresses[frame.image],
-        image.width,
-        image.height,
-        frame.turns,
-        ...frame.region,
-      );
+      const stored = [addresses[frame.image], image.width, image.height];
+      const box = this.#core.placeFrame(i, ...stored, frame.turns, ...frame.region);
       frame.box = this.#integers(box, 4);
     }
   }

@@ -34,8 +34,9 @@ export class Download {
   /** `source` is a URL, a path in Node, or the bytes themselves. */
   constructor(source, size, signal) {
     this.name = isBytes(source) ? "the block of weights" : (source.href ?? source);
-    if (typeof this.name !== "string")
+    if (typeof this.name !== "string") {
       throw new TypeError("weights must be a URL, a path, an ArrayBuffer or a view of one");
+    }
     this.size = size;
     this.#chunks = isBytes(source) ? [bytesOf(source)].values() : chunksAt(this.name, signal);
     this.#first = this.#next();

@@ -34,19 +34,22 @@ const hasAll = (features) => features.every((feature) => FEATURES[feature]());
 
 /** `builds` has one for each instruction set, best first. `isa` may insist on one. */
 export async function chooseBuild(builds, isa) {
-  if (typeof WebAssembly === "undefined")
+  if (typeof WebAssembly === "undefined") {
     throw new Error("WebAssembly is missing or switched off here, and the model needs it");
+  }
   const wanted = builds.filter((build) => isa === undefined || build.isa === isa);
-  if (!wanted.length)
+  if (!wanted.length) {
     throw new Error(`the model was compiled for ${builds.map((build) => build.isa).join(" and ")}, not for ${isa}`);
+  }
   if (!FEATURES.simd128()) {
     throw new Error(
       "this browser has no WebAssembly SIMD, which the model needs: Chrome 91, Firefox 90 and Safari 16.4 have it",
     );
   }
   const runnable = wanted.filter((build) => hasAll(build.features));
-  if (!runnable.length)
+  if (!runnable.length) {
     throw new Error("this engine has no relaxed SIMD: use a build for simd128, which a plain --target wasm includes");
+  }
   const build = runnable.find((each) => hasAll(each.paysWith)) ?? runnable[0];
   if (!hasAll(build.paysWith)) await avoidFaultyDot();
   return build;

@@ -12,8 +12,9 @@ const sidesOf = ([left, top, right, bottom]) => [bottom - top, right - left];
 
 /** The index of the input that is made from frames. */
 export function pictureInput({ inputs, picture }) {
-  if (picture === null)
+  if (picture === null) {
     throw new Error(`runImage needs a model with one picture input, not ${inputs.map(describe).join(", ")}`);
+  }
   if (!KERNEL_TYPES.includes(inputs[picture].type)) {
     throw new Error(`runImage needs a picture input of float32 or of bytes, not ${describe(inputs[picture])}: use run`);
   }
@@ -35,8 +36,9 @@ export function checkedImage(image) {
 
 /** A frame is a region of one of the images. One image or region goes with each of several of the other. */
 export function framesOf(images, regions, rotation) {
-  if (![0, 90, 180, 270].includes(rotation))
+  if (![0, 90, 180, 270].includes(rotation)) {
     throw new Error(`rotation is in degrees clockwise, and must be 0, 90, 180 or 270, not ${rotation}`);
+  }
   const turns = rotation / 90;
   const parts = typeof regions?.[0] === "object" ? regions : [regions];
   const count = Math.max(images.length, parts.length);
@@ -54,11 +56,13 @@ export function framesOf(images, regions, rotation) {
 /** Those that a region touches. A detector's box may well reach over an edge. */
 function wholePixels(region, size) {
   const edges = Array.from(region);
-  if (edges.length !== 4 || !edges.every(Number.isFinite))
+  if (edges.length !== 4 || !edges.every(Number.isFinite)) {
     throw new Error(`a region is four numbers (left, top, right, bottom), not ${region}`);
+  }
   const whole = edges.map((edge, i) => clamp(i < 2 ? Math.floor(edge) : Math.ceil(edge), 0, size[i % 2]));
-  if (Math.min(...sidesOf(whole)) < 1)
+  if (Math.min(...sidesOf(whole)) < 1) {
     throw new Error(`the region ${listed(edges)} has none of the ${size.join("x")} frame`);
+  }
   return whole;
 }
 
@@ -129,8 +133,9 @@ export function withPlacements(outputs, frames) {
 
   function toFrame(points, index = 0) {
     if (!placements[index]) throw new Error(`there is no frame ${index}, of ${placements.length}`);
-    if (points.length % 2 || typeof points[0] === "object")
+    if (points.length % 2 || typeof points[0] === "object") {
       throw new Error("the points must be one flat list: x, y, x, y...");
+    }
     const { region, box } = placements[index];
     const moved = (x, axis) =>
       (x - box[axis]) * ((region[axis + 2] - region[axis]) / (box[axis + 2] - box[axis])) + region[axis];

@@ -16,10 +16,12 @@ export async function loadModel(
   description,
   { threads = USUAL_THREADS, seed, isa, weights = description.weights.url, onProgress } = {},
 ) {
-  if (!Number.isInteger(threads) || threads < 1)
+  if (!Number.isInteger(threads) || threads < 1) {
     throw new RangeError(`threads must be a whole number from 1, not ${threads}`);
-  if (seed !== undefined && !Number.isInteger(Number(seed)))
+  }
+  if (seed !== undefined && !Number.isInteger(Number(seed))) {
     throw new RangeError(`seed must be a whole number, not ${seed}`);
+  }
   const ownSeed = BigInt(seed ?? Math.floor(Math.random() * 2 ** 53));
   const build = await chooseBuild(description.builds, isa);
   const downloads = new AbortController();

@@ -30,8 +30,9 @@ export function describe({ name, type, bounds }) {
 /** The `bytes` and the `shape` of each of `tensors`, from an object that has them by name. */
 export function checkedInputs(given, tensors) {
   const names = tensors.map(({ name }) => name);
-  if (kindOf(given) !== "Object")
+  if (kindOf(given) !== "Object") {
     throw new TypeError(`the inputs must be an object with the keys ${quoted(names)}, not ${kindOf(given)}`);
+  }
   const keys = Object.keys(given);
   if (keys.length !== names.length || !names.every((name) => keys.includes(name))) {
     throw new Error(`the model takes the inputs ${quoted(names)}, but got ${quoted(keys)}`);
@@ -55,7 +56,8 @@ function checkedInput(given, tensor) {
       `${title} has shape ${listed(shape)}, which takes ${sizeOf(shape)} elements, but its data has ${data.length}`,
     );
   }
-  if (tensor.type === "bool" && data.some((value) => value > 1))
+  if (tensor.type === "bool" && data.some((value) => value > 1)) {
     throw new Error(`${title} is of bool, so it may hold only 0 and 1`);
+  }
   return { bytes: bytesOf(data), shape: [...shape] };
 }

@@ -42,8 +42,9 @@ export class Team {
       team.stop();
       return null;
     }
-    for (let index = 1; index < team.count; index++)
+    for (let index = 1; index < team.count; index++) {
       team.#workers[index].postMessage({ name: "serve", values: [index] });
+    }
     return team;
   }
 

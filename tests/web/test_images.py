@@ -35,6 +35,7 @@ def results_in_node(graphs, calls, folder, **steps):
 
 CALLS = [
     {"pictures": [rgba(30, 50)]},
+    {"pictures": [rgba(25, 80)]},  # half of its height is a tie
     {"pictures": [rgba(5, 3)], "rotation": 90},
     {"pictures": [rgba(25, 80)], "region": [-4, 2.5, 41.2, 99], "rotation": 180},
     {"pictures": [rgba(9, 14), rgba(45, 17)], "rotation": 270},

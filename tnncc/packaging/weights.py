@@ -13,6 +13,7 @@ from tnncc.ir.index import round_up
 from tnncc.ir.needs import Expansion
 from tnncc.ir.types import DTYPES, Array
 from tnncc.runtime.package import STAMP_BYTES, weights_stamp
+from tnncc.targets.generic import GENERIC
 from tnncc.targets.isa import ISA
 
 _ALIGNMENT = 64
@@ -42,14 +43,13 @@ class WeightStore:
         self._end = STAMP_BYTES
         self._expanded: dict[str, dict[tuple[int, Expansion], Expanded]] = defaultdict(dict)
 
-    def add(self, data: Array, expansion: Expansion | None = None, isa: ISA | None = None) -> int:
+    def add(self, data: Array, expansion: Expansion | None = None, isa: ISA = GENERIC) -> int:
         """Where kernels find these elements, in C order, or their expansion. A process expands only for its own ISA."""
-        if isa and isa.compact_weights and data.size >= _WORTH_SHRINKING:
+        if isa.compact_weights and data.size >= _WORTH_SHRINKING:
             data, expansion = _shrunk(data, expansion)
         source = self._stored(data)
         if not expansion:
             return source
-        assert isa
         own = self._expanded[isa.name]
         if (source, expansion) not in own:
             size = round_up(math.prod(expansion.shape) * DTYPES[expansion.dtype].itemsize, _ALIGNMENT)

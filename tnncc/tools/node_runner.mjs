@@ -54,8 +54,9 @@ const ACTIONS = {
 
 async function serve() {
   // Node 20 has relaxed SIMD behind a flag. A package that can do without it runs as it would for a user.
-  if (options.needsRelaxed && parseFloat(process.versions.v8) < 11.4)
+  if (options.needsRelaxed && parseFloat(process.versions.v8) < 11.4) {
     setFlagsFromString("--experimental-wasm-relaxed-simd");
+  }
   const { load } = await import(pathToFileURL(join(folder, "index.js")));
   const model = await load({ threads: options.threads ?? undefined });
   await send({ isa: model.isa, threads: model.threads });
