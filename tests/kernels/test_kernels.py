@@ -60,6 +60,14 @@ def test_with_zig_in_place_of_gcc(family, target, monkeypatch):
     family.check(usual_cases(family, target), target)
 
 
+def test_zig_stores_one_lane_of_avx512_and_leaves_its_neighbour(monkeypatch):
+    """These cases have one channel more than whole vectors, in shorts and in bytes."""
+    target = TYPICAL["avx512bw"]
+    harness.skip_unless_runnable(target)
+    monkeypatch.setattr(harness, "find_toolchain", lambda machine: zig_toolchain(find_zig(), machine, LINUX))
+    INT8_CONV.check(["shorts_depthwise", "pointwise_above_its_tiles", "grey_3x3"], target)
+
+
 @pytest.mark.parametrize("family", [CONV, INT8_CONV], ids=["float", "int8"])
 def test_tiles_that_read_several_narrow_panels(family, monkeypatch, tmp_path):
     monkeypatch.setattr(packing_plan, "_WORTH_SHARING", 0)

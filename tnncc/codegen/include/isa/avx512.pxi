@@ -30,7 +30,10 @@ cdef extern from "immintrin.h" nogil:
         : (n) == 8 ? _mm256_zextsi128_si256(_mm_loadu_si128((const __m128i *)(p))) : _mm256_maskz_loadu_epi16(first(n), p))
     #define two_to_shorts(a, b) \\
         _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), _mm512_packs_epi32(a, b))
+    /* With a mask of one lane, LLVM turns a store of truncated lanes into one of four bytes. */
+    #define store_one(T, p, v) ((void)(*(T *)(p) = (T)_mm_cvtsi128_si32(v)))
     #define store_i16(p, a, n) ((n) == 8 ? _mm_storeu_si128((__m128i *)(p), _mm256_cvtepi32_epi16(_mm512_castsi512_si256(a))) \\
+                              : (n) == 1 ? store_one(int16_t, p, _mm512_castsi512_si128(a)) \\
                                          : _mm256_mask_storeu_epi16(p, first(n), _mm512_cvtepi32_epi16(a)))
 
     /* Each lane's element `k` becomes one of 16 from memory. Those beyond it must meet weights of 0. */
@@ -45,7 +48,8 @@ cdef extern from "immintrin.h" nogil:
     #define narrow(pack, ab, cd) _mm512_permutexvar_epi32( \\
         _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), pack(ab, cd))
     #define store_bytes(p, v, n) ((n) == 16 ? _mm_storeu_si128((__m128i *)(p), v) \\
-                                 : (n) == 8 ? _mm_storel_epi64((__m128i *)(p), v) : _mm_mask_storeu_epi8(p, first(n), v))
+                                 : (n) == 8 ? _mm_storel_epi64((__m128i *)(p), v) \\
+                                 : (n) == 1 ? store_one(uint8_t, p, v) : _mm_mask_storeu_epi8(p, first(n), v))
     #define store_u8(p, a, n) store_bytes(p, _mm512_cvtusepi32_epi8(_mm512_max_epi32(a, _mm512_setzero_si512())), n)
     #define store_i8(p, a, n) store_bytes(p, _mm512_cvtsepi32_epi8(a), n)
     #define store_x2(pack, p, a, b) ({ __m512i ab_ = _mm512_packs_epi32(a, b); \\
