@@ -21,6 +21,11 @@ from tnncc.targets.catalog import CPUS, TYPICAL, host_core, host_machine
 from tnncc.targets.systems import LINUX, WEB
 
 
+@pytest.fixture
+def built_with_zig(monkeypatch):
+    monkeypatch.setattr(harness, "find_toolchain", lambda machine: zig_toolchain(find_zig(), machine, LINUX))
+
+
 def usual_cases(family, target):
     """The core cases, and this instruction set's turn of the others. Together, those that run here cover all."""
     runnable = [each for each in TYPICAL.values() if not harness.why_not_runnable(each)]
@@ -53,18 +58,16 @@ def test_tiles_and_orders_that_are_tuned_for_a_core(family, cpu):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
-def test_with_zig_in_place_of_gcc(family, target, monkeypatch):
+def test_with_zig_in_place_of_gcc(family, target, built_with_zig):
     if target.isa.machines == WEB.machines:
         pytest.skip("WebAssembly is always built with zig")
-    monkeypatch.setattr(harness, "find_toolchain", lambda machine: zig_toolchain(find_zig(), machine, LINUX))
     family.check(usual_cases(family, target), target)
 
 
-def test_zig_stores_one_lane_of_avx512_and_leaves_its_neighbour(monkeypatch):
+def test_zig_stores_one_lane_of_avx512_and_leaves_its_neighbour(built_with_zig):
     """These cases have one channel more than whole vectors, in shorts and in bytes."""
     target = TYPICAL["avx512bw"]
     harness.skip_unless_runnable(target)
-    monkeypatch.setattr(harness, "find_toolchain", lambda machine: zig_toolchain(find_zig(), machine, LINUX))
     INT8_CONV.check(["shorts_depthwise", "pointwise_above_its_tiles", "grey_3x3"], target)
 
 

@@ -30,7 +30,7 @@ cdef extern from "immintrin.h" nogil:
         : (n) == 8 ? _mm256_zextsi128_si256(_mm_loadu_si128((const __m128i *)(p))) : _mm256_maskz_loadu_epi16(first(n), p))
     #define two_to_shorts(a, b) \\
         _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), _mm512_packs_epi32(a, b))
-    /* With a mask of one lane, LLVM turns a store of truncated lanes into one of four bytes. */
+    /* A single lane is stored without a mask. LLVM miscompiles that masked store if it truncates, and writes four bytes. */
     #define store_one(T, p, v) ((void)(*(T *)(p) = (T)_mm_cvtsi128_si32(v)))
     #define store_i16(p, a, n) ((n) == 8 ? _mm_storeu_si128((__m128i *)(p), _mm256_cvtepi32_epi16(_mm512_castsi512_si256(a))) \\
                               : (n) == 1 ? store_one(int16_t, p, _mm512_castsi512_si128(a)) \\
